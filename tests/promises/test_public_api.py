@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from mlhw import cli, lab, paths
 
-RECORD = Path(__file__).parent / "frozen" / "public.json"
+RECORD = Path(__file__).parents[1] / "frozen" / "public.json"
 
 
 def surface():
