@@ -9,7 +9,8 @@ import pandas  # noqa: F401
 import PIL.Image  # noqa: F401
 import streamlit as st
 
-from ui import errors, login
+from ui.auth import login
+from ui.common import errors
 
 HERE = Path(__file__).parent
 SECTIONS = {

@@ -19,7 +19,8 @@ TARGET_S = 0.5
 def time_one(model: str) -> None:
     started = time.perf_counter()
     from mlhw.advisor.question import Question
-    from mlhw.lab import advice, history
+    from mlhw.lab.estimates import advice
+    from mlhw.lab.runs import history
 
     history.list_runs(limit=1)
     marks = [started, time.perf_counter()]
@@ -30,7 +31,7 @@ def time_one(model: str) -> None:
 
 
 def main(models: list[str]) -> int:
-    from mlhw.lab.predictions import shipped_models
+    from mlhw.lab.estimates.predictions import shipped_models
 
     slowest_s = 0.0
     print(f"{'model':34}{'GPUs':>5}{'start-up':>10}{'first':>8}{'another batch':>15}")

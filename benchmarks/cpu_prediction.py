@@ -10,12 +10,12 @@ from statistics import median
 
 import torch
 
-from mlhw.advisor.cpu import predict_cpu_step
-from mlhw.advisor.job import Job
 from mlhw.engine.models import build
-from mlhw.engine.trace.cpu_probe import probe_cpu
-from mlhw.lab.predictions import profile_for
+from mlhw.engine.trace.cpu_rates import probe_cpu
+from mlhw.lab.estimates.predictions import profile_for
 from mlhw.machine.allotment import allotted_cores
+from mlhw.predictor.job import Job
+from mlhw.predictor.timing.cpu_step import predict_cpu_step
 
 # Model, sample, classes, batch.
 CASES = (

@@ -19,9 +19,9 @@ from playwright.sync_api import Page, sync_playwright
 
 from mlhw import paths
 from mlhw.events import new_id
-from mlhw.lab import history, training
+from mlhw.lab.runs import history, queueing
 from mlhw.machine.locks import home_lock
-from mlhw.machine.probe import snapshot
+from mlhw.machine.snapshot import snapshot
 from mlhw.spec import MAX_EPOCHS, RunSpec
 from mlhw.store import runs as stored_runs
 
@@ -70,7 +70,7 @@ def live(address: str, repeats: int) -> None:
     Steps are not timed singly, so the epochs stand for them. They are short, which is the page's worst case: there is
     a new one to draw at every poll.
     """
-    run = training.submit(RunSpec(model="smallcnn", image_size=28, epochs=MAX_EPOCHS))
+    run = queueing.submit(RunSpec(model="smallcnn", image_size=28, epochs=MAX_EPOCHS))
     epochs: dict[bool, list[float]] = {False: [], True: []}
     try:
         with browsing() as (url, page):
@@ -85,7 +85,7 @@ def live(address: str, repeats: int) -> None:
                 page.wait_for_timeout(WINDOW_S * 1000)
                 epochs[is_open] += [epoch.train_s for epoch in history.get_run(run.id).epochs[before:]]
     finally:
-        training.cancel(run.id)
+        queueing.cancel(run.id)
     median, mean = (of(epochs[True]) / of(epochs[False]) - 1 for of in (statistics.median, statistics.fmean))
     print(
         f"{address.partition('?')[0].capitalize()} open against closed: median {median:+.1%}, must be within 10%; mean "
@@ -106,11 +106,11 @@ def click(repeats: int) -> None:
             wait_for_quiet()
             seconds.append(seconds_until(page, button(page, "Launch").click, CURVE_DRAWN))
             second, first = history.list_runs(limit=2)
-            watched = training.wait(first.id)
-            training.cancel(second.id)
+            watched = queueing.wait(first.id)
+            queueing.cancel(second.id)
             page.goto("about:blank")
             wait_for_quiet()
-            alone = training.run(watched.spec)
+            alone = queueing.run(watched.spec)
             assert watched.steady_epoch_s and alone.steady_epoch_s
             slowing.append(watched.steady_epoch_s / alone.steady_epoch_s)
     report("Click to the first Digits epoch on screen", seconds, 2)
@@ -121,7 +121,7 @@ def click(repeats: int) -> None:
 def fill_store() -> None:
     """Copies of one real run, in the store alone."""
     while (missing := STORED_RUNS - len(rows := history.list_runs())) > 0:
-        model = history.get_run(rows[0].id) if rows else training.run(RunSpec(epochs=50))
+        model = history.get_run(rows[0].id) if rows else queueing.run(RunSpec(epochs=50))
         copies = [
             model.model_copy(update={"id": new_id(), "name": f"Copy {len(rows) + n}"})
             for n in range(min(missing - (not rows), 1000))

@@ -18,7 +18,7 @@ from mlhw import datasets, paths, units
 from mlhw.engine.execute import execute, preload
 from mlhw.events import EventWriter, Header, read_run
 from mlhw.lab.data import add_dataset
-from mlhw.machine.probe import cpu_model
+from mlhw.machine.snapshot import cpu_model
 from mlhw.spec import RunSpec
 
 TOLERANCE = 0.15

@@ -27,8 +27,8 @@ from typing import Any
 from scipy import stats
 
 from mlhw import datasets, units
-from mlhw.datasets import published
-from mlhw.machine import probe
+from mlhw.datasets.builtin import published
+from mlhw.machine import snapshot
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -130,7 +130,7 @@ def main() -> None:
             published.adopt(published.PUBLISHED["mnist"], arguments.mnist)
         datasets.fetch("mnist")
 
-    machine = probe.snapshot()
+    machine = snapshot.snapshot()
     packages = ["torch", *(name for name in names if name in PACKAGES)]
     versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
     print(f"{machine.cpu_model}, {machine.allotted_cores} cores; {versions}; float32, batch 64, Adam.")

@@ -218,7 +218,7 @@ def advance(run: Run, events: Iterable[Record]) -> Run:
     return Run.model_validate(state)
 
 
-def replay(events: Iterable[Record]) -> Run:
+def run_from(events: Iterable[Record]) -> Run:
     """The run that a whole log describes."""
     rest = iter(events)
     header = next(rest, None)
@@ -228,7 +228,7 @@ def replay(events: Iterable[Record]) -> Run:
 
 
 def read_run(path: Path) -> Run:
-    return replay(EventReader(path).read_new())
+    return run_from(EventReader(path).read_new())
 
 
 def events_of(run: Run) -> Iterator[Record]:

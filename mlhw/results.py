@@ -8,7 +8,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AwareDatetime, Field
 
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, OptionValue, Record, RunSpec, Study
-from mlhw.titles import CLASSICAL, device_title, job_title
+from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.titles import CLASSICAL, device_title, job_title
 
 Status = Literal["queued", "running", "succeeded", "failed", "diverged", "cancelled", "interrupted"]
 Provenance = Literal["measured", "published", "predicted"]
@@ -43,27 +44,6 @@ class Machine(Record):
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)
-
-
-class DatasetInfo(Record):
-    """What was understood of a dataset."""
-
-    name: str
-    kind: Literal["tabular", "image", "tokens"]
-    input_shape: tuple[int, ...]
-    classes: tuple[str, ...]
-    n_train: int
-    n_test: int
-    class_counts: tuple[int, ...] = ()
-    fingerprint: str | None = None  # of the content, so equal across machines and file formats
-    vocabulary: int | None = None
-    synthetic: bool = False
-    streamed: bool = False
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def n_samples(self) -> int:
-        return self.n_train + self.n_test
 
 
 class Setup(Record):

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from mlhw import paths
-from mlhw.advisor import memory, step_time
+from mlhw.predictor.memory import gpu_peak
+from mlhw.predictor.timing import gpu_step
 from scripts.fitting import memory_model, scaling_model, time_model
 from scripts.fitting.tables import Floats, Mask, read_rows
 from scripts.fitting.validation import BINS_PER_DECADE, Trial, cross_validate, log_widths, summarise
@@ -39,7 +40,7 @@ def fit_time(tables: Path) -> Section:
 
         predicted, masks = cross_validate(rows, left_out, count, predict_without)
         classes = [
-            step_time.range_class(row.profile, row.job, row.gpu, gpu_measured=left_out != "gpus", host_bound=waits)
+            gpu_step.range_class(row.profile, row.job, row.gpu, gpu_measured=left_out != "gpus", host_bound=waits)
             for row, waits in zip(rows, host_bound, strict=True)
         ]
         trials.append(Trial(left_out, rows, np.log([row.measured for row in rows]), predicted, classes, masks))
@@ -53,8 +54,8 @@ def fit_time(tables: Path) -> Section:
 
 def fit_memory(tables: Path) -> Section:
     rows = read_rows(tables / "memory.csv", "peak_mib")
-    demands = [memory.demand_of(row.profile, row.job) for row in rows]
-    classes = [memory.range_class(demand) for demand in demands]
+    demands = [gpu_peak.demand_of(row.profile, row.job) for row in rows]
+    classes = [gpu_peak.range_class(demand) for demand in demands]
 
     fitted = memory_model.fit(rows, demands, np.ones(len(rows), dtype=bool))
 
@@ -66,10 +67,10 @@ def fit_memory(tables: Path) -> Section:
         predicted, masks = cross_validate(rows, left_out, count, predict_without)
         # A context is known closely only where the many small readings come from.
         context_mib = np.array(
-            [memory.overheads_mib(d, row.gpu, fitted)[1] for d, row in zip(demands, rows, strict=True)]
+            [gpu_peak.overheads_mib(d, row.gpu, fitted)[1] for d, row in zip(demands, rows, strict=True)]
         )
         unknown = np.array([left_out == "gpus" or not demand.context_terms["older software"] for demand in demands])
-        extra = unknown * memory.CONTEXT_DOUBT * context_mib / np.exp(predicted)
+        extra = unknown * gpu_peak.CONTEXT_DOUBT * context_mib / np.exp(predicted)
         measured = np.log([row.measured for row in rows])
         trials.append(Trial(left_out, rows, measured, predicted, classes, masks, extra_width=extra))
     # With three GPUs, one of which holds 95% of the rows, only the families say much about the spread.
@@ -88,7 +89,7 @@ def fit_scaling(tables: Path) -> Section:
 
     predicted, masks = cross_validate(rows, "gpus", FOLDS["gpus"], predict_without)
     slowdowns = np.exp(predicted) / [pair.alone_s for pair in pairs]
-    scale = np.array([step_time.slowdown_scale(slowdown) for slowdown in slowdowns])
+    scale = np.array([gpu_step.slowdown_scale(slowdown) for slowdown in slowdowns])
     measured = np.log([pair.together_s * 1000 for pair in pairs])
     trial = Trial("gpus", rows, measured, predicted + np.log(1000), ["all"] * len(rows), masks, scale)
     return scaling_model.fit(pairs) | {"log_width": log_widths([trial])["all"]}, [trial]

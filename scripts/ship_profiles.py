@@ -6,10 +6,10 @@ python scripts/ship_profiles.py [--missing]
 import sys
 
 from mlhw import datasets, paths, workloads
-from mlhw.advisor.job import Job
 from mlhw.jobs.tracing import Tracer
-from mlhw.lab.predictions import shipped_file, shipped_models, subject_of
-from mlhw.profiles import ALL_VARIANTS
+from mlhw.lab.estimates.predictions import shipped_file, shipped_models, subject_of
+from mlhw.predictor.job import Job
+from mlhw.predictor.profiles import ALL_VARIANTS
 
 
 def shipped_jobs() -> list[Job]:

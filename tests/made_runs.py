@@ -1,12 +1,12 @@
 """Runs built from events, for tests that need records but no training."""
 
-from mlhw.events import Ended, Header, Label, Started, replay
+from mlhw.events import Ended, Header, Label, Started, run_from
 from mlhw.results import Breakdown, Epoch, Machine, Notice, Phase, Reading, Sample, Setup
 from mlhw.spec import RunSpec
 
 
 def queued(**spec):
-    return replay([Header(spec=RunSpec(**spec))])
+    return run_from([Header(spec=RunSpec(**spec))])
 
 
 def finished_events(name="", *, study_id=None, **spec):
@@ -30,4 +30,4 @@ def finished_events(name="", *, study_id=None, **spec):
 
 
 def finished(name="", **spec):
-    return replay(finished_events(name, **spec))
+    return run_from(finished_events(name, **spec))

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlhw.errors import InputError
-from mlhw.events import Ended, EventReader, EventWriter, NewerFormatError, encode, events_of, read_run, replay
+from mlhw.events import Ended, EventReader, EventWriter, NewerFormatError, encode, events_of, read_run, run_from
 from mlhw.results import Epoch
 from tests.made_runs import finished_events
 
@@ -19,24 +19,24 @@ def log(tmp_path_factory):
 
 
 def test_a_run_is_derived_from_its_raw_epochs():
-    run = replay(EVENTS)
+    run = run_from(EVENTS)
     assert (run.first_epoch_s, run.steady_epoch_s, run.mean_epoch_s) == pytest.approx((0.5, 0.2, 0.3))
     assert run.best_accuracy == 0.9
     assert sum(run.phases.values()) == pytest.approx(run.wall_s)
 
 
 def test_one_epoch_has_no_steady_state():
-    assert replay(EVENTS[:7]).steady_epoch_s is None
+    assert run_from(EVENTS[:7]).steady_epoch_s is None
 
 
 def test_the_first_ending_holds_and_a_diverged_run_has_no_best_accuracy():
-    run = replay([*EVENTS[:-1], Ended(status="diverged"), Ended(status="cancelled")])
+    run = run_from([*EVENTS[:-1], Ended(status="diverged"), Ended(status="cancelled")])
     assert (run.status, run.best_accuracy) == ("diverged", None)
 
 
 def test_a_run_written_out_again_is_the_same_run():
-    run = replay(EVENTS)
-    assert replay(events_of(run)) == run
+    run = run_from(EVENTS)
+    assert run_from(events_of(run)) == run
 
 
 @seeded
@@ -63,7 +63,7 @@ def test_following_a_growing_log_yields_each_event_once(log, cuts):
 @given(st.integers(1, len(LINES)), st.binary() | st.sampled_from([b"[]", b"3", b'{"type":[]}', b'{"type":"epoch"}']))
 def test_a_line_of_rubbish_costs_nothing_else(log, place, rubbish):
     log.write_bytes(b"".join([*LINES[:place], rubbish + b"\n", *LINES[place:]]))
-    assert read_run(log) == replay(EVENTS)
+    assert read_run(log) == run_from(EVENTS)
 
 
 def test_a_newer_log_and_one_with_no_header_are_refused_by_name(log):

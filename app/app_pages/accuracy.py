@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from mlhw.advisor.coefficients import accuracy
-from mlhw.report.accuracy_figures import error_rows, predicted_against_measured
+from mlhw.predictor.coefficients import accuracy
+from mlhw.report.charts.accuracy_figures import error_rows, predicted_against_measured
 from mlhw.units import percent
-from ui import charts, links
+from ui.common import charts, links
 
 LEFT_OUT = {"families": "Unseen model families", "gpus": "Unseen GPUs"}
 SECTIONS = {

@@ -4,9 +4,12 @@ import streamlit as st
 
 from mlhw.advisor.prices import load_prices
 from mlhw.errors import MlhwError
-from mlhw.lab import advice
+from mlhw.lab.estimates import advice
 from mlhw.spec import RunSpec
-from ui import advisor_answer, advisor_detail, advisor_form, errors, train_forecast
+from ui.advisor import answer, detail
+from ui.advisor import form as advisor_form
+from ui.common import errors
+from ui.train import forecast
 
 st.title("Advisor")
 top, form = st.columns([3, 2], gap="large")
@@ -23,9 +26,9 @@ except MlhwError as error:
 st.session_state["advisor-query"] = st.query_params.to_dict()  # for the way back from Prices
 prices = load_prices()
 with top:
-    advisor_answer.show_answer(found, question)
+    answer.show_answer(found, question)
     if found.offers and found.cpu is None:
         # The answer does not wait for the CPU, which joins it once timed. Any shipped job gets it timed.
-        train_forecast.prepared(RunSpec())
-advisor_answer.show_choices(found, question, prices.running.years)
-advisor_detail.show_detail(found, question, prices)
+        forecast.prepared(RunSpec())
+answer.show_choices(found, question, prices.running.years)
+detail.show_detail(found, question, prices)

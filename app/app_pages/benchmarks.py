@@ -2,11 +2,16 @@
 
 import streamlit as st
 
-from mlhw.lab import benchmarks, foresight, history, training
-from mlhw.lab.readings import guide_text, names_of
+from mlhw.lab.benchmarks import launching
+from mlhw.lab.benchmarks.readings import guide_text, names_of
+from mlhw.lab.estimates import background_forecast
+from mlhw.lab.runs import history, queueing
 from mlhw.results import RunRow
 from mlhw.safe_text import for_markdown
-from ui import access, badges, benchmark_forms, datasets, errors, links, live, names, once, readings
+from ui.auth import access
+from ui.benchmarks import forms, readings
+from ui.common import badges, errors, links, live, names, once
+from ui.data import picker
 
 MOST_LISTED = 200
 MOST_SHOWN = 6
@@ -22,7 +27,7 @@ def remember_choice(key: str) -> None:
 
 
 st.title("Benchmarks")
-titles = benchmark_forms.TITLES
+titles = forms.TITLES
 linked = st.query_params.get("bench", "")
 if linked in titles and linked != st.session_state.get("benchmark-seen"):
     st.session_state["benchmark"] = linked
@@ -36,17 +41,17 @@ if linked != name:
 st.session_state["benchmark-seen"] = name
 
 with st.container(border=True), errors.shown():
-    st.markdown(for_markdown(benchmark_forms.DESCRIPTIONS[name]))
-    specs = benchmark_forms.ask(name)
+    st.markdown(for_markdown(forms.DESCRIPTIONS[name]))
+    specs = forms.ask(name)
     predicts = name == "memory" and not any(spec.device_kind == "cuda" for spec in specs)
     if st.button("Predict" if predicts else "Run", type="primary", icon=":material/play_arrow:", disabled=not specs):
-        foresight.stop()
-        with datasets.progress_bar() as progress:
-            started = benchmarks.start(list(map(access.allowed_spec, specs)), key=once.key(*specs), progress=progress)
+        background_forecast.stop()
+        with picker.progress_bar() as progress:
+            started = launching.start(list(map(access.allowed_spec, specs)), key=once.key(*specs), progress=progress)
         st.query_params["runs"] = ",".join(run.id for run in started)
 
 seen = history.store_version()
-rows = {row.id: row for row in benchmarks.stored(name)}
+rows = {row.id: row for row in launching.stored(name)}
 if not rows:
     st.info("No results yet. Run it to see this machine's figures.", icon=":material/info:")
     st.caption(for_markdown(guide_text(name)))
@@ -74,7 +79,7 @@ for run in runs:
             doing = run.error or (run.progress.activity if run.progress else "")
             st.markdown(f"{badges.status(run.status)} {for_markdown(run.title)}. {for_markdown(doing)}")
             if run.active and st.button("Cancel", key=f"cancel-{run.id}"):
-                training.cancel(run.id)
+                queueing.cancel(run.id)
                 st.rerun()
 # Charts wait for the end: drawing them would take processor time from the benchmark.
 readings.show([run for run in runs if not run.active])

@@ -3,11 +3,13 @@
 import streamlit as st
 
 from mlhw.errors import InputError
-from mlhw.lab import history, studies
+from mlhw.lab.runs import history
+from mlhw.lab.studies import saved_studies
 from mlhw.results import Run, SavedStudy
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_STUDY_RUNS
-from ui import errors, links, verdict_page, verdict_saved
+from ui.common import errors, links
+from ui.compare import experiments, saved
 
 
 def linked_runs(ids: list[str]) -> list[Run]:
@@ -25,7 +27,7 @@ def linked_runs(ids: list[str]) -> list[Run]:
 def linked_study() -> SavedStudy | None:
     if "study" in st.query_params:
         try:
-            return studies.get_study(st.query_params["study"])
+            return saved_studies.get_study(st.query_params["study"])
         except InputError:
             errors.show("This link's comparison is not here. It may have been deleted; the others are listed below.")
     return None
@@ -39,22 +41,22 @@ runs = linked_runs(ids) if ids else []
 if study:
     st.title(for_markdown(study.name), anchor=False)
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(verdict_saved.describe(study), width="content")
+        st.caption(saved.describe(study), width="content")
         links.link("compare", "All comparisons", ":material/list:")
-        if runs and len(runs) <= verdict_saved.LATEST_RUNS:
+        if runs and len(runs) <= saved.LATEST_RUNS:
             links.link("compare", "Add or remove runs", ":material/playlist_add:", runs=",".join(ids))
     if about := " ".join(filter(None, [study.plan.aim if study.plan else "", study.note])):
         st.markdown(for_markdown(about))
 else:
     st.title("Compare", anchor=False)
-    verdict_saved.pick_runs(runs)
+    saved.pick_runs(runs)
     if len(linked) > MAX_STUDY_RUNS:
         st.warning(f"Only the first {MAX_STUDY_RUNS} of the {len(linked):,} runs in this link are compared.")
 
 if runs:
-    verdict_page.show(runs, study)
+    experiments.show(runs, study)
 elif study:
     st.info("Every run of this comparison has been deleted.", icon=":material/info:")
-    verdict_saved.manage(study)
+    saved.manage(study)
 else:
-    verdict_saved.browse()
+    saved.browse()

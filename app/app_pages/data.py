@@ -5,8 +5,10 @@ import streamlit as st
 from mlhw.datasets.summary import headline
 from mlhw.lab import data
 from mlhw.safe_text import for_markdown
-from ui import access, dataset_details, errors, links
-from ui.datasets import pick, progress_bar, select
+from ui.auth import access
+from ui.common import errors, links
+from ui.data import details
+from ui.data.picker import pick, progress_bar, select
 
 st.title("Data")
 entries = {entry.name: entry for entry in data.list_datasets()}
@@ -29,7 +31,7 @@ if chosen:
                         kept = data.add_dataset(name.strip(), dataset, target=found.target)
                         select("data", kept.name)
                         st.rerun()
-    dataset_details.show(dataset, found)
+    details.show(dataset, found)
 
 if own := [entry for entry in entries.values() if entry.origin != "built-in"]:
     st.subheader("Your datasets", anchor=False)

@@ -2,9 +2,10 @@
 
 import streamlit as st
 
-from mlhw.advisor.guide import guide
+from mlhw.advisor.tutorial.guide import guide
 from mlhw.safe_text import for_markdown
-from ui import advisor_guide, badges, links
+from ui.common import badges, links
+from ui.guide import sections
 
 st.title("Hardware guide")
 st.markdown(
@@ -14,6 +15,6 @@ st.markdown(
 st.caption(f"{badges.provenance('published')} {for_markdown(f'{guide().source}. {guide().caveat}')}")
 links.link("advisor", "Get an answer for your own job", ":material/lightbulb:")
 
-for title, show in advisor_guide.SECTIONS.items():
+for title, show in sections.SECTIONS.items():
     st.header(title)
     show()

@@ -2,9 +2,11 @@
 
 import streamlit as st
 
-from mlhw.lab import bundles, history, training
+from mlhw.lab.exchange import bundles
+from mlhw.lab.runs import history, queueing
 from mlhw.results import ACTIVE
-from ui import history_table, imports, links, live, names, run_actions
+from ui.common import imports, links, live, names, run_actions
+from ui.history import table as history_table
 
 MOST_COMPARED = 50
 # The browser takes about a second to read in ten thousand rows, and again after each tick.
@@ -73,4 +75,4 @@ with st.expander("Import", icon=":material/upload:", key="import"):
     imports.explain_own_runs()
 
 if active := {(row.id, row.status) for row in rows if row.status in ACTIVE}:
-    live.redraw_on_change(lambda: {(row.id, row.status) for row in training.queue()}, active, every_s=3)
+    live.redraw_on_change(lambda: {(row.id, row.status) for row in queueing.queue()}, active, every_s=3)

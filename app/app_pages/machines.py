@@ -3,13 +3,14 @@
 import streamlit as st
 
 from mlhw import units
-from mlhw.lab import doctor, machines, training
-from mlhw.lab.machines import MachineState
+from mlhw.lab.machines import doctor, overview
+from mlhw.lab.machines.overview import MachineState
+from mlhw.lab.runs import queueing
 from mlhw.machine.devices import usable_devices
 from mlhw.results import RunRow
 from mlhw.safe_text import for_markdown, message_for_markdown
 from mlhw.spec import RunSpec
-from ui import errors, launch, links, live, names
+from ui.common import errors, launch, links, live, names
 
 STATES = {"busy": ":blue-badge[Busy]", "idle": ":green-badge[Ready]", "offline": ":gray-badge[Offline]"}
 LEVELS = {
@@ -48,21 +49,21 @@ st.title("Machines")
 
 # The check below must still be drawn when the store is what is wrong.
 with errors.shown():
-    states = machines.list_machines()
-    rows = {row.id: row for row in training.queue()}
+    states = overview.list_machines()
+    rows = {row.id: row for row in queueing.queue()}
     with st.grid(2, min_column_width=320):
         for state in states:
             show_machine(state, rows)
     for row in rows.values():
         if row.status == "queued" and not any(row.id in state.queued for state in states if state.state != "offline"):
-            reason = message_for_markdown(machines.why_waiting(row.id) or "")
+            reason = message_for_markdown(overview.why_waiting(row.id) or "")
             links.link("run", f"{for_markdown(row.title)} :gray[{reason}]", ":material/schedule:", id=row.id)
     if len(states) == 1:
         st.caption(
             "To add a machine, give both the same PostgreSQL store in `MLHW_DB_URL`, and start `mlhw worker` there."
         )
     if rows or len(states) > 1:
-        live.redraw_on_change(lambda: activity(machines.list_machines()), activity(states), every_s=3)
+        live.redraw_on_change(lambda: activity(overview.list_machines()), activity(states), every_s=3)
 
 st.header("Check of this machine")
 # It reads the whole database, so not at every redraw.

@@ -3,8 +3,9 @@
 import streamlit as st
 
 from mlhw.advisor import prices
-from ui import advisor_prices, errors, links
-from ui.advisor_text import caption
+from ui.common import errors, links
+from ui.common.plain_text import caption
+from ui.prices import editors
 
 st.title("Prices")
 st.markdown(
@@ -17,20 +18,20 @@ now = None
 with errors.shown():
     now = prices.load_prices()
 
-advisor_prices.show_outcome()
+editors.show_outcome()
 if now:
     cards, rentals, running, parts = st.tabs(["Cards", "Rentals", "Electricity", "Parts"])
     with cards:
-        advisor_prices.cards(now)
+        editors.cards(now)
     with rentals:
-        advisor_prices.rentals(now)
+        editors.rentals(now)
     with running:
-        advisor_prices.running(now)
+        editors.running(now)
     with parts:
-        advisor_prices.parts(now)
+        editors.parts(now)
 
 if prices.edits_path().exists():
     caption("Your edits are in prices.json, in mlhw's home folder. The command line uses them too.")
     with st.popover("Return to the shipped prices"):
         caption("Your edits are set aside as prices.json.old.")
-        st.button("Set my edits aside", on_click=advisor_prices.reset)
+        st.button("Set my edits aside", on_click=editors.reset)

@@ -4,16 +4,17 @@ import streamlit as st
 
 from mlhw.analysis.series import series_of
 from mlhw.errors import InputError
-from mlhw.lab import history, training
-from mlhw.report import charts
+from mlhw.lab.runs import history, queueing
+from mlhw.report.charts import run_charts
 from mlhw.safe_text import for_markdown
-from ui import badges, errors, launch, links, names, run_actions, run_details, run_progress, verdict_charts
+from ui.common import badges, errors, launch, links, names, run_actions, verdict_charts
+from ui.run import details, progress
 
 # The notices that put a run's figures in doubt. The others only explain them.
 WARNINGS = ("disturbed", "throttled", "fallback", "precision", "shared_memory", "unconverged")
 
 if not st.query_params.get("id"):
-    latest = training.queue() or history.list_runs(limit=1)
+    latest = queueing.queue() or history.list_runs(limit=1)
     if not latest:
         st.title("Run")
         st.info("Nothing has run yet. A run's charts grow here while it trains.")
@@ -58,7 +59,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
 with errors.shown():
     if cancelled:
         with st.spinner("Stopping…"):
-            training.cancel(run.id)
+            queueing.cancel(run.id)
         st.rerun()
     if repeated:
         launch.runs([spec], run.name)
@@ -66,13 +67,13 @@ with errors.shown():
 # Each part is in a container that is always there, so that a redraw finds the parts below in their old places.
 with st.container():
     if run.active:
-        run_progress.follow(run)
+        progress.follow(run)
     elif run.status == "cancelled":
         st.info(f"Cancelled after {names.counted(len(run.epochs), 'epoch')}." if run.epochs else "Cancelled.")
     elif run.error:
         errors.show(run.error)
     if run.error_kind == "out_of_memory":
-        from ui import remedies
+        from ui.run import remedies
 
         remedies.offer(run)
     for notice in run.notices if spec.task == "train" else ():  # a benchmark's stand with its readings
@@ -86,36 +87,36 @@ with st.container():
 series = series_of([run])
 with st.container():
     if spec.task != "train":
-        from ui import readings
+        from ui.benchmarks import readings
 
         readings.show([run])
     elif run.epochs or run.fit or run.summary or run.active:
-        run_details.show_figures(run)
+        details.show_figures(run)
     if run.epochs:
-        verdict_charts.grid([charts.accuracy(series), charts.epoch_times(series)], "run")
+        verdict_charts.grid([run_charts.accuracy(series), run_charts.epoch_times(series)], "run")
 
 # The rest waits for the end: every chart drawn meanwhile takes processor time from the run.
 if not run.active and (run.epochs or run.phases):
     st.header("Where the time went")
-    from ui import verdict
+    from ui.compare import verdict
 
     verdict.show_why(run)
-    verdict_charts.grid([charts.phases(series), charts.step_breakdown(series)], "time")
+    verdict_charts.grid([run_charts.phases(series), run_charts.step_breakdown(series)], "time")
     more = st.expander("Loss and telemetry", icon=":material/monitor_heart:", key="more", on_change="rerun")
     if more.open:
         with more:
-            verdict_charts.grid([charts.loss(series), *charts.telemetry(series)], "more")
+            verdict_charts.grid([run_charts.loss(series), *run_charts.telemetry(series)], "more")
 
-run_progress.show_queue(besides=run.id)
+progress.show_queue(besides=run.id)
 
 if is_ours:
     st.subheader("Repeat it")
-    st.code(training.command_for(spec), "bash", wrap_lines=True)
+    st.code(queueing.command_for(spec), "bash", wrap_lines=True)
 settings, machine = st.columns(2, gap="large")
 with settings:
     st.subheader("Settings")
-    run_details.show_facts(run_details.settings_of(run), "The run's settings")
+    details.show_facts(details.settings_of(run), "The run's settings")
 if run.machine:
     with machine:
         st.subheader("Machine")
-        run_details.show_facts(run_details.facts_of(run.machine), "The machine that ran it")
+        details.show_facts(details.facts_of(run.machine), "The machine that ran it")

@@ -2,15 +2,19 @@
 
 import streamlit as st
 
-from mlhw.lab import studies, training
+from mlhw.lab.runs import queueing
+from mlhw.lab.studies import saved_studies
 from mlhw.safe_text import for_markdown
-from ui import errors, imports, launch, links, names, study_elsewhere, study_form, study_plan
+from ui.common import errors, imports, launch, links, names
+from ui.studies import elsewhere
+from ui.studies import form as study_form
+from ui.studies import plan as study_plan
 
 LATEST_SHOWN = 8
 
 st.title("Studies")
 st.caption("A grid of repeated runs that ends in a verdict and a report, on this machine or on several.")
-training.warm_up()
+queueing.warm_up()
 
 form, aside = st.columns([6, 5], gap="large")
 plan = None
@@ -19,7 +23,7 @@ with form, errors.shown():
 
 with aside, errors.shown():
     if plan:
-        specs = studies.plan_runs(plan)
+        specs = saved_studies.plan_runs(plan)
         cells = specs[: len(specs) // plan.repeats]
         with st.card("Run it here", icon=":material/play_circle:", height="content"), errors.shown():
             study_plan.show_size(plan, cells)
@@ -30,12 +34,12 @@ with aside, errors.shown():
             with expected:
                 study_plan.show_time(plan, cells)
         with st.card("Run it elsewhere", icon=":material/cloud:", height="content"), errors.shown():
-            study_elsewhere.offer(plan)
+            elsewhere.offer(plan)
 
 saved, arriving = st.columns([6, 5], gap="large")
 with saved:
     st.subheader("Results")
-    every = studies.list_studies()
+    every = saved_studies.list_studies()
     with st.container(gap=None):
         for study in every[:LATEST_SHOWN]:
             label = f"{for_markdown(study.name)} :gray[· {names.counted(len(study.runs), 'run')}]"

@@ -2,22 +2,26 @@
 
 import streamlit as st
 
-from mlhw import titles, workloads
-from mlhw.lab import studies, training
-from mlhw.machine.probe import machine_name
-from ui import errors, launch, links, train_forecast, train_form
+from mlhw import workloads
+from mlhw.lab.runs import queueing
+from mlhw.lab.studies import saved_studies
+from mlhw.machine.snapshot import machine_name
+from mlhw.workloads import titles
+from ui.common import errors, launch, links
+from ui.train import forecast as train_forecast
+from ui.train import form as train_form
 
 st.title("Train")
 st.caption("Time a training job on the devices you have, and learn whether a GPU would help.")
-training.warm_up()
+queueing.warm_up()
 
 form, aside = st.columns([6, 5], gap="large")
 plan, specs = None, []
 # In a container of its own, so that the button keeps its place however the form changes.
 with form.container(), errors.shown():
     if asked := train_form.ask():
-        specs = studies.plan_runs(asked)
-        cells = [training.check(spec) for spec in specs[: len(specs) // asked.repeats]]
+        specs = saved_studies.plan_runs(asked)
+        cells = [queueing.check(spec) for spec in specs[: len(specs) // asked.repeats]]
         plan = asked
 
 with form.container(horizontal=True, vertical_alignment="center"):

@@ -1,1 +1,1 @@
-"""Hardware advice: arithmetic over a model profile and a catalogue."""
+"""Money and decisions: whether to keep, rent or buy, given the predictor's times and memory."""

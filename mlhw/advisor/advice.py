@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlhw.advisor import builds
+from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_for, predictable_gpus, time_on
 from mlhw.advisor.assumptions import assumed
 from mlhw.advisor.builds import BuildPlan, Check
-from mlhw.advisor.calibration import Observation
-from mlhw.advisor.catalog import GpuSpec, find_gpu
 from mlhw.advisor.decision import Decision, decide
-from mlhw.advisor.forecast import VERDICT_TEXT
-from mlhw.advisor.guide import guide, rule_of_thumb
 from mlhw.advisor.offers import Offer, cpu_offer, own_offer, purchase_offers, rental_offers
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import Question, Workload
-from mlhw.advisor.rating import Rating
 from mlhw.advisor.remedies import Remedy, SmallerModel, remedies_for
-from mlhw.advisor.sweep import CpuAnswer, GpuAnswer, answer_for, lower_bound_for, predictable_gpus, time_on
-from mlhw.profiles import ModelProfile
+from mlhw.advisor.tutorial.guide import guide, rule_of_thumb
+from mlhw.advisor.tutorial.rating import Rating
+from mlhw.predictor.calibration import Observation
+from mlhw.predictor.capacity import FIT_TEXT
+from mlhw.predictor.catalog import GpuSpec, find_gpu
+from mlhw.predictor.profiles import ModelProfile
 from mlhw.spec import Record
 from mlhw.units import dollars, duration, figure, memory
 
@@ -185,7 +185,7 @@ def _tips(profile: ModelProfile, work: Workload, decision: Decision, question: Q
 
 def _held_to(plan: BuildPlan, answer: GpuAnswer, question: Question) -> BuildPlan:
     """The plan, checked against this job and this budget too."""
-    text = f"It {VERDICT_TEXT[answer.fit]}: {memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
+    text = f"It {FIT_TEXT[answer.fit]}: {memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
     if answer.time and answer.fit != "no":
         text += f", in about {duration(answer.time.job_s, 2)} on one card"
     checks = [

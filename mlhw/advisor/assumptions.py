@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from mlhw import loop_options
 from mlhw.advisor import models
-from mlhw.advisor.job import Job
 from mlhw.advisor.question import OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload
-from mlhw.results import DatasetInfo, Run
+from mlhw.predictor.job import Job
+from mlhw.results import Run
 from mlhw.spec import RunSpec
-from mlhw.titles import dataset_title
+from mlhw.workloads import loop_options
+from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.titles import dataset_title
 
 # With a dataset, the defaults are those of `mlhw run`. Without one, they are those of an ordinary fine-tune.
 BATCH_SIZE = 32

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from mlhw.advisor.catalog import MARKET_TEXT, TORCH_TEXT, GpuSpec
-from mlhw.advisor.guide import Build, Part, guide
 from mlhw.advisor.prices import CardPrice
+from mlhw.advisor.tutorial.guide import Build, Part, guide
+from mlhw.predictor.catalog import MARKET_TEXT, TORCH_TEXT, GpuSpec
 from mlhw.spec import Record
 from mlhw.units import dollars, figure
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from mlhw.advisor.guide import recommended_vram_gb
 from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer, break_even
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question
+from mlhw.advisor.tutorial.guide import recommended_vram_gb
 from mlhw.spec import Record
 from mlhw.units import dollars, duration, figure
 

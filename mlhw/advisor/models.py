@@ -5,10 +5,10 @@ import tomllib
 from functools import cache
 
 from mlhw import workloads
-from mlhw.advisor.catalog import catalog_file
-from mlhw.advisor.guide import guide
+from mlhw.advisor.tutorial.guide import guide
 from mlhw.errors import InputError
-from mlhw.titles import model_title
+from mlhw.predictor.catalog import catalog_file
+from mlhw.workloads.titles import model_title
 
 MAX_PARAMETERS = 10**14
 # The data that each built-in network is assumed to train on, since it takes its shape from the data.

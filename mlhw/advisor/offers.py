@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
 from mlhw.advisor.builds import host_for, host_usd
-from mlhw.advisor.catalog import GpuSpec, find_gpu
-from mlhw.advisor.guide import recommended_vram_gb
 from mlhw.advisor.prices import Prices, Rental, Running
 from mlhw.advisor.question import Question, Workload
-from mlhw.advisor.sweep import CpuAnswer, GpuAnswer, Timing
+from mlhw.advisor.tutorial.guide import recommended_vram_gb
+from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.spec import Record
 
 SET_UP_S = 600  # a rented machine is billed while it starts and the data is copied; weekly use pays that only once

@@ -10,10 +10,10 @@ from typing import Annotated, Literal
 from filelock import FileLock
 from pydantic import Field, ValidationError
 
-from mlhw.advisor.catalog import find_gpu, gpus, read_table
-from mlhw.advisor.guide import Build, guide
+from mlhw.advisor.tutorial.guide import Build, guide
 from mlhw.errors import InputError, StoreError, unknown
 from mlhw.paths import home, write_atomically
+from mlhw.predictor.catalog import find_gpu, gpus, read_table
 from mlhw.spec import MAX_NAME_CHARS, Record, explain
 
 YOURS = "your edit"

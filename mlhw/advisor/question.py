@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from mlhw.advisor.job import Job, JobOptimizer, JobPrecision
+from mlhw.predictor.job import Job, JobOptimizer, JobPrecision
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, Record
-from mlhw.titles import dataset_title
+from mlhw.workloads.titles import dataset_title
 
 HOURS_IN_A_WEEK = 168
 MAX_SAMPLES = 10**12

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mlhw.advisor.catalog import GpuSpec
-from mlhw.advisor.fit import fits, largest_batch, parts_that_fit, verdict
-from mlhw.advisor.forecast import Verdict
-from mlhw.advisor.guide import guide
-from mlhw.advisor.memory import predict_memory
+from mlhw.advisor.answers import time_on
 from mlhw.advisor.question import Workload
-from mlhw.advisor.sweep import time_on
-from mlhw.advisor.timeline import tensor_bytes
-from mlhw.profiles import ModelProfile
+from mlhw.advisor.tutorial.guide import guide
+from mlhw.predictor.capacity import MemoryFit, fits, largest_batch, parts_that_fit, verdict
+from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.memory.gpu_peak import predict_memory
+from mlhw.predictor.memory.timeline import tensor_bytes
+from mlhw.predictor.profiles import ModelProfile
 from mlhw.spec import Record
 
 
@@ -25,7 +24,7 @@ class Remedy(Record):
 
     name: str
     change: str
-    fit: Verdict | None = None
+    fit: MemoryFit | None = None
     peak_mib: float | None = None
     job_s: float | None = None
     catch: str = ""

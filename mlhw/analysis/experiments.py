@@ -6,9 +6,9 @@ from itertools import pairwise
 from mlhw.analysis.language import Text, joined, phrase
 from mlhw.analysis.series import Series, dataset_title, differing, fingerprint, labelled, model_title, repeats_of
 from mlhw.errors import InputError
-from mlhw.loop_options import rung_of
 from mlhw.results import Run
 from mlhw.workloads import is_classical, mlp_widths
+from mlhw.workloads.loop_options import rung_of
 
 Pair = tuple[Series, Series]
 

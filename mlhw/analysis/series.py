@@ -8,11 +8,11 @@ from functools import cached_property
 from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
-from mlhw import titles
 from mlhw.analysis.language import Text, joined, phrase, translated
-from mlhw.loop_options import ladder, rung_of
 from mlhw.results import Provenance, Run
 from mlhw.spec import OptionValue, RunSpec
+from mlhw.workloads import titles
+from mlhw.workloads.loop_options import ladder, rung_of
 
 # What tells two series on one device apart, in the order in which a label names it.
 SETTINGS = (

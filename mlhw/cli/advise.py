@@ -9,7 +9,7 @@ from mlhw.cli.output import JsonFlag, out, print_json
 
 if TYPE_CHECKING:
     from mlhw.advisor.advice import Advice
-    from mlhw.report.advisor_tables import Rows
+    from mlhw.report.tables.advisor_tables import Rows
 
 
 def _option(field: str, *names: str) -> Any:
@@ -46,7 +46,7 @@ def advise(
 ) -> None:
     """Will a job fit, how long will it take, and should you rent or buy? Needs no GPU."""
     settings = {name: value for name, value in locals().items() if name not in ("everything", "json")}
-    from mlhw.lab import advice
+    from mlhw.lab.estimates import advice
 
     found = advice.advise(**settings)
     if json:
@@ -60,7 +60,7 @@ def advise(
 
 
 def _show_answer(advice: "Advice", *, about_a_gpu: bool) -> None:
-    from mlhw.report import advisor_tables as tables
+    from mlhw.report.tables import advisor_tables as tables
 
     _say(advice.decision.headline, "bold")
     _say(advice.decision.reason)
@@ -91,7 +91,7 @@ def _show_answer(advice: "Advice", *, about_a_gpu: bool) -> None:
 
 
 def _show_the_rest(advice: "Advice") -> None:
-    from mlhw.report import advisor_tables as tables
+    from mlhw.report.tables import advisor_tables as tables
 
     by_speed = sorted(advice.gpus, key=lambda answer: (answer.fit == "no", answer.step_ms or answer.usable_mib))
     _table("Every GPU (predicted)", tables.gpu_rows(by_speed))

@@ -13,7 +13,7 @@ from mlhw.safe_text import for_terminal
 from mlhw.spec import RunSpec, help_for
 
 if TYPE_CHECKING:
-    from mlhw.lab.reading_comparisons import ReadingComparison
+    from mlhw.lab.benchmarks.reading_comparisons import ReadingComparison
     from mlhw.results import Run
 
 _NAMES = "matmul, transfer, memory, input, inference, exercise-1 or iris-forest."
@@ -45,15 +45,13 @@ def bench(
 ) -> None:
     """Run one of the hardware guide's experiments, and show its figure beside ours."""
     from mlhw.cli import following, views
-    from mlhw.lab import benchmarks, readings
+    from mlhw.lab.benchmarks import launching, readings
 
-    runs = benchmarks.start(
-        benchmarks.plan(name, devices or (), **given_fields(context), options=parse_options(option))
-    )
+    runs = launching.start(launching.plan(name, devices or (), **given_fields(context), options=parse_options(option)))
     if not detach:
         runs = following.follow([run.id for run in runs])
     finished = [run for run in runs if run.status == "succeeded"]
-    comparisons = benchmarks.compare_with_first(finished)
+    comparisons = launching.compare_with_first(finished)
     if as_json:
         documents = [{**views.run_document(run), "readings": readings.readings_of(run)} for run in runs]
         beside = [source._asdict() for source in readings.sources_of(runs)[len(runs) :]]
@@ -92,11 +90,11 @@ def probe(
 ) -> None:
     """Time a few warmed-up batches, and scale them to an epoch and the whole job."""
     from mlhw.cli import following, views
-    from mlhw.lab import training
+    from mlhw.lab.runs import queueing
 
     spec = RunSpec.parse({**given_fields(context), "options": parse_options(option), "task": "probe"})
     with following.downloads() as progress:
-        run = training.submit(spec, progress=progress)
+        run = queueing.submit(spec, progress=progress)
     if not detach:
         (run,) = following.follow([run.id])
     if as_json:
@@ -116,7 +114,7 @@ def probe(
 def print_readings(runs: Sequence["Run"]) -> None:
     """Runs of one benchmark: each one's answer, one table for all, then the notes."""
     from mlhw.cli import views
-    from mlhw.lab import readings
+    from mlhw.lab.benchmarks import readings
 
     for run in runs:
         _say(f"{run.title}: {run.status} ({run.provenance}, id {run.id})", style="bold")
@@ -133,7 +131,7 @@ def print_readings(runs: Sequence["Run"]) -> None:
 def print_comparison(comparison: "ReadingComparison") -> None:
     """For `mlhw compare` of two benchmark runs."""
     from mlhw.cli import views
-    from mlhw.lab.reading_comparisons import rows_of
+    from mlhw.lab.benchmarks.reading_comparisons import rows_of
 
     _say(comparison.verdict, style="bold")
     rows = [[*row, units.times(pair.speedup)] for row, pair in zip(rows_of(comparison), comparison.pairs, strict=True)]

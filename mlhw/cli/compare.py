@@ -11,7 +11,7 @@ from mlhw.safe_text import for_terminal
 
 if TYPE_CHECKING:
     from mlhw.analysis.findings import Findings
-    from mlhw.lab.comparisons import Comparison
+    from mlhw.lab.studies.comparisons import Comparison
     from mlhw.results import Run
 
 _SIDE = "A run's id, or the ids of its repeats with commas between them."
@@ -23,7 +23,7 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether the candidate is faster than the baseline, and whether the comparison is fair."""
-    from mlhw.lab import comparisons
+    from mlhw.lab.studies import comparisons
 
     runs = [*comparisons.side_runs(baseline), *comparisons.side_runs(candidate)]
     if len(runs) == 2 and all(run.spec.task != "train" for run in runs):
@@ -47,7 +47,7 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a study's report. No browser or network is needed."""
-    from mlhw.lab import comparisons, reports
+    from mlhw.lab.studies import comparisons, reports
 
     gpus = [name for name in gpu if name.lower() != "none"] if gpu else None
     with err.status("Writing the report…"):
@@ -113,7 +113,7 @@ def _print_comparison(found: "Comparison") -> None:
 
 def _compare_benchmarks(baseline: "Run", candidate: "Run", *, as_json: bool) -> None:
     from mlhw.cli.bench import print_comparison
-    from mlhw.lab.reading_comparisons import compare_readings
+    from mlhw.lab.benchmarks.reading_comparisons import compare_readings
 
     found = compare_readings(baseline, candidate)
     if as_json:

@@ -7,7 +7,8 @@ from mlhw import paths
 from mlhw.cli import following
 from mlhw.cli.output import err, out, print_json
 from mlhw.errors import InputError
-from mlhw.lab import colab, plans, slurm
+from mlhw.lab.exchange import colab
+from mlhw.lab.studies import plans, slurm
 from mlhw.results import SavedStudy
 from mlhw.safe_text import for_terminal
 from mlhw.spec import Study

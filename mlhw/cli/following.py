@@ -9,7 +9,8 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from mlhw import units
 from mlhw.cli.output import err
 from mlhw.datasets import OnProgress
-from mlhw.lab import history, machines, training
+from mlhw.lab.machines import overview
+from mlhw.lab.runs import history, queueing
 from mlhw.results import Run
 from mlhw.safe_text import for_terminal
 
@@ -36,7 +37,7 @@ def downloads() -> Iterator[OnProgress]:
 
 
 def note_waiting(run_id: str) -> None:
-    if (reason := machines.why_waiting(run_id)) not in (None, "Starting."):
+    if (reason := overview.why_waiting(run_id)) not in (None, "Starting."):
         err.print(for_terminal(reason or ""), soft_wrap=True)
 
 
@@ -48,7 +49,7 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
                 place = f"{number}/{len(run_ids)} " if len(run_ids) > 1 else ""
                 task = bars.add_task(place, total=None)
                 note_waiting(run_id)
-                ended = training.wait(run_id, on_change=partial(_draw, bars, task, place))
+                ended = queueing.wait(run_id, on_change=partial(_draw, bars, task, place))
                 bars.remove_task(task)
                 if place:
                     steady = f", {units.duration(ended.steady_epoch_s)} an epoch" if ended.steady_epoch_s else ""
@@ -61,7 +62,7 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
             raise
         err.print("Cancelling.")
         for run_id in reversed(run_ids):  # the waiting ones first, or each would start as the one before it stops
-            training.cancel(run_id)
+            queueing.cancel(run_id)
     return history.get_runs(run_ids)
 
 

@@ -26,7 +26,7 @@ def predict(
     input_copy, accumulation, checkpointing, training and n_gpus. A row that cannot be predicted gets blanks, and the
     reason in its note.
     """
-    from mlhw.lab.cases import as_csv, predict_table
+    from mlhw.lab.estimates.case_tables import as_csv, predict_table
 
     if output:
         _check_output(output)

@@ -62,11 +62,11 @@ def run(
 ) -> None:
     """Train a model and time it."""
     from mlhw.cli import following, views
-    from mlhw.lab import training
+    from mlhw.lab.runs import queueing
 
     spec = RunSpec.parse({**given_fields(context), "options": parse_options(option)})
     with following.downloads() as progress:
-        queued = training.submit(spec, name=name, progress=progress)
+        queued = queueing.submit(spec, name=name, progress=progress)
     if detach:
         following.note_waiting(queued.id)
     result = queued if detach else following.follow([queued.id])[0]
@@ -83,7 +83,7 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     from mlhw.cli import views
-    from mlhw.lab import history
+    from mlhw.lab.runs import history
     from mlhw.results import Status
 
     statuses = [known for known in get_args(Status) if known == status]
@@ -108,7 +108,7 @@ def list_runs(
 def show(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Show one run."""
     from mlhw.cli import views
-    from mlhw.lab import history
+    from mlhw.lab.runs import history
 
     views.print_run(history.get_run(run_id), as_json=as_json)
 
@@ -116,9 +116,9 @@ def show(run_id: RunId, as_json: JsonFlag = False) -> None:
 def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Stop a queued or running run. Its finished epochs are kept."""
     from mlhw.cli import views
-    from mlhw.lab import training
+    from mlhw.lab.runs import queueing
 
-    result = training.cancel(run_id)
+    result = queueing.cancel(run_id)
     if result.status != "cancelled":
         err.print(
             "It will stop when its machine answers." if result.active else f"It had already ended: {result.status}."

@@ -13,7 +13,7 @@ import typer
 from mlhw import paths
 from mlhw.cli.output import err
 from mlhw.errors import InputError
-from mlhw.lab import serving
+from mlhw.lab.machines import serving
 
 
 def serve(

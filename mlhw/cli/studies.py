@@ -54,7 +54,7 @@ def study(
 ) -> None:
     """Run a grid of runs with interleaved repeats: here, on Slurm, or on Colab."""
     from mlhw.cli import elsewhere, following
-    from mlhw.lab import studies
+    from mlhw.lab.studies import saved_studies
 
     changes = _given({"name": name, "devices": device, "repeats": repeats})
     asked = _given({field: context.params[field] for field in SlurmOptions.model_fields})
@@ -71,7 +71,7 @@ def study(
         if started:
             _conclude(started, wait=not detach, as_json=as_json, on_slurm=True)
         return
-    plan = studies.load_study(file_or_name).but(**changes)
+    plan = saved_studies.load_study(file_or_name).but(**changes)
     if colab:
         elsewhere.to_colab(plan, colab, git_url, as_json=as_json)
     elif dry_run:
@@ -79,7 +79,7 @@ def study(
     else:
         _announce(plan, trace=False)
         with following.downloads() as progress:
-            started = studies.start_study(plan, progress=progress)
+            started = saved_studies.start_study(plan, progress=progress)
         _conclude(started, wait=not detach, as_json=as_json)
 
 
@@ -88,9 +88,9 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _announce(plan: "Study", *, trace: bool) -> None:
-    from mlhw.lab import studies
+    from mlhw.lab.studies import saved_studies
 
-    expected = studies.expected_time(plan, trace=trace)
+    expected = saved_studies.expected_time(plan, trace=trace)
     line = f"{plan.name}: {expected.n_runs} runs"
     if expected.n_unknown < expected.n_runs:
         line += f", predicted to take {units.duration(expected.seconds, 2)}"
@@ -100,19 +100,20 @@ def _announce(plan: "Study", *, trace: bool) -> None:
 
 
 def _print_plan(plan: "Study", *, as_json: bool) -> None:
-    from mlhw.lab import plans, training
+    from mlhw.lab.runs import queueing
+    from mlhw.lab.studies import plans
 
-    specs = [training.check(spec) for spec in plans.plan_runs(plan)]
+    specs = [queueing.check(spec) for spec in plans.plan_runs(plan)]
     _announce(plan, trace=True)
     if as_json:
         print_json({"id": plans.study_id(plan), "name": plan.name, "runs": [], "planned": specs})
     else:
-        out.print(for_terminal("\n".join(map(training.command_for, specs))), soft_wrap=True)
+        out.print(for_terminal("\n".join(map(queueing.command_for, specs))), soft_wrap=True)
 
 
 def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: bool = False) -> None:
     from mlhw.cli import following, views
-    from mlhw.lab import history
+    from mlhw.lab.runs import history
 
     if wait:
         try:
@@ -127,10 +128,10 @@ def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: boo
     document: dict[str, Any] = {"id": started.id, "name": started.name, "runs": list(map(views.run_document, runs))}
     if wait:
         from mlhw.cli.compare import print_verdicts
-        from mlhw.lab import comparisons, studies
+        from mlhw.lab.studies import comparisons, saved_studies
 
         # With the same plan's earlier and imported runs, as its report will have them.
-        found = comparisons.analyse(studies.study_runs(started.id), started)
+        found = comparisons.analyse(saved_studies.study_runs(started.id), started)
         document["verdicts"] = comparisons.verdicts(found)
         if not as_json:
             print_verdicts(found)
@@ -145,9 +146,9 @@ def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: boo
 def list_studies(as_json: JsonFlag = False) -> None:
     """List studies and saved comparisons."""
     from mlhw.cli import views
-    from mlhw.lab import studies
+    from mlhw.lab.studies import saved_studies
 
-    every = studies.list_studies()
+    every = saved_studies.list_studies()
     if as_json:
         print_json(every)
     else:
@@ -161,7 +162,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Pack runs or studies into a bundle for another machine."""
-    from mlhw.lab import bundles
+    from mlhw.lab.exchange import bundles
 
     exported = bundles.export_bundle(ids, output)
     if exported.unfinished:
@@ -178,7 +179,7 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Add the runs of a bundle or a CSV. Those already here are skipped."""
-    from mlhw.lab import own_runs
+    from mlhw.lab.exchange import own_runs
 
     added = own_runs.import_file(file, device=device)
     for note in added.notes:

@@ -24,9 +24,9 @@ def doctor(
 ) -> None:
     """Check the devices and the store, and say why a GPU is not usable."""
     from mlhw.cli import views
-    from mlhw.lab import doctor
+    from mlhw.lab.machines import doctor
     from mlhw.machine.devices import list_devices
-    from mlhw.machine.probe import snapshot
+    from mlhw.machine.snapshot import snapshot
 
     document: dict[str, Any] = {"rebuilt": _rebuild()} if rebuild else {}
     found = doctor.check_machine()
@@ -44,7 +44,7 @@ def doctor(
 
 
 def _rebuild() -> dict[str, Any]:
-    from mlhw.lab import doctor
+    from mlhw.lab.machines import doctor
 
     rebuilt = doctor.rebuild_store()
     lines = [f"Rebuilt from the logs: runs {rebuilt.runs:,}, studies {rebuilt.studies:,}."]
@@ -56,7 +56,8 @@ def _rebuild() -> dict[str, Any]:
 
 def _self_test(output: Path, *, as_json: bool) -> dict[str, Any]:
     from mlhw.cli import following, views
-    from mlhw.lab import bundles, doctor
+    from mlhw.lab.exchange import bundles
+    from mlhw.lab.machines import doctor
 
     runs = following.follow([run.id for run in doctor.start_self_test()])
     if not as_json:

@@ -37,7 +37,7 @@ def error_text(run: Run) -> str | None:
     """The error, and after running out of memory, what would fit."""
     if run.error_kind != "out_of_memory":
         return run.error
-    from mlhw.lab.remedies import explain_failure
+    from mlhw.lab.estimates.remedies import explain_failure
 
     return "\n".join(filter(None, [run.error, explain_failure(run)]))
 

@@ -1,6 +1,6 @@
 """Data in, arrays out: the built-in datasets and the user's own tables, arrays and images. No torch."""
 
-from mlhw.datasets.builtin import BUILT_IN
+from mlhw.datasets.builtin.registry import BUILT_IN
 from mlhw.datasets.lookup import describe, fetch, inspect, is_ready, load, locate, require, sample_images
 from mlhw.datasets.prepared import Inspection, TargetError
 from mlhw.datasets.records import Loaded, OnProgress, Split

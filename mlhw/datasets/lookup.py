@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from mlhw import paths
-from mlhw.datasets import builtin, disk, library, own, prepared, published, resizing
-from mlhw.datasets.builtin import BUILT_IN
+from mlhw.datasets import disk, library, own, prepared
+from mlhw.datasets.builtin import published, registry
+from mlhw.datasets.builtin.published import PUBLISHED
+from mlhw.datasets.builtin.registry import BUILT_IN
+from mlhw.datasets.images import resizing
 from mlhw.datasets.prepared import Inspection, Prepared, TargetError
-from mlhw.datasets.published import PUBLISHED
 from mlhw.datasets.records import Array, Loaded, OnProgress, quietly
 from mlhw.errors import InputError, unknown
-from mlhw.results import DatasetInfo
 from mlhw.spec import require_text
+from mlhw.workloads.dataset_info import DatasetInfo
 
 
 def locate(dataset: str) -> str:
@@ -47,7 +49,7 @@ def inspect(
     """As `describe`, with a table's target and features."""
     if dataset in BUILT_IN:
         _refuse_target(dataset, target)
-        found = Inspection(info=builtin.describe(dataset, seq_len), has_test_part=dataset not in ("digits", "iris"))
+        found = Inspection(info=registry.describe(dataset, seq_len), has_test_part=dataset not in ("digits", "iris"))
     else:
         found = _open(dataset, target, image_size, progress)[1].inspection
     return found.but(info=resizing.resized_info(found.info, image_size))
@@ -76,7 +78,7 @@ def load(
     if dataset in BUILT_IN:
         _refuse_target(dataset, target)
         require(dataset)
-        loaded = builtin.load(dataset, seed, seq_len)
+        loaded = registry.load(dataset, seed, seq_len)
     else:
         folder, found = _open(dataset, target, image_size, progress, to_train=True)
         loaded = prepared.load(folder, found, found.inspection.info, seed)
@@ -89,7 +91,7 @@ def sample_images(dataset: str, most: int = 10, image_size: int | None = None) -
     if info.kind != "image" or not is_ready(dataset):
         return []
     if dataset in BUILT_IN:
-        x, y = builtin.load(dataset, 0, None).test
+        x, y = registry.load(dataset, 0, None).test
     else:
         folder, found = _open(dataset, None, image_size, None)
         x, y = prepared.samples(folder, found), np.load(folder / prepared.CLASSES)
@@ -116,7 +118,7 @@ def require(dataset: str) -> None:
 def fetch(dataset: str, progress: OnProgress | None = None) -> None:
     """Download what is absent or damaged. Does nothing for a dataset that is ready."""
     if not is_ready(dataset):
-        from mlhw.datasets.download import download
+        from mlhw.datasets.builtin.download import download
 
         download(PUBLISHED[dataset], progress or quietly)
 

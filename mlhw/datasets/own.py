@@ -12,8 +12,9 @@ from math import prod
 from pathlib import Path
 
 from mlhw import __version__
-from mlhw.datasets import disk, file_trees, limits, prepared
-from mlhw.datasets.file_trees import File
+from mlhw.datasets import disk, limits, prepared
+from mlhw.datasets.images import file_trees
+from mlhw.datasets.images.file_trees import File
 from mlhw.datasets.prepared import Prepared, TargetError
 from mlhw.datasets.records import OnProgress, fingerprint
 from mlhw.datasets.wording import some
@@ -132,14 +133,14 @@ def _prepare(
 ) -> Prepared:
     progress(f"Reading {path.name}", 0, None)
     if kind == "table":
-        from mlhw.datasets import own_tables
+        from mlhw.datasets.tables import own_tables
 
         return own_tables.prepare(path, target, folder)
     if kind == "arrays":
         from mlhw.datasets import own_arrays
 
         return own_arrays.prepare(path, target, folder)
-    from mlhw.datasets import decoding, own_images
+    from mlhw.datasets.images import decoding, own_images
 
     with file_trees.files_of(path) as files:
         if any(file.suffix in decoding.SUFFIXES for file in files):

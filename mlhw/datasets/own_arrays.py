@@ -15,7 +15,7 @@ from mlhw.datasets.records import Array, fingerprint
 from mlhw.datasets.spelling import key, tidy
 from mlhw.datasets.wording import counted, shown, some
 from mlhw.errors import InputError
-from mlhw.results import DatasetInfo
+from mlhw.workloads.dataset_info import DatasetInfo
 
 SAMPLE_NAMES = ("x", "data", "images", "features", "inputs", "arr_0")
 LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")

@@ -10,8 +10,8 @@ import numpy as np
 from mlhw.datasets import disk, splitting
 from mlhw.datasets.records import Array, Loaded, Split
 from mlhw.errors import InputError
-from mlhw.results import DatasetInfo
 from mlhw.spec import Record
+from mlhw.workloads.dataset_info import DatasetInfo
 
 SAMPLES, CLASSES, MOMENTS = "x.bin", "y.npy", "moments.npy"
 

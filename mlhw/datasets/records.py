@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlhw.results import DatasetInfo
+from mlhw.workloads.dataset_info import DatasetInfo
 
 Array = NDArray[Any]
 

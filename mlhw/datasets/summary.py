@@ -1,7 +1,7 @@
 """A dataset in words, for the command line and the pages alike."""
 
 from mlhw.datasets.wording import counted
-from mlhw.results import DatasetInfo
+from mlhw.workloads.dataset_info import DatasetInfo
 
 
 def sample_noun(info: DatasetInfo) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from mlhw.errors import InputError
-from mlhw.machine import devices, probe
+from mlhw.machine import devices, snapshot
 from mlhw.machine.allotment import allotted_cores
 from mlhw.results import Notice
 from mlhw.spec import Precision, RunSpec
@@ -65,7 +65,7 @@ def open_backend(spec: RunSpec) -> Backend:
     threads = spec.threads or max(1, allotted_cores() // spec.nproc)
     torch.set_num_threads(threads)
     device = torch.device(spec.device)
-    name, capability = probe.cpu_model(), None
+    name, capability = snapshot.cpu_model(), None
     if device.type != "cpu":
         name = devices.require(spec.device).name
     if device.type == "mps" and not torch.backends.mps.is_available():

@@ -11,25 +11,25 @@ from mlhw.engine import memory
 from mlhw.engine.clock import PhaseClock
 from mlhw.errors import MlhwError
 from mlhw.events import Ended, EventWriter
-from mlhw.loop_options import check_options
-from mlhw.machine import probe
+from mlhw.machine import snapshot
 from mlhw.spec import RunSpec
+from mlhw.workloads.loop_options import check_options
 
 _MAX_ERROR_CHARS = 2_000
 
 
 def preload() -> None:
     """Do the slow imports while no job is waiting. It starts no device and no thread pool."""
-    for module in ("mlhw.engine.prepare", "mlhw.engine.train", "torchvision"):
+    for module in ("mlhw.engine.training.prepare", "mlhw.engine.training.train", "torchvision"):
         import_module(module)
-    probe.snapshot()
+    snapshot.snapshot()
 
 
 def execute(spec: RunSpec, log: EventWriter, dispatched_at: float) -> None:
     """Write every event from `Machine` to `Ended`. `dispatched_at` is the `time.monotonic()` at which the run began."""
     clock = PhaseClock(log, dispatched_at)
     try:
-        log.write(probe.snapshot())
+        log.write(snapshot.snapshot())
         ended = _perform(spec, log, clock)
     except (Exception, SystemExit) as error:  # a user's model may call sys.exit
         ended = failure(spec, error)
@@ -42,19 +42,19 @@ def _perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
 
         self_test(spec, log, clock)
     elif spec.task != "train" or workloads.model_info(spec.model).classical:
-        from mlhw.engine.tasks import perform
+        from mlhw.engine.benchmarks import perform
 
         perform(spec, log, clock)
     elif spec.nproc > 1:
-        from mlhw.engine.parallel import train_in_parallel
+        from mlhw.engine.training.parallel import train_in_parallel
 
         check_options(spec)
         return train_in_parallel(spec, log, clock)
     else:
         check_options(spec)
         clock.report("Loading PyTorch")
-        from mlhw.engine.prepare import prepare
-        from mlhw.engine.train import train
+        from mlhw.engine.training.prepare import prepare
+        from mlhw.engine.training.train import train
 
         return train(prepare(spec, log, clock), log, clock)
     return Ended(status="succeeded")

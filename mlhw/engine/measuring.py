@@ -11,7 +11,7 @@ import torch
 
 from mlhw import __version__, paths
 from mlhw.engine.devices import Backend
-from mlhw.machine import probe
+from mlhw.machine import snapshot
 
 Key = TypeVar("Key")
 CLEAR_MARGIN = 0.05
@@ -73,7 +73,7 @@ class Memo:
     """
 
     def __init__(self, backend: Backend, *subject: object) -> None:
-        device = backend.name, probe.cpu_features(), backend.threads, backend.precision
+        device = backend.name, snapshot.cpu_features(), backend.threads, backend.precision
         key = repr((__version__, torch.__version__, device, subject))
         self._path = paths.cache_dir() / "tuning" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
         self._backend = backend

@@ -13,7 +13,7 @@ import psutil
 from mlhw import paths
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.execute import failure, with_peaks
-from mlhw.engine.parallel import Job, device_of
+from mlhw.engine.training.parallel import Job, device_of
 from mlhw.events import Ended, EventWriter
 from mlhw.spec import RunSpec
 
@@ -34,8 +34,8 @@ def _train(spec: RunSpec, log: EventWriter, clock: PhaseClock, folder: Path, ran
     import torch
     from torch import distributed
 
-    from mlhw.engine.prepare import prepare
-    from mlhw.engine.train import train
+    from mlhw.engine.training.prepare import prepare
+    from mlhw.engine.training.train import train
 
     clock.enter("device")
     if spec.device_kind == "cuda":

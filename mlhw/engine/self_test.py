@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from mlhw import datasets
 from mlhw.engine.clock import PhaseClock
-from mlhw.engine.loop import Loop
-from mlhw.engine.parallel import train_in_parallel
-from mlhw.engine.prepare import prepare
+from mlhw.engine.loop.epochs import Loop
+from mlhw.engine.training.parallel import train_in_parallel
+from mlhw.engine.training.prepare import prepare
 from mlhw.errors import MlhwError
 from mlhw.events import EventReader, EventWriter
-from mlhw.loop_options import ladder
 from mlhw.machine.devices import usable_devices
 from mlhw.results import Epoch, Notice, Reading
 from mlhw.spec import OptionValue, Precision, RunSpec
+from mlhw.workloads.loop_options import ladder
 
 _BATCH_SIZE = 16
 _N_ROWS = 9 * _BATCH_SIZE + 5  # two epochs make 20 steps, and each ends with a short batch

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from mlhw import __version__
 from mlhw.errors import InputError
-from mlhw.events import NewerFormatError, decode, encode, events_of, parse_json, replay
+from mlhw.events import NewerFormatError, decode, encode, events_of, parse_json, run_from
 from mlhw.results import Epoch, Run, SavedStudy
 from mlhw.spec import Record
 
@@ -104,7 +104,7 @@ def _run(archive: zipfile.ZipFile, folder: str, run_id: str) -> Run:
     except InputError as error:
         raise InputError(f"{name} is damaged at line {n_lines}: {error}") from None
     try:
-        run = replay(events)
+        run = run_from(events)
     except InputError as error:
         raise InputError(f"{name} is damaged: {error}") from None
     if len(run.epochs) != sum(isinstance(event, Epoch) for event in events):

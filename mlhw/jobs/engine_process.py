@@ -15,7 +15,7 @@ from typing import IO, Any
 import psutil
 
 from mlhw.machine.allotment import allowed_cpus
-from mlhw.machine.probe import machine_name
+from mlhw.machine.snapshot import machine_name
 
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
 # What decides how fast a run goes, or which code it finds. The rest may hold secrets, and is never stored.

@@ -15,7 +15,7 @@ from mlhw.jobs import logs, recovery
 from mlhw.jobs.engine_process import own_context, tail
 from mlhw.machine.devices import usable_devices
 from mlhw.machine.locks import home_lock, try_lock
-from mlhw.machine.probe import machine_name, snapshot
+from mlhw.machine.snapshot import machine_name, snapshot
 from mlhw.store import database, location, queue, workers
 from mlhw.store.workers import Offer
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlhw import paths
 from mlhw.errors import InputError, StoreError
-from mlhw.events import Ended, EventReader, EventWriter, replay
+from mlhw.events import Ended, EventReader, EventWriter, run_from
 from mlhw.jobs import logs
 from mlhw.machine.locks import try_lock
 from mlhw.results import Epoch, Run
@@ -75,7 +75,7 @@ def adopt_abandoned() -> None:
 
 def _run(events: Sequence[Record], ending: Ended) -> Run:
     epochs = {event.epoch: event for event in events if isinstance(event, Epoch)}
-    run = replay([*(event for event in events if not isinstance(event, Epoch)), *epochs.values(), ending])
+    run = run_from([*(event for event in events if not isinstance(event, Epoch)), *epochs.values(), ending])
     return run.but(spec=run.spec.but(epochs=min(max(len(epochs), run.spec.epochs), MAX_EPOCHS)))
 
 

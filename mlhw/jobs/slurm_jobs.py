@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from mlhw import paths
 from mlhw.errors import InputError
-from mlhw.events import Ended, EventReader, Label, advance, now, replay
+from mlhw.events import Ended, EventReader, Label, advance, now, run_from
 from mlhw.jobs import logs
 from mlhw.jobs.slurm import client, records
 from mlhw.jobs.slurm.client import SlurmError, State
@@ -156,7 +156,7 @@ def _follow(entry: queue.Entry, *, over: bool = False) -> Run | None:
         endings = [*(known.endings if known else ()), *(event for event in events if isinstance(event, Ended))]
         events = [event for event in events if not isinstance(event, Ended)]
         events += endings if over or len(endings) > 1 else []
-        run = (advance(known.run, events) if events else known.run) if known else replay(events)
+        run = (advance(known.run, events) if events else known.run) if known else run_from(events)
     except (FileNotFoundError, InputError):
         return None
     if run.status != "queued" and (events or run.status != entry.status):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mlhw.events import Ended, EventReader, EventWriter, advance, replay
+from mlhw.events import Ended, EventReader, EventWriter, advance, run_from
 from mlhw.jobs.engine_process import EngineProcess
 from mlhw.machine.telemetry import Sampler, judge
 from mlhw.results import Run
@@ -27,7 +27,7 @@ def supervise(
     """
     reader, ending = EventReader(log), None
     try:
-        run = replay(reader.read_new())
+        run = run_from(reader.read_new())
         sampler = Sampler(engine.pid)
         writer = EventWriter(log)
     except BaseException:

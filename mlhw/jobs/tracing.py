@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO, Any, Self
 
 from mlhw.errors import InputError
-from mlhw.profiles import CpuRates, Subject, Variant
+from mlhw.predictor.profiles import CpuRates, Subject, Variant
 
 TIME_LIMIT_S = 300.0
 

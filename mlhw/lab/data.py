@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from mlhw import datasets
-from mlhw.datasets import BUILT_IN, Inspection, OnProgress, library, lookup, own, published
-from mlhw.datasets.published import PUBLISHED
+from mlhw.datasets import BUILT_IN, Inspection, OnProgress, library, lookup, own
+from mlhw.datasets.builtin import published
+from mlhw.datasets.builtin.published import PUBLISHED
 from mlhw.errors import InputError, unknown
-from mlhw.results import DatasetInfo
 from mlhw.spec import Record, RunSpec
+from mlhw.workloads.dataset_info import DatasetInfo
 
 
 class DatasetEntry(Record):

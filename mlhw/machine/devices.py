@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mlhw.errors import InputError
-from mlhw.machine import nvidia, probe
+from mlhw.machine import nvidia, snapshot
 from mlhw.results import Gpu
 from mlhw.spec import Record
 
@@ -28,7 +28,7 @@ class Device(Record):
 
 def list_devices() -> list[Device]:
     """The CPU, each NVIDIA GPU (or one absent `cuda:0` with the reason), and Apple's GPU."""
-    return [Device(id="cpu", name=probe.cpu_model()), *_cuda_devices(), _apple_device()]
+    return [Device(id="cpu", name=snapshot.cpu_model()), *_cuda_devices(), _apple_device()]
 
 
 def usable_devices() -> list[Device]:
@@ -92,7 +92,7 @@ def _nvidia_card_on_bus() -> bool | None:
 
 
 def _judge(gpu: Gpu, driver: nvidia.Driver) -> Device:
-    built = probe.torch_cuda_version()
+    built = snapshot.torch_cuda_version()
     reason = remedy = None
     if built is None:
         reason, remedy = "the installed torch is a CPU build", f"Install a CUDA build: {_INSTALL_PAGE}."
@@ -127,5 +127,5 @@ def _build_needed(gpu: Gpu, built: tuple[int, int]) -> str | None:
 
 def _apple_device() -> Device:
     if platform.system() == "Darwin" and platform.machine() == "arm64":
-        return Device(id="mps", name=f"{probe.cpu_model()} GPU")
+        return Device(id="mps", name=f"{snapshot.cpu_model()} GPU")
     return Device(id="mps", name="Apple GPU", reason="this machine is not a Mac with Apple silicon")

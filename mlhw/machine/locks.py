@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from mlhw import paths
 from mlhw.errors import StoreError
-from mlhw.machine.probe import machine_name
+from mlhw.machine.snapshot import machine_name
 
 
 def home_lock(role: str) -> Path:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from mlhw.advisor.allocator import MIB
-from mlhw.advisor.memory import RESERVE_TERMS, Demand, context_scale, overheads_mib
+from mlhw.predictor.memory.allocator import MIB
+from mlhw.predictor.memory.gpu_peak import RESERVE_TERMS, Demand, context_scale, overheads_mib
 from scripts.fitting.tables import Floats, Mask, Row, source_weights
 
 # Where the rows say nothing of a term, it stays here.

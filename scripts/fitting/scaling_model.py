@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from mlhw.advisor.step_time import data_parallel_s, link_of
-from mlhw.advisor.timeline import parameter_bytes
+from mlhw.predictor.memory.timeline import parameter_bytes
+from mlhw.predictor.timing.gpu_step import data_parallel_s, link_of
 from scripts.fitting.tables import Floats, Row
 
 _LINKS = {"nvlink": 150.0, "pcie 4": 20.0, "pcie 4 through the host": 10.0, "pcie 3": 6.0}

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlhw.advisor.cases import parse_case
-from mlhw.advisor.catalog import GpuSpec
-from mlhw.advisor.job import Job
 from mlhw.jobs.tracing import Tracer
-from mlhw.lab.predictions import find_or_trace, subject_of
-from mlhw.profiles import ModelProfile, Subject, Variant
+from mlhw.lab.estimates.cases import parse_case
+from mlhw.lab.estimates.predictions import find_or_trace, subject_of
+from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.job import Job
+from mlhw.predictor.profiles import ModelProfile, Subject, Variant
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]

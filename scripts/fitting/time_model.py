@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from mlhw.advisor.rates import traits_of
-from mlhw.advisor.roofline import ideal_seconds
-from mlhw.advisor.step_time import OVERLAP_POWER, tags_of
+from mlhw.predictor.rates import traits_of
+from mlhw.predictor.timing.gpu_step import OVERLAP_POWER, tags_of
+from mlhw.predictor.timing.roofline import ideal_seconds
 from scripts.fitting.tables import Floats, Mask, Row, source_weights
 
 # The tags that an architecture or a software release may change, and by how much (a deviation in log time).

@@ -2,10 +2,10 @@
 
 import pytest
 
+from mlhw.advisor.answers import Timing
 from mlhw.advisor.decision import decide, with_article
 from mlhw.advisor.offers import WEEKS_IN_A_YEAR, Offer, break_even
 from mlhw.advisor.question import Question
-from mlhw.advisor.sweep import Timing
 
 
 def offer(kind, title, hours, usd_per_hour=0.1, n_gpus=1, **more):

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mlhw.advisor import builds, prices
-from mlhw.advisor.catalog import find_gpu
-from mlhw.advisor.guide import guide
-from mlhw.advisor.rating import rate_machine
+from mlhw.advisor.tutorial.guide import guide
+from mlhw.advisor.tutorial.rating import rate_machine
 from mlhw.errors import InputError
+from mlhw.predictor.catalog import find_gpu
 from mlhw.results import Gpu, Machine
 
 RTX_4090 = "GeForce RTX 4090"

@@ -2,8 +2,9 @@
 
 from mlhw.analysis.findings import analyse
 from mlhw.events import new_id, now
-from mlhw.results import DatasetInfo, Epoch, Machine, Run, Setup
+from mlhw.results import Epoch, Machine, Run, Setup
 from mlhw.spec import RunSpec
+from mlhw.workloads.dataset_info import DatasetInfo
 
 
 def run(times=(1.0, 1.0, 1.0), *, accuracy=0.9, on="here", cores=2, data="abc", setup=None, more=None, **spec):

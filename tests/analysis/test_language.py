@@ -10,10 +10,10 @@ import mlhw
 from mlhw.analysis.bottleneck import Bottleneck
 from mlhw.analysis.language import phrase, phrase_book, quantity, say
 from mlhw.analysis.series import SETTINGS
-from mlhw.lab.plans import BUILT_IN
-from mlhw.loop_options import ladder
+from mlhw.lab.studies.plans import BUILT_IN
 from mlhw.results import PhaseName, Status
 from mlhw.spec import RunSpec
+from mlhw.workloads.loop_options import ladder
 
 
 def fields(wording):
@@ -35,7 +35,7 @@ def test_every_phrase_has_both_languages_with_the_same_figures():
 
 def test_every_key_in_the_source_is_in_the_phrase_book():
     topics = {key.partition(".")[0] for key in phrase_book()}
-    files = [path for folder in ("analysis", "report") for path in (Path(mlhw.__file__).parent / folder).glob("*.py")]
+    files = [path for folder in ("analysis", "report") for path in (Path(mlhw.__file__).parent / folder).rglob("*.py")]
     texts = {
         node.value for path in files for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)
     }

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from mlhw.analysis.prediction import Prediction
-from mlhw.loop_options import ladder
-from mlhw.report import study_charts, tables
+from mlhw.report.charts import study_charts
+from mlhw.report.tables import comparison_tables
+from mlhw.workloads.loop_options import ladder
 from tests.analysis.made_up import only, repeats
 
 
@@ -37,7 +38,7 @@ def test_a_predicted_curve_is_marked_and_changes_no_measured_figure():
     assert str(both.headline) == str(measured.headline)
     assert list(map(str, both.predicted)) == ["T4 (predicted) would overtake CPU between width 128 and width 512."]
     assert both.support == measured.support
-    assert tables.speedups(both) == tables.speedups(measured)
+    assert comparison_tables.speedups(both) == comparison_tables.speedups(measured)
     assert [line.provenance for line in study_charts.comparison(both)[0].lines] == ["measured", "predicted"]
 
 
@@ -66,7 +67,7 @@ def test_a_ladder_says_what_each_rung_bought():
     )
     assert found.main.steady.value == pytest.approx(6)
     assert f"“{rungs[1].title}”, at 3.00×" in str(found.support[0])
-    rows = [list(map(str, row)) for row in tables.ladder(found.ladders[0], found).rows]
+    rows = [list(map(str, row)) for row in comparison_tables.ladder(found.ladders[0], found).rows]
     assert [(row[0], row[-2], row[-1]) for row in rows[1:]] == [
         (rungs[1].title, "3.00×", "faster"),
         (rungs[2].title, "3.00×", "no clear difference"),

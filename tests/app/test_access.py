@@ -11,7 +11,7 @@ from mlhw.spec import RunSpec
 def serve(monkeypatch):
     """`ui.access`, as it finds a server that listens on `address` and a visitor who sent `headers`."""
     monkeypatch.syspath_prepend(paths.bundled("app"))
-    from ui import access
+    from ui.auth import access
 
     def listening(address, headers=None):
         context = SimpleNamespace(headers=headers or {"Host": "localhost:8501"})
@@ -89,7 +89,7 @@ def test_a_python_file_is_refused_even_on_loopback(serve, model):
 )
 def test_an_identity_providers_user_must_be_signed_in_and_invited(serve, monkeypatch, user, invited, admitted):
     serve("0.0.0.0")
-    from ui import login
+    from ui.auth import login
 
     monkeypatch.setattr(login, "st", SimpleNamespace(user=user, secrets={"auth": {"client_id": "mlhw"}}))
     monkeypatch.setenv("MLHW_USERS", invited)

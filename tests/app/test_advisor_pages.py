@@ -1,8 +1,8 @@
 import pytest
 
 from mlhw.advisor import prices
-from mlhw.advisor.guide import guide
-from mlhw.lab import published
+from mlhw.advisor.tutorial.guide import guide
+from mlhw.lab.runs import published
 from tests.app.pages import text_of
 
 

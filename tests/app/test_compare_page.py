@@ -1,16 +1,17 @@
 import pytest
 
-from mlhw.advisor.catalog import gpus
 from mlhw.events import events_of
-from mlhw.lab import comparisons, studies, training
-from mlhw.loop_options import ladder
+from mlhw.lab.runs import queueing
+from mlhw.lab.studies import comparisons, saved_studies
+from mlhw.predictor.catalog import gpus
 from mlhw.results import Fit
+from mlhw.workloads.loop_options import ladder
 from tests.analysis.made_up import run
 from tests.app.pages import drawn, named, text_of
 
 
 def stored(*runs):
-    return ",".join(training.record(events_of(one)).id for one in runs)
+    return ",".join(queueing.record(events_of(one)).id for one in runs)
 
 
 def test_one_ladder_from_two_machines_is_drawn_for_each(open_page):
@@ -31,7 +32,7 @@ def test_saving_a_comparison_does_not_change_it(open_page):
     app = open_page("compare", runs=stored(*runs))
     named(app.text_input, "Name").input("Mine")
     drawn(named(app.button, "Save comparison").click())
-    (saved,) = comparisons.analyse(studies.study_runs("Mine"), studies.get_study("Mine")).experiments
+    (saved,) = comparisons.analyse(saved_studies.study_runs("Mine"), saved_studies.get_study("Mine")).experiments
     assert [round(pair.steady.value) for pair in saved.contrasts] == [4, 2]
 
 

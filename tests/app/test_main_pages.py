@@ -1,8 +1,8 @@
 import pytest
 
-from mlhw.advisor.forecast import Forecast
 from mlhw.events import Ended, Header
-from mlhw.lab import history, published, training
+from mlhw.lab.estimates.forecasts import Forecast
+from mlhw.lab.runs import history, published, queueing
 from mlhw.machine.devices import Device
 from mlhw.results import Epoch, Fit, Progress
 from mlhw.spec import RunSpec
@@ -20,7 +20,7 @@ def model_file(tmp_path):
 
 
 def queued_specs():
-    return [run.spec for run in history.get_runs([row.id for row in training.queue()])]
+    return [run.spec for run in history.get_runs([row.id for row in queueing.queue()])]
 
 
 def test_without_a_gpu_the_default_is_reference_against_tuned(open_page):
@@ -61,7 +61,7 @@ def test_a_bad_setting_is_named_and_cannot_be_launched(open_page, label, value, 
 def test_the_probe_is_offered_past_ten_minutes(open_page, monkeypatch, job_s, offered):
     times = {f"{span}_{part}s": job_s for span in ("epoch", "job") for part in ("", "low_", "high_")}
     forecast = Forecast(device_name="this CPU", provenance="predicted", **times)
-    monkeypatch.setattr("mlhw.lab.advice.forecast", lambda spec, trace: forecast)
+    monkeypatch.setattr("mlhw.lab.estimates.advice.forecast", lambda spec, trace: forecast)
     app = open_page("train")
     assert ("Probe first" in [each.label for each in app.button]) is offered
     if offered:
@@ -77,13 +77,13 @@ def test_a_study_file_cannot_name_a_python_file(open_page, model_file):
 
 
 def test_a_stored_run_of_a_python_file_cannot_be_run_again(open_page, model_file):
-    app = open_page("run", id=training.record(made_runs.finished_events(model=model_file)).id)
+    app = open_page("run", id=queueing.record(made_runs.finished_events(model=model_file)).id)
     assert "the dashboard never runs one" in text_of(drawn(named(app.button, "Run again").click()))
-    assert training.queue() == []
+    assert queueing.queue() == []
 
 
 def test_run_again_queues_the_same_spec(open_page):
-    first = training.record(made_runs.finished_events(lr=0.02, seed=7))
+    first = queueing.record(made_runs.finished_events(lr=0.02, seed=7))
     drawn(named(open_page("run", id=first.id).button, "Run again").click())
     assert queued_specs() == [first.spec]
 
@@ -106,7 +106,7 @@ def test_a_study_goes_to_slurm_with_the_forms_options(open_page, slurm):
     named(app.text_input, "Time limit").set_value("17")
     app.session_state["elsewhere"] = "Slurm"
     drawn(named(app.button, "Submit to Slurm").click())
-    assert len(training.queue()) == 1, text_of(app)
+    assert len(queueing.queue()) == 1, text_of(app)
     assert "TimeLimit=00:17:00" in slurm.run("scontrol", "show", "job", *slurm.jobs())
 
 
@@ -118,7 +118,7 @@ def test_a_grid_leaves_out_the_pairs_that_cannot_train(open_page):
 
 
 def test_a_queued_run_says_what_it_waits_for_and_can_be_cancelled(open_page):
-    _, second = training.submit_many([RunSpec(), RunSpec(seed=1)])
+    _, second = queueing.submit_many([RunSpec(), RunSpec(seed=1)])
     assert "2 runs waiting" in text_of(open_page("machines"))
     app = open_page("run", id=second.id)
     assert "behind 1 other run" in app.get("progress")[0].text
@@ -128,7 +128,7 @@ def test_a_queued_run_says_what_it_waits_for_and_can_be_cancelled(open_page):
 
 def test_a_classical_run_shows_its_fit(open_page):
     fit = Fit(fit_s=0.125, predict_s=0.01, accuracy=0.95)
-    run = training.record([Header(spec=RunSpec(model="forest")), fit, Ended(status="succeeded")])
+    run = queueing.record([Header(spec=RunSpec(model="forest")), fit, Ended(status="succeeded")])
     figures = {metric.label: metric.value for metric in open_page("run", id=run.id).metric}
     assert figures == {"Best accuracy": "95.0%", "Fitting": "125 ms", "Predicting": "10.0 ms"}
 
@@ -152,7 +152,7 @@ def test_history_imports_a_table_of_epochs_and_refuses_a_damaged_bundle(open_pag
 
 def test_history_filters_follow_the_address(open_page):
     for model in ("mlp", "smallcnn"):
-        training.record(made_runs.finished_events(model, model=model))
+        queueing.record(made_runs.finished_events(model, model=model))
     assert list(open_page("history", by_model="SmallCNN").dataframe[0].value["Run"]) == ["smallcnn"]
     assert "None of the 2 runs matches" in text_of(open_page("history", q="nothing like it"))
 
@@ -162,11 +162,11 @@ def test_a_link_to_a_deleted_run_is_a_message(open_page):
 
 
 def test_time_left_leaves_out_the_warm_up(open_page):
-    from ui import run_progress
+    from ui.run import progress
 
     epochs = [Epoch(epoch=number, train_s=seconds, eval_s=1) for number, seconds in ((1, 60), (2, 9), (3, 9))]
     halfway = Progress(epoch=4, step=50, steps=100, elapsed_s=4)
     run = made_runs.queued(epochs=5).but(status="running", epochs=epochs, progress=halfway)
-    assert run_progress.describe(run) == "Epoch 4 of 5, step 50 of 100. About 15 s left."
-    assert run_progress.fraction_done(run) == 0.7
-    assert run_progress.seconds_left(run.but(epochs=(), progress=halfway.but(epoch=1))) == 36
+    assert progress.describe(run) == "Epoch 4 of 5, step 50 of 100. About 15 s left."
+    assert progress.fraction_done(run) == 0.7
+    assert progress.seconds_left(run.but(epochs=(), progress=halfway.but(epoch=1))) == 36

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from mlhw.advisor.coefficients import accuracy
+from mlhw.predictor.coefficients import accuracy
 from mlhw.units import percent
 
 

@@ -4,8 +4,9 @@ from playwright.sync_api import expect
 
 from mlhw import datasets
 from mlhw.events import Ended, Header
-from mlhw.lab import benchmarks, history, training
-from mlhw.machine.probe import snapshot
+from mlhw.lab.benchmarks import launching
+from mlhw.lab.runs import history, queueing
+from mlhw.machine.snapshot import snapshot
 from mlhw.results import Machine, Reading, Setup
 from mlhw.spec import RunSpec
 from tests.browser.driving import settle
@@ -13,8 +14,8 @@ from tests.browser.driving import settle
 
 def stored_matmul(machine, seconds):
     reading = Reading(name="time", value=seconds, unit="s", labels={"size": 5000, "dtype": "float32"})
-    header = Header(spec=benchmarks.plan("matmul", ["cpu"])[0])
-    return training.record([header, Machine(name=machine), reading, Ended(status="succeeded")])
+    header = Header(spec=launching.plan("matmul", ["cpu"])[0])
+    return queueing.record([header, Machine(name=machine), reading, Ended(status="succeeded")])
 
 
 def test_results_are_compared_downloaded_and_launched(dashboard, page, tmp_path):
@@ -41,7 +42,7 @@ def test_results_are_compared_downloaded_and_launched(dashboard, page, tmp_path)
 def test_a_run_that_ran_out_of_memory_is_retried_in_one_click(dashboard, page):
     setup = Setup(device_name="CPU", data=datasets.describe("digits"))
     ended = Ended(status="failed", error="A batch size of 64 should fit.", error_kind="out_of_memory")
-    failed = training.record([Header(spec=RunSpec(batch_size=256, threads=1)), snapshot(), setup, ended])
+    failed = queueing.record([Header(spec=RunSpec(batch_size=256, threads=1)), snapshot(), setup, ended])
     page.goto(f"{dashboard.url}/run?id={failed.id}")
     expect(page.get_by_text("The same batch in 4 parts")).to_be_visible()
     page.get_by_role("button", name="Retry with this").first.click()

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from mlhw.lab import training
+from mlhw.lab.runs import queueing
 from tests import made_runs
 from tests.browser.driving import STREAMLIT_ARGUMENTS, settle
 from tests.support import until
@@ -23,7 +23,7 @@ SERVE = ("-c", HALTING, *STREAMLIT_ARGUMENTS)
 
 
 def test_a_chart_draws_while_another_tab_is_still_loading_pandas(unstarted_dashboard, page):
-    run = training.record(made_runs.finished_events())
+    run = queueing.record(made_runs.finished_events())
     server = unstarted_dashboard.start(command=SERVE)
     other = page.context.new_page()
     other.goto(f"{server.url}/history")

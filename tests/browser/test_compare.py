@@ -3,7 +3,8 @@ import zipfile
 from playwright.sync_api import expect
 
 from mlhw.events import events_of
-from mlhw.lab import history, studies, training
+from mlhw.lab.runs import history, queueing
+from mlhw.lab.studies import saved_studies
 from tests.analysis.made_up import repeats
 from tests.browser.driving import button, choose, settle
 
@@ -11,7 +12,7 @@ NAME = "**Mine** <b>$1$</b> :red[x]"
 
 
 def test_runs_are_compared_saved_downloaded_renamed_and_deleted(page, dashboard):
-    ids = [training.record(events_of(run)).id for run in [*repeats(2, preset="reference"), *repeats(0.5)]]
+    ids = [queueing.record(events_of(run)).id for run in [*repeats(2, preset="reference"), *repeats(0.5)]]
     page.goto(f"{dashboard.url}/compare?runs={','.join(ids)},gonegonego")
     expect(page.get_by_text("CPU (tuned) trains 4.00× faster than CPU (reference), with a 95%")).to_be_visible()
     expect(page.get_by_text("There is no run 'gonegonego'")).to_be_visible()
@@ -57,5 +58,5 @@ def test_runs_are_compared_saved_downloaded_renamed_and_deleted(page, dashboard)
     expect(page.get_by_text("The speed-up is 0.52× steady and 0.23× overall.")).to_be_visible()
     expect(page.get_by_text("trains 1.76× faster")).to_be_visible()
     settle(page)
-    assert [study.id for study in studies.list_studies()] == ["published-lab"]
+    assert [study.id for study in saved_studies.list_studies()] == ["published-lab"]
     assert len(history.list_runs()) == 6

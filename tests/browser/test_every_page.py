@@ -3,7 +3,7 @@ import csv
 import psutil
 from playwright.sync_api import expect
 
-from mlhw.lab import history, training
+from mlhw.lab.runs import history, queueing
 from mlhw.spec import RunSpec
 from tests import made_runs
 from tests.browser.driving import PAGES, button, settle
@@ -17,8 +17,8 @@ def tick(page, row):
 
 
 def test_every_page_draws_with_a_diverged_run_and_without_torch(dashboard, page):
-    sound = training.record(made_runs.finished_events())
-    diverged = training.run(RunSpec(optimizer="sgd", lr=1e30, threads=1), name=MARKUP)
+    sound = queueing.record(made_runs.finished_events())
+    diverged = queueing.run(RunSpec(optimizer="sgd", lr=1e30, threads=1), name=MARKUP)
     assert diverged.status == "diverged"
 
     page.goto(f"{dashboard.url}/compare?runs={sound.id},{diverged.id}")
@@ -42,7 +42,7 @@ def test_every_page_draws_with_a_diverged_run_and_without_torch(dashboard, page)
 
 
 def test_history_renames_exports_deletes_and_imports(dashboard, page):
-    old, new = (training.record(made_runs.finished_events(name)) for name in ("older", "newer"))
+    old, new = (queueing.record(made_runs.finished_events(name)) for name in ("older", "newer"))
     page.goto(f"{dashboard.url}/history")
     settle(page)
 

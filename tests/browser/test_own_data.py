@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from mlhw.lab import history, training
+from mlhw.lab.runs import history, queueing
 from tests.browser.driving import choose, settle
 from tests.support import until
 
@@ -24,7 +24,7 @@ def test_an_uploaded_zip_of_photos_trains_smallcnn_past_half(dashboard, page, sh
     page.get_by_role("button", name="Launch").click()
     (row,) = until(history.list_runs)
     page.close()  # its live charts would only slow the run
-    run = training.wait(row.id)
+    run = queueing.wait(row.id)
     assert (run.status, run.spec.model, len(run.epochs)) == ("succeeded", "smallcnn", 5), run.error
     assert (run.setup.data.n_train, run.setup.data.n_test) == (10_000, 2_000)
     assert run.best_accuracy > 0.5

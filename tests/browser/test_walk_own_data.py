@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 from sklearn.datasets import load_wine
 
-from mlhw.lab import history
+from mlhw.lab.runs import history
 from mlhw.machine.devices import usable_devices
 from tests.browser.driving import button, settle
 

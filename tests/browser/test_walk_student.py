@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from mlhw.lab import history
+from mlhw.lab.runs import history
 from tests.browser.driving import button, settle
 
 

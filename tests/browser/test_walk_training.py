@@ -1,7 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from mlhw.lab import data, history, training
+from mlhw.lab import data
+from mlhw.lab.runs import history, queueing
 from tests.browser.driving import button, choose, settle
 
 LAST_EPOCH_DRAWN = "[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data?.[0].x.at(-1) ?? 0)"
@@ -68,7 +69,7 @@ def test_a_double_click_a_reload_and_a_restart_leave_one_run_that_finishes(dashb
     dashboard.restart()
 
     (row,) = history.list_runs()
-    finished = training.wait(row.id, timeout_s=300)
+    finished = queueing.wait(row.id, timeout_s=300)
     assert (finished.status, len(finished.epochs)) == ("succeeded", 300)
     page.goto(f"{dashboard.url}/run")
     expect(page.get_by_text("Succeeded")).to_be_visible()
@@ -89,7 +90,7 @@ def test_the_tuned_path_reaches_the_lab_studys_accuracy(dashboard, page, request
     button(page, "Launch").click()
     page.wait_for_url("**/run?id=*")
     (row,) = history.list_runs()
-    run = training.wait(row.id, timeout_s=540)
+    run = queueing.wait(row.id, timeout_s=540)
     assert (run.spec.model, run.spec.dataset, run.spec.preset) == (model.lower(), dataset, "tuned")
     assert len(run.epochs) == epochs and run.best_accuracy >= accuracy
     expect(page.get_by_text("Succeeded")).to_be_visible()

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mlhw.lab import history, training
+from mlhw.lab.runs import history, queueing
 from mlhw.machine.devices import usable_devices
 from mlhw.spec import RunSpec
 from tests.made_runs import finished_events
@@ -75,7 +75,7 @@ def test_bad_input_gets_its_cause_and_queues_nothing(arguments, cause):
 
 def test_the_command_shown_for_a_run_repeats_it(stand_in_engine):
     spec = RunSpec(model="mlp:*-8-*", epochs=1, lr=0.01, seed=3, checkpointing=True, options={"capture": False})
-    again = mlhw_json(*shlex.split(training.command_for(spec))[1:])
+    again = mlhw_json(*shlex.split(queueing.command_for(spec))[1:])
     assert history.get_run(again["id"]).spec == spec
 
 
@@ -100,12 +100,12 @@ def test_ctrl_c_cancels_the_run(stand_in_engine):
 
 
 def test_a_name_stays_text_in_the_terminal():
-    training.record(finished_events("[red]x[/red] \x1b[2J :smile:"))
+    queueing.record(finished_events("[red]x[/red] \x1b[2J :smile:"))
     assert "[red]x[/red] \ufffd[2J :smile:" in mlhw("runs").stdout
 
 
 def test_the_list_keeps_a_run_on_one_line_in_eighty_columns():
-    training.record(finished_events(model="smallcnn", dataset="mnist", preset="reference"))
+    queueing.record(finished_events(model="smallcnn", dataset="mnist", preset="reference"))
     _, line = mlhw("runs", "--limit", 10**30, env={"COLUMNS": "80"}).stdout.splitlines()
     assert "SmallCNN on MNIST, CPU, reference  succeeded" in line
     assert line.endswith("90.0%")

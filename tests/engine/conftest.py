@@ -44,7 +44,7 @@ def trained(tmp_path, shared_cache):
 @pytest.fixture
 def prepared(tmp_path, shared_cache):
     """The loop of a spec, before its first step, with its notices as `.notices`."""
-    from mlhw.engine.prepare import prepare
+    from mlhw.engine.training.prepare import prepare
 
     def make(data=None, **fields):
         with EventWriter(tmp_path / f"{next(_numbers)}.jsonl") as log:

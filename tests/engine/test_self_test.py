@@ -5,7 +5,7 @@ import torch
 
 from mlhw.engine import self_test
 from mlhw.engine.devices import choose_precision
-from mlhw.engine.feeds import BlockFeed
+from mlhw.engine.loop.feeds import BlockFeed
 from mlhw.machine.devices import Device
 
 ON_CUDA = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")]

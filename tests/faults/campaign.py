@@ -24,7 +24,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from mlhw import paths
-from mlhw.lab import history, training
+from mlhw.lab.runs import history, queueing
 from mlhw.spec import RunSpec
 from mlhw.store import database
 from tests.browser import driving
@@ -74,7 +74,7 @@ def full_disk(ledger, size):
         while True:
             file.write(bytes(4096))
     until(lambda: not ledger.training())
-    run = training.wait(run_id, timeout_s=120)
+    run = queueing.wait(run_id, timeout_s=120)
     assert (run.status, "is full" in run.error) == ("failed", True), run.error
     assert "is full" in mlhw(*TINY, status=1).stderr
     filler.unlink()
@@ -103,13 +103,13 @@ def cut_log(ledger, size):
     until(lambda: not ledger.processes("mlhw.engine"))
     with paths.log_path(run_id).open("ab") as log:
         log.write(b'{"type":"epoch","epoch":9999,"train_s":0.01')
-    run = training.wait(run_id, timeout_s=120)
+    run = queueing.wait(run_id, timeout_s=120)
     assert (run.status, run.epochs[-1].epoch) == ("interrupted", len(run.epochs))
     return run.error
 
 
 def damaged_database(ledger, size):
-    run = training.cancel(_under_way())
+    run = queueing.cancel(_under_way())
     until(lambda: not ledger.processes("mlhw.jobs.worker"))
     database.close_all()
     file = ledger.home / "mlhw.db"
@@ -142,12 +142,12 @@ def jumping_clock(ledger, size):
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }
     first = mlhw_json("run", "--epochs", 10_000, "--preset", "reference", "--threads", 1, "--detach", env=faked)["id"]
-    second, began = training.submit(JOB.but(epochs=3)).id, time.monotonic()
+    second, began = queueing.submit(JOB.but(epochs=3)).id, time.monotonic()
     for jump in ("+365d", "-365d"):
         seen = until(lambda: len(history.get_run(first).epochs))
         paths.write_atomically(offset, jump)
         until(lambda seen=seen: len(history.get_run(first).epochs) > seen + 200)
-    run, later = training.cancel(first), training.wait(second, timeout_s=120)
+    run, later = queueing.cancel(first), queueing.wait(second, timeout_s=120)
     assert (run.started_at - later.started_at).days >= 364, "the clock did not jump"
     assert (run.status, later.status) == ("cancelled", "succeeded")
     assert 0 < sum(run.phases.values()) <= run.wall_s < time.monotonic() - began + 30
@@ -163,7 +163,7 @@ def crowd(ledger, size):
         for number, tab in enumerate(tabs):
             tab.goto(f"{server.url}/{('history', 'run', 'compare', 'machines')[number % 4]}", wait_until="commit")
         ids = {submission.result()["id"] for submission in submitted}
-        assert [training.wait(run_id).status for run_id in ids] == ["succeeded"] * 8 * size.each
+        assert [queueing.wait(run_id).status for run_id in ids] == ["succeeded"] * 8 * size.each
         for tab in tabs:
             driving.settle(tab)
             assert not tab.get_by_test_id("stAlertContentError").count()
@@ -201,12 +201,12 @@ def stage(fault, home, size):
 
 def _keep_queue_fed():
     """The id of the run that is going or next."""
-    waiting = training.queue()
-    return waiting[0].id if len(waiting) > 1 else training.submit(JOB).id
+    waiting = queueing.queue()
+    return waiting[0].id if len(waiting) > 1 else queueing.submit(JOB).id
 
 
 def _under_way():
-    run_id = training.submit(ENDLESS).id
+    run_id = queueing.submit(ENDLESS).id
     until(lambda: len(history.get_run(run_id).epochs) >= 2)
     return run_id
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from mlhw.lab import history
+from mlhw.lab.runs import history
 from tests.support import until
 
 PROMISES = ("epochs lost", "left running", "run twice", "overlapping", "orphan processes", "without a cause")

@@ -6,7 +6,7 @@ import pytest
 
 from mlhw import paths
 from mlhw.events import Ended, EventWriter, Header, Started
-from mlhw.lab import training
+from mlhw.lab.runs import queueing
 from mlhw.results import Epoch
 from mlhw.spec import RunSpec
 from tests.faults import campaign
@@ -25,7 +25,7 @@ def test_no_promise_is_broken(fault, home):
 
 
 def test_the_ledger_notices_a_lost_epoch_a_second_start_and_a_missing_cause(home):
-    run = training.record([Header(spec=RunSpec()), Started(), Ended(status="failed")])
+    run = queueing.record([Header(spec=RunSpec()), Started(), Ended(status="failed")])
     with EventWriter(paths.log_path(run.id)) as log:
         log.write(Started(), Epoch(epoch=1, train_s=1))
     audit = Ledger(home).audit()

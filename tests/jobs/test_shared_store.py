@@ -13,7 +13,9 @@ import pytest
 
 from mlhw import paths
 from mlhw.events import read_run
-from mlhw.lab import bundles, history, machines, training
+from mlhw.lab.exchange import bundles
+from mlhw.lab.machines import overview
+from mlhw.lab.runs import history, queueing
 from mlhw.spec import RunSpec
 from mlhw.store import workers
 from tests import stand_in_engine
@@ -81,7 +83,7 @@ def mid_run(run):
 
 
 def ended(run):
-    return training.wait(run.id, timeout_s=180)
+    return queueing.wait(run.id, timeout_s=180)
 
 
 def page(name, monkeypatch):
@@ -106,7 +108,7 @@ def test_three_workers_drain_200_runs_through_a_restart_and_a_killed_worker(flee
     fleet.wait_until_online()
     specs = [BRIEF.but(seed=seed) for seed in range(200)]
     specs[30], specs[120] = HELD.but(machine=fleet.name("a")), HELD.but(machine=fleet.name("c"))
-    queued = training.submit_many(specs)
+    queued = queueing.submit_many(specs)
     across_restart, killed = queued[30], queued[120]
 
     mid_run(across_restart)
@@ -138,23 +140,23 @@ def test_three_workers_drain_200_runs_through_a_restart_and_a_killed_worker(flee
 def test_a_run_goes_to_the_machine_or_device_that_it_asks_for_and_says_so_if_none_is_online(fleet):
     fleet.start("plain")
     fleet.wait_until_online()
-    on_gpu, on_named, anywhere = training.submit_many(
+    on_gpu, on_named, anywhere = queueing.submit_many(
         [BRIEF.but(device="cuda"), BRIEF.but(machine=fleet.name("gpu")), BRIEF]
     )
     assert ended(anywhere).machine.name == fleet.name("plain")
-    assert "No machine with cuda:0 is online" in machines.why_waiting(on_gpu.id)
-    assert f"{fleet.name('gpu')} is not online" in machines.why_waiting(on_named.id)
+    assert "No machine with cuda:0 is online" in overview.why_waiting(on_gpu.id)
+    assert f"{fleet.name('gpu')} is not online" in overview.why_waiting(on_named.id)
 
     fleet.start("gpu", gpu=True)
     assert [ended(run).machine.name for run in (on_gpu, on_named)] == [fleet.name("gpu")] * 2
 
-    held, behind = training.submit_many([HELD.but(device="cuda"), BRIEF.but(device="cuda")])
+    held, behind = queueing.submit_many([HELD.but(device="cuda"), BRIEF.but(device="cuda")])
     mid_run(held)
-    listed = {state.machine.name: state for state in machines.list_machines()}
+    listed = {state.machine.name: state for state in overview.list_machines()}
     busy, idle = listed[fleet.name("gpu")], listed[fleet.name("plain")]
     assert (busy.state, busy.devices, busy.running, busy.queued) == ("busy", ("cpu", "cuda:0"), held.id, (behind.id,))
     assert (idle.state, idle.queued) == ("idle", ())
-    training.cancel(held.id)
+    queueing.cancel(held.id)
     assert [(run.status, len(run.epochs)) for run in map(ended, (held, behind))] == [("cancelled", 2), ("succeeded", 2)]
 
 
@@ -167,9 +169,9 @@ def test_a_model_file_runs_only_where_its_owner_allows_code(fleet, postgres, tmp
     )
     fleet.start("wary")
     fleet.wait_until_online()
-    own, plain = training.submit_many([RunSpec(model=f"{model}:make", epochs=1, threads=1), BRIEF])
+    own, plain = queueing.submit_many([RunSpec(model=f"{model}:make", epochs=1, threads=1), BRIEF])
     assert ended(plain).status == "succeeded"
-    assert "--allow-code" in machines.why_waiting(own.id)
+    assert "--allow-code" in overview.why_waiting(own.id)
     assert not ran.exists()
 
     fleet.start("willing", "--allow-code", real_engine=True)
@@ -181,7 +183,7 @@ def test_a_model_file_runs_only_where_its_owner_allows_code(fleet, postgres, tmp
 def test_a_machine_that_was_given_up_on_comes_back_with_its_result(fleet, monkeypatch):
     fleet.start("laptop")
     fleet.wait_until_online()
-    run = training.submit(HELD)
+    run = queueing.submit(HELD)
     mid_run(run)
     fleet.processes["laptop"].send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:
@@ -196,7 +198,7 @@ def test_a_machine_that_was_given_up_on_comes_back_with_its_result(fleet, monkey
 def test_the_password_is_in_no_output_log_or_bundle(fleet, postgres, tmp_path, monkeypatch):
     fleet.start("a")
     fleet.wait_until_online()
-    run = ended(training.submit(BRIEF))
+    run = ended(queueing.submit(BRIEF))
     with zipfile.ZipFile(io.BytesIO(bundles.bundle_bytes([run.id]))) as bundle:
         seen = [bundle.read(name).decode() for name in bundle.namelist()]
     with postgres.connect(os.environ["MLHW_DB_URL"]) as connection:

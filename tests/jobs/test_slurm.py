@@ -11,8 +11,10 @@ import pytest
 from mlhw import paths
 from mlhw.errors import InputError
 from mlhw.jobs import slurm_jobs
-from mlhw.lab import comparisons, history, machines, studies, training
-from mlhw.lab.slurm import SlurmOptions, partitions, sbatch_script, submit_study
+from mlhw.lab.machines import overview
+from mlhw.lab.runs import history, queueing
+from mlhw.lab.studies import comparisons, saved_studies
+from mlhw.lab.studies.slurm import SlurmOptions, partitions, sbatch_script, submit_study
 from mlhw.spec import RunSpec, Study
 from mlhw.store import queue
 from tests import stand_in_engine
@@ -57,7 +59,7 @@ def task_of(run_id):
 
 
 def ended(run_id):
-    return training.wait(run_id, timeout_s=180)
+    return queueing.wait(run_id, timeout_s=180)
 
 
 def test_a_study_reaches_a_verdict_though_one_job_is_cancelled_and_one_killed(slurm, tmp_path, home, monkeypatch):
@@ -77,7 +79,7 @@ def test_a_study_reaches_a_verdict_though_one_job_is_cancelled_and_one_killed(sl
     mid_run(to_kill)
     task_of(to_kill).kill()
     job = mid_run(to_cancel)
-    cancelled, killed = training.cancel(to_cancel), ended(to_kill)
+    cancelled, killed = queueing.cancel(to_cancel), ended(to_kill)
 
     assert (ended(cancelled.id).status, killed.status) == ("cancelled", "interrupted")
     assert len(cancelled.epochs) >= 2 and len(killed.epochs) >= 2
@@ -90,7 +92,7 @@ def test_a_study_reaches_a_verdict_though_one_job_is_cancelled_and_one_killed(sl
     assert finished[0].started_at < finished[1].started_at < killed.started_at < cancelled.started_at
     verdict = comparisons.compare(reference, tuned)
     assert verdict.speedup_steady == pytest.approx(finished[0].steady_epoch_s / finished[1].steady_epoch_s)
-    found = comparisons.analyse(studies.study_runs(submitted["id"]), studies.get_study(submitted["id"]))
+    found = comparisons.analyse(saved_studies.study_runs(submitted["id"]), saved_studies.get_study(submitted["id"]))
     said = json.dumps(comparisons.verdicts(found), default=str)
     assert "cancelled" in said and "interrupted" in said
 
@@ -168,9 +170,9 @@ def test_a_waiting_job_says_why_and_is_cancelled_alone(slurm, monkeypatch):
     monkeypatch.setenv("SBATCH_PARTITION", "main")  # would outrank the script
     first, second, third = submit_study(plan(repeats=3), ONE_CORE.but(partition="held")).runs
     jobs = [job_of(run_id) for run_id in (first, second, third)]
-    until(lambda: history.get_run(first) and "PartitionDown" in machines.why_waiting(first), every_s=0.2)
+    until(lambda: history.get_run(first) and "PartitionDown" in overview.why_waiting(first), every_s=0.2)
 
-    assert training.cancel(second).status == "cancelled"
+    assert queueing.cancel(second).status == "cancelled"
     assert set(slurm.jobs()) == {jobs[0], jobs[2]}
     assert [run.status for run in history.get_runs([first, third])] == ["queued", "queued"]
 
@@ -185,7 +187,7 @@ def test_a_rejection_gives_slurms_reason_and_leaves_nothing(slurm, home):
         submit_study("quick", SlurmOptions(gpus=1, time="5"))
 
     assert history.list_runs() == [] and slurm.jobs() == {}
-    assert "quick" not in [study.name for study in studies.list_studies()]
+    assert "quick" not in [study.name for study in saved_studies.list_studies()]
     assert not [
         file for file in home.rglob("*") if file.suffix in (".jsonl", ".json", ".sh") and "cache" not in file.parts
     ]
@@ -214,7 +216,7 @@ def test_the_dry_runs_script_runs_by_hand_and_its_runs_arrive(slurm, stand_in, t
     assert ended(submitted).status == "succeeded"
     assert (awkward / "slurm" / submitted / "0.out").exists()
     until(lambda: len(history.list_runs(statuses=["succeeded"])) == 3)
-    assert [run.spec.seed for run in studies.study_runs(study.name)] == [0, 1]
+    assert [run.spec.seed for run in saved_studies.study_runs(study.name)] == [0, 1]
     assert not (tmp_path / "pwned").exists()
 
 
@@ -223,7 +225,7 @@ def test_the_studies_page_submits(slurm, monkeypatch):
 
     monkeypatch.syspath_prepend(paths.bundled("app"))
     monkeypatch.setattr("ui.access.beyond_loopback", lambda: False)
-    monkeypatch.setattr("mlhw.lab.foresight.is_ready", lambda spec: False)
+    monkeypatch.setattr("mlhw.lab.estimates.background_forecast.is_ready", lambda spec: False)
     app = AppTest.from_file(str(paths.bundled("app") / "main.py"), default_timeout=120)
     app.session_state["built_in"], app.session_state["elsewhere"] = "quick", "Slurm"
     app.switch_page("app_pages/studies.py").run()
@@ -238,7 +240,7 @@ def test_the_studies_page_submits(slurm, monkeypatch):
     app.run()
 
     assert not app.exception and not app.error
-    queued = studies.get_study("quick").runs
+    queued = saved_studies.get_study("quick").runs
     assert set(slurm.jobs()) == set(map(job_of, queued)) and len(queued) == 6
     assert "TimeLimit=00:07:00" in slurm.run("scontrol", "show", "job", job_of(queued[0]))
 

@@ -13,7 +13,7 @@ from mlhw.events import Ended, Started
 from mlhw.jobs import logs, slurm_jobs
 from mlhw.jobs.slurm import records
 from mlhw.jobs.slurm.client import SlurmError
-from mlhw.lab import history, training
+from mlhw.lab.runs import history, queueing
 from mlhw.results import Epoch, Notice
 from mlhw.spec import RunSpec
 
@@ -53,7 +53,7 @@ def commands(tmp_path, monkeypatch):
 @pytest.fixture
 def running(commands):
     """A run in its third epoch, as job 7_0."""
-    (run,) = training.enqueue([RunSpec(epochs=3)], runner="slurm")
+    (run,) = queueing.enqueue([RunSpec(epochs=3)], runner="slurm")
     output = records.folder() / run.id / "0.out"
     paths.write_atomically(output, "")
     slurm_jobs.keep_job(run.id, records.Job(id="7_0", cluster="alpha", user=os.getuid(), output=str(output)))
@@ -132,7 +132,7 @@ def test_a_silent_controller_ends_no_run_and_a_cancel_is_passed_on_later(command
     commands.answer("squeue", "slurm_load_jobs error: Unable to contact slurm controller", status=1)
     assert state(running) == ("running", 2)
     with pytest.raises(SlurmError, match=r"Unable to contact.*cancel is noted"):
-        training.cancel(running)
+        queueing.cancel(running)
     commands.answer("squeue", "7_0|RUNNING|N/A|node1|None")
     history.refresh()
     assert commands.calls("scancel") == ["scancel --quiet 7_0"]
@@ -159,7 +159,7 @@ def test_squeue_is_asked_rarely_and_never_without_a_job(commands, running, monke
 
 def test_a_run_whose_submitter_was_killed_does_not_wait_for_ever(commands, monkeypatch):
     records.folder().mkdir(parents=True)
-    (run,) = training.enqueue([RunSpec()], runner="slurm")
+    (run,) = queueing.enqueue([RunSpec()], runner="slurm")
     assert state(run.id) == ("queued", 0)
     monkeypatch.setattr(slurm_jobs, "SUBMISSION_S", 0)
     assert state(run.id) == ("interrupted", 0)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from mlhw.machine import devices, probe
+from mlhw.machine import devices, snapshot
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def nvml(monkeypatch, tmp_path):
     }
     for name, call in calls.items():
         monkeypatch.setattr(pynvml, name, call)  # fails if pynvml has no such function
-    monkeypatch.setattr(probe, "torch_cuda_version", lambda: state.torch)
-    monkeypatch.setattr(probe, "_versions", dict)
+    monkeypatch.setattr(snapshot, "torch_cuda_version", lambda: state.torch)
+    monkeypatch.setattr(snapshot, "_versions", dict)
     monkeypatch.setattr(devices, "PCI_DEVICES", tmp_path / "pci")
     monkeypatch.setattr(devices, "CONTAINER_MARKS", [tmp_path / "dockerenv"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

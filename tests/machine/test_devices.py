@@ -2,12 +2,12 @@ import pynvml
 import pytest
 
 from mlhw.errors import InputError
-from mlhw.machine import devices, probe
+from mlhw.machine import devices, snapshot
 
 
 def test_a_working_gpu_is_offered_and_recorded(nvml):
     assert devices.require("cuda:0").name == "Tesla T4"
-    machine = probe.snapshot()
+    machine = snapshot.snapshot()
     assert (machine.driver, machine.gpus[0].memory_mib, machine.gpus[0].power_limit_w) == ("550.54.15", 15360, 70)
     with pytest.raises(InputError, match="cuda:1 was asked for, but this machine has only cpu, cuda:0"):
         devices.require("cuda:1")
@@ -31,7 +31,7 @@ def test_an_unusable_gpu_is_refused_with_its_cause(nvml, machine, cause):
 
 def test_a_card_whose_name_the_driver_garbles_is_still_offered(nvml, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda card: b"\xf8".decode())
-    assert devices.require("cuda:0").name == probe.snapshot().gpus[0].name == "NVIDIA GPU"
+    assert devices.require("cuda:0").name == snapshot.snapshot().gpus[0].name == "NVIDIA GPU"
 
 
 def test_an_older_driver_of_the_same_major_version_is_enough(nvml):
@@ -73,9 +73,9 @@ def test_cards_are_numbered_as_cuda_will_number_them(nvml, monkeypatch, visible,
 def test_what_we_read_of_the_torch_build_is_what_torch_says():
     import torch
 
-    built = probe.torch_cuda_version()
+    built = snapshot.torch_cuda_version()
     assert (built and f"{built[0]}.{built[1]}") == torch.version.cuda
-    if built and probe.platform.machine() == "x86_64":
+    if built and snapshot.platform.machine() == "x86_64":
         kernels = [
             int(flag[3:].rstrip("af")) for flag in torch._C._cuda_getArchFlags().split() if flag.startswith("sm_")
         ]

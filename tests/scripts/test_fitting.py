@@ -8,11 +8,11 @@ from statistics import median
 import numpy as np
 import pytest
 
-from mlhw.advisor.coefficients import accuracy, coefficients
-from mlhw.advisor.memory import predict_memory
-from mlhw.advisor.step_time import predict_step
-from mlhw.lab.predictions import shipped_models
-from mlhw.report.accuracy_figures import error_rows
+from mlhw.lab.estimates.predictions import shipped_models
+from mlhw.predictor.coefficients import accuracy, coefficients
+from mlhw.predictor.memory.gpu_peak import predict_memory
+from mlhw.predictor.timing.gpu_step import predict_step
+from mlhw.report.charts.accuracy_figures import error_rows
 from scripts.fitting import time_model
 from scripts.fitting.tables import family_of, folds, read_rows
 

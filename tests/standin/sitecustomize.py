@@ -10,7 +10,7 @@ import types
 
 def execute(spec, log, dispatched_at):
     from mlhw.events import Ended
-    from mlhw.machine.probe import snapshot
+    from mlhw.machine.snapshot import snapshot
     from mlhw.results import Epoch, Setup
 
     machine = snapshot()

@@ -1,6 +1,6 @@
 import pytest
 
-from mlhw.events import Ended, advance, now, replay
+from mlhw.events import Ended, advance, now, run_from
 from mlhw.results import SavedStudy
 from mlhw.spec import RunSpec, Study
 from mlhw.store import queue, runs, studies
@@ -21,14 +21,14 @@ def test_a_run_comes_back_exactly_as_it_went_in():
 
 def test_saving_a_growing_run_again_and_again_adds_each_epoch_once_and_keeps_the_users_name():
     events = finished_events()
-    run_id = queue.enqueue([replay(events[:1])])[0]
+    run_id = queue.enqueue([run_from(events[:1])])[0]
     runs.label(run_id, "mine", "a note")
     versions = set()
     for end in range(1, len(events) + 1):
         for _ in range(2):
-            runs.save(replay(events[:end]))
+            runs.save(run_from(events[:end]))
         versions.add(runs.version([run_id]))
-    assert runs.get([run_id])[run_id] == replay(events).model_copy(update={"name": "mine", "note": "a note"})
+    assert runs.get([run_id])[run_id] == run_from(events).model_copy(update={"name": "mine", "note": "a note"})
     assert len(versions) == len(events)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from mlhw.errors import MlhwError
 from mlhw.machine.locks import timing_lock, try_lock
-from mlhw.profiles import Subject, Variant, dump_profile
+from mlhw.predictor.profiles import Subject, Variant, dump_profile
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         if (lock := try_lock(timing_lock(), inherited=False)) is None:
             return {"error": "This CPU's speed cannot be probed while a run is being timed. Ask again when it ends."}
         try:
-            from mlhw.engine.trace.cpu_probe import probe_cpu
+            from mlhw.engine.trace.cpu_rates import probe_cpu
 
             return asdict(probe_cpu(request["threads"]))
         finally:

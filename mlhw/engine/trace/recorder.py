@@ -15,7 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mlhw.engine.trace import shapes
-from mlhw.profiles import ACTIVATION, GRADIENT, WORKSPACE, Op, Pass, Tensors
+from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Op, Pass, Tensors
 
 BRANCH_NOTE = "The model reads a tensor's value to choose its path; one path was assumed."
 _HALF = (torch.float16, torch.bfloat16)

@@ -1,0 +1,1 @@
+"""Who may enter, and what a visitor may reach."""

@@ -1,0 +1,138 @@
+"""The door. On loopback it is open; beyond it a visitor needs the password or the identity provider's word."""
+
+import hmac
+import os
+import secrets
+import threading
+import time
+from collections.abc import Mapping
+from typing import Literal
+
+import streamlit as st
+from streamlit.errors import StreamlitAPIException, StreamlitSecretNotFoundError
+
+from mlhw.lab.machines import serving
+from mlhw.safe_text import for_markdown
+from ui.auth import access
+from ui.common import errors
+
+COOKIE = "mlhw_login"
+REMEMBERED_S = 12 * 3600
+WRONG_PASSWORD_WAIT_S = 1
+
+# Made anew by each server, so that a restart signs everyone out and a cookie reveals nothing of the password.
+_SIGNING_KEY = secrets.token_bytes(32)
+_one_guess_at_a_time = threading.Lock()
+
+
+def admitted() -> bool:
+    match _door():
+        case "open":
+            return True
+        case "password":
+            return _is_valid(st.session_state.get("_login") or st.context.cookies.get(COOKIE, ""))
+        case "oidc":
+            return bool(st.user.get("is_logged_in")) and _is_invited()
+        case "shut":
+            return False
+
+
+def ask() -> None:
+    """What a visitor who is not admitted sees, in place of any page."""
+    with st.container(horizontal_alignment="center"), st.container(width=440):
+        st.title("Sign in")
+        match _door():
+            case "password":
+                _ask_password()
+            case "oidc":
+                _ask_provider()
+            case _:
+                st.error(
+                    "Other machines can reach this dashboard, and it has no login. Its owner must restart it with "
+                    "`MLHW_PASSWORD` set, with Streamlit's `[auth]` secrets, or with `MLHW_NO_LOGIN=1` to let "
+                    "everyone in.",
+                    icon=":material/lock:",
+                )
+
+
+def show_account() -> None:
+    """Keep a password's sign-in across reloads; offer a provider's sign-out."""
+    if token := st.session_state.get("_login"):
+        # A Streamlit script has no response to put a cookie in, so the page sets it.
+        cookie = f"{COOKIE}={token}; Max-Age={REMEMBERED_S}; Path=/; SameSite=Strict"
+        secure = "(location.protocol === 'https:' ? '; Secure' : '')"
+        st.sidebar.html(f"<script>document.cookie = '{cookie}' + {secure}</script>", unsafe_allow_javascript=True)
+    elif st.user.get("is_logged_in"):
+        st.sidebar.button("Sign out", icon=":material/logout:", type="tertiary", on_click=st.logout)
+
+
+def _door() -> Literal["open", "password", "oidc", "shut"]:
+    # A password counts on loopback too: a cluster's login node shares its loopback among all its users.
+    if serving.password():
+        return "password"
+    if not access.beyond_loopback():
+        return "open"
+    if _auth_secrets():
+        return "oidc"
+    return "open" if serving.login_is_off() else "shut"
+
+
+def _ask_password() -> None:
+    with st.form("login"):
+        typed = st.text_input("Password", type="password", autocomplete="current-password")
+        sent = st.form_submit_button("Sign in", type="primary")
+    st.caption("The server printed its password when it started, unless its owner chose one.")
+    if not sent:
+        return
+    with _one_guess_at_a_time:
+        right = hmac.compare_digest(typed.encode(), serving.password().encode())
+        if not right:
+            time.sleep(WRONG_PASSWORD_WAIT_S)
+    if right:
+        st.session_state["_login"] = _token(str(int(time.time()) + REMEMBERED_S))
+        st.rerun()
+    errors.show("That is not the password.")
+
+
+def _token(expires: str) -> str:
+    return f"{expires}.{hmac.digest(_SIGNING_KEY, expires.encode(), 'sha256').hex()}"
+
+
+def _is_valid(token: str) -> bool:
+    expires = token.partition(".")[0]
+    return hmac.compare_digest(token.encode(), _token(expires).encode()) and time.time() < int(expires)
+
+
+def _auth_secrets() -> Mapping[str, object]:
+    try:
+        return dict(st.secrets.get("auth", {}))
+    except StreamlitSecretNotFoundError:
+        return {}
+
+
+def _ask_provider() -> None:
+    if st.user.get("is_logged_in"):
+        errors.show(f"{st.user.get('email')} is not among this dashboard's users. Ask its owner to add you.")
+        st.button("Sign out", on_click=st.logout)
+        return
+    named = [
+        name for name, section in _auth_secrets().items() if isinstance(section, Mapping) and "client_id" in section
+    ]
+    providers: list[str | None] = [*named] or [None]
+    for provider in providers:
+        if st.button(f"Sign in with {for_markdown(provider)}" if provider else "Sign in", type="primary"):
+            try:
+                st.login(provider)
+            except StreamlitAPIException as error:
+                errors.show(error)
+
+
+def _is_invited() -> bool:
+    """A public provider vouches for anyone with an account, so MLHW_USERS can name addresses and @domains."""
+    invited = os.environ.get("MLHW_USERS", "").lower().replace(",", " ").split()
+    if not invited:
+        return True
+    email = str(st.user.get("email") or "").lower()
+    if "@" not in email or st.user.get("email_verified") is False:
+        return False
+    return email in invited or email[email.rindex("@") :] in invited

@@ -1,0 +1,49 @@
+"""What can be done to stored runs, on the Run page and in History."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from mlhw.lab.runs import history
+from mlhw.safe_text import for_markdown
+from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS
+from ui.common import errors, links, names
+
+
+def rename(run_id: str | None) -> None:
+    """A button that opens the run's name and note. Not a dialog, which a live page's redraw would close."""
+    key = f"rename-{run_id}"
+    with st.popover("Rename", icon=":material/edit:", disabled=run_id is None, key=key, on_change="rerun"):
+        if run_id is None or not st.session_state.get(key):
+            return
+        run = history.get_run(run_id)
+        with st.form(f"{key}-form", border=False, width=340):
+            default = run.model_copy(update={"name": ""}).title
+            st.text_input("Name", run.name, MAX_NAME_CHARS, placeholder=default, key=f"{key}-name")
+            st.text_area("Note", run.note, max_chars=MAX_NOTE_CHARS, key=f"{key}-note")
+            st.form_submit_button("Save", type="primary", on_click=_save_label, args=(run_id, key))
+
+
+def _save_label(run_id: str, key: str) -> None:
+    with errors.shown():
+        history.annotate(run_id, name=st.session_state[f"{key}-name"], note=st.session_state[f"{key}-note"])
+        st.session_state[key] = False
+
+
+def delete(titles: dict[str, str]) -> None:
+    """A button that asks, then deletes the runs with these ids."""
+    key = f"delete-{hash(tuple(titles))}"
+    with st.popover("Delete", icon=":material/delete:", disabled=not titles, key=key, on_change="rerun"):
+        what = f"**{for_markdown(*titles.values())}**" if len(titles) == 1 else names.counted(len(titles), "run")
+        st.markdown(f"Delete {what}? This cannot be undone.")
+        # The ids are bound as the button is drawn, so a list that has changed since cannot shift them.
+        st.button("Delete for good", type="primary", on_click=_delete, args=(list(titles), key))
+
+
+def _delete(run_ids: Sequence[str], key: str) -> None:
+    st.session_state[key] = False
+    with errors.shown():
+        history.delete_runs(run_ids)
+        st.toast(f"Deleted {names.counted(len(run_ids), 'run')}.", icon=":material/delete:")
+        if st.query_params.get("id") in run_ids:
+            links.go("history")

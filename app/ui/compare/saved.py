@@ -1,0 +1,147 @@
+"""Choosing what to compare, and keeping it: the picker, the saved comparisons, and the downloads."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from mlhw.analysis.findings import Findings
+from mlhw.analysis.language import Language
+from mlhw.lab.exchange import bundles
+from mlhw.lab.runs import history, published
+from mlhw.lab.studies import reports, saved_studies
+from mlhw.report.tables import spreadsheets
+from mlhw.results import Run, SavedStudy
+from mlhw.safe_text import for_markdown
+from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS
+from ui.common import errors, links, names
+
+# Ten thousand options would take seconds to draw. History can search them all.
+LATEST_RUNS = 300
+SAVED_PER_PAGE = 12
+_LANGUAGES: dict[Language, str] = {"en": "English", "es": "Español"}
+
+
+def pick_runs(chosen: Sequence[Run]) -> None:
+    """A picker whose choice is the page's address."""
+    rows = history.list_runs(limit=LATEST_RUNS)
+    labels = {row.id: f"{row.title} · {names.local_time(row.created_at)} · {row.id[:4]}" for row in rows}
+    labels |= {run.id: f"{run.title} · published" for run in published.runs()}
+    labels |= {run.id: f"{run.title} · {run.id[:4]}" for run in chosen if run.id not in labels}
+    st.session_state["compare-runs"] = [run.id for run in chosen]
+    st.multiselect(
+        "Runs",
+        list(labels),
+        format_func=lambda run_id: labels.get(run_id, run_id),
+        key="compare-runs",
+        on_change=_show_picked,
+        placeholder="Choose two or more runs",
+        select_all=False,
+        wrap=True,
+        help=f"Runs that differ only by seed count as repeats. For runs older than the latest {LATEST_RUNS}, "
+        "select them in History.",
+    )
+    if not rows and not chosen:
+        st.info("You have no runs yet. Train something, or open the published study below.", icon=":material/info:")
+        links.link("train", "Train a model", ":material/play_arrow:")
+
+
+def _show_picked() -> None:
+    if picked := st.session_state["compare-runs"]:
+        st.query_params["runs"] = ",".join(picked)
+    else:
+        st.query_params.clear()
+
+
+def browse() -> None:
+    st.subheader("Saved comparisons and studies", anchor=False)
+    every = saved_studies.list_studies()
+    if len(every) > SAVED_PER_PAGE:
+        words = (st.text_input("Find by name or note", icon=":material/search:") or "").casefold().split()
+        every = [one for one in every if all(word in f"{one.name} {one.note}".casefold() for word in words)]
+        pages = -(-len(every) // SAVED_PER_PAGE)
+        page = st.number_input(f"Page, of {pages}", 1, pages, width=160) if pages > 1 else 1
+        every = every[(page - 1) * SAVED_PER_PAGE : page * SAVED_PER_PAGE]
+        if not every:
+            st.caption("No saved comparison has those words.")
+    for one in every:
+        with st.container(border=True, horizontal=True, vertical_alignment="center"):
+            links.link("compare", f"**{for_markdown(one.name)}**", ":material/compare_arrows:", study=one.id)
+            st.caption(describe(one), text_alignment="right")
+
+
+def is_published(study: SavedStudy) -> bool:
+    return any(study.id == one.id for one in published.studies())
+
+
+def describe(study: SavedStudy) -> str:
+    count = len(study.runs)
+    if is_published(study):
+        return f"Published · {count} results"
+    kind = "Study" if study.plan else "Comparison"
+    return f"{kind} · {names.counted(count, 'run')} · {names.local_time(study.created_at)}"
+
+
+def save(run_ids: Sequence[str]) -> None:
+    """`run_ids` begin with the baseline."""
+    with st.popover("Save", icon=":material/bookmark_add:", type="primary"), st.form("save-comparison", border=False):
+        name = st.text_input("Name", max_chars=MAX_NAME_CHARS)
+        note = st.text_area("Aim or note, for the report", max_chars=MAX_NOTE_CHARS)
+        if st.form_submit_button("Save comparison", type="primary"):
+            with errors.shown():
+                links.go("compare", study=saved_studies.save_comparison(name, run_ids, note=note).id)
+
+
+def manage(study: SavedStudy) -> None:
+    if is_published(study):
+        return
+    with st.popover("Rename", icon=":material/edit:"), st.form(f"rename-{study.id}", border=False):
+        name = st.text_input("Name", study.name, max_chars=MAX_NAME_CHARS)
+        note = st.text_area("Aim or note, for the report", study.note, max_chars=MAX_NOTE_CHARS)
+        if st.form_submit_button("Save changes", type="primary"):
+            with errors.shown():
+                saved_studies.annotate_study(study.id, name=name, note=note)
+                st.rerun()
+    with st.popover("Delete", icon=":material/delete:"):
+        st.markdown(f"Delete **{for_markdown(study.name)}**? Its runs stay in History.")
+        if st.button("Delete comparison", type="primary"):
+            with errors.shown():
+                saved_studies.delete_study(study.id)
+                links.go("compare")
+
+
+def downloads(found: Findings, study: SavedStudy | None) -> None:
+    """Each file is made when it is asked for, from what the page shows."""
+
+    def button(label: str, name: str, mime: str, make: Callable[[], str | bytes], *, disabled: bool = False) -> None:
+        st.download_button(label, make, name, mime, on_click="ignore", width="stretch", disabled=disabled)
+
+    with st.popover("Download", icon=":material/download:"):
+        lang: Language = st.segmented_control(
+            "Report language", list(_LANGUAGES), default="en", required=True, format_func=_LANGUAGES.__getitem__
+        )
+        stem = "informe" if lang == "es" else "report"
+        button(f"{stem.capitalize()} (HTML)", f"{stem}.html", "text/html", lambda: reports.html(found, study, lang))
+        button(
+            f"{stem.capitalize()} (Markdown, zip)",
+            f"{stem}.zip",
+            "application/zip",
+            lambda: reports.markdown_zip(found, study, lang),
+        )
+        no_epochs = not any(run.epochs for run in found.runs)
+        button(
+            "Series (CSV)",
+            "series.csv",
+            "text/csv",
+            lambda: spreadsheets.series_csv(found),
+            disabled=not found.experiments,
+        )
+        button("Epochs (CSV)", "epochs.csv", "text/csv", lambda: spreadsheets.epochs_csv(found), disabled=no_epochs)
+        ended = [run.id for run in found.runs if not run.active and run.provenance != "published"]
+        ids = [study.id] if study else ended
+        button(
+            "Bundle for another machine",
+            "results.zip",
+            "application/zip",
+            lambda: bundles.bundle_bytes(ids),
+            disabled=not ended,
+        )

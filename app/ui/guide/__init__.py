@@ -1,0 +1,1 @@
+"""Parts of the Hardware guide page."""

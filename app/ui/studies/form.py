@@ -1,0 +1,128 @@
+"""Three ways to a study plan: a built-in one, a grid filled in here, or a TOML file."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from mlhw import workloads
+from mlhw.errors import InputError
+from mlhw.lab import data
+from mlhw.lab.studies import saved_studies
+from mlhw.machine.allotment import allotted_cores
+from mlhw.machine.devices import usable_devices
+from mlhw.safe_text import for_markdown
+from mlhw.spec import MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study
+from mlhw.workloads import titles
+from ui.auth import access
+from ui.common import names
+
+_TITLES = {"lab": "Lab study", "batch-size": "Batch size", "model-size": "Model size", "ladder": "Tuning ladder"}
+_EXAMPLE = """\
+name = "Does the batch size matter?"
+models = ["mlp", "smallcnn"]
+datasets = ["digits"]
+epochs = 10
+devices = ["all"]
+batch_sizes = [32, 256]
+repeats = 3"""
+
+
+def ask() -> Study | None:
+    """None until there is a plan. Raises `InputError` for one that is malformed, or that a visitor may not run."""
+    sources = {"Built in": _built_in, "Your own grid": _grid, "From a file": _from_file}
+    source = st.segmented_control(
+        "Plan",
+        list(sources),
+        default="Built in",
+        required=True,
+        label_visibility="collapsed",
+        key="plan",
+        bind="query-params",
+    )
+    plan = sources[source]()
+    for job in plan.experiments if plan else ():
+        access.allowed_spec(job)
+    return plan
+
+
+def _built_in() -> Study:
+    name = st.radio(
+        "Study",
+        list(saved_studies.BUILT_IN),
+        format_func=lambda name: _TITLES.get(name, name.capitalize()),
+        captions=[aim for aim, _ in saved_studies.BUILT_IN.values()],
+        label_visibility="collapsed",
+        key="built_in",
+        bind="query-params",
+    )
+    return saved_studies.load_study(name)
+
+
+def _from_file() -> Study | None:
+    upload = st.file_uploader("A study plan in TOML", "toml", max_upload_size=1)
+    if upload is None:
+        st.caption("Download any plan from this page to start from, or write one like this:")
+        st.code(_EXAMPLE, "toml")
+        return None
+    name = Path(upload.name).stem[:MAX_NAME_CHARS] or "Study"
+    return saved_studies.parse_study(upload.getvalue(), name=name, shown_as=upload.name)
+
+
+def _grid() -> Study:
+    name = st.text_input("Name", "My study", MAX_NAME_CHARS)
+    offered = {entry.name: entry.title for entry in data.list_datasets()}
+    devices = {"all": "Every device present"} | {each.id: names.device(each.id, each.name) for each in usable_devices()}
+    with st.grid(2, min_column_width=200):
+        datasets = st.multiselect("Datasets", offered, ["digits"], format_func=offered.__getitem__)
+        models = st.multiselect(
+            "Models", workloads.MODELS, ["mlp"], format_func=titles.model_title, accept_new_options=True
+        )
+        axes = {
+            "devices": st.multiselect("Devices", devices, ["all"], format_func=devices.__getitem__, placeholder="CPU"),
+            "presets": st.multiselect(
+                "Training loops",
+                names.PRESETS,
+                list(names.PRESETS),
+                format_func=names.PRESETS.__getitem__,
+                placeholder="Tuned",
+            ),
+            "precisions": st.multiselect(
+                "Precisions", names.PRECISIONS, format_func=names.PRECISIONS.__getitem__, placeholder="float32"
+            ),
+        }
+        sweeps = {
+            "batch_sizes": _numbers("Batch sizes", [16, 32, 64, 128, 256, 512, 1024], "64"),
+            "threads": _numbers("CPU threads", list(range(1, allotted_cores() + 1)), f"All {allotted_cores()}"),
+            "widths": _numbers("MLP widths", [32, 128, 512, 2048], "One layer of 128"),
+        }
+        epochs = st.number_input("Epochs", 1, MAX_EPOCHS, 10)
+        repeats = st.number_input("Repeats", 1, 100, 3, help="Three or more give each speed-up a 95% interval.")
+    if not (name.strip() and models and datasets):
+        raise InputError("A study needs a name, a dataset and a model.")
+    experiments = _valid_pairs([access.allowed_model(model.strip()) for model in models], datasets, epochs)
+    swept = {axis: _whole(typed) for axis, typed in sweeps.items()}
+    return Study.parse({"name": name.strip(), "experiments": experiments, "repeats": repeats, **axes, **swept})
+
+
+def _numbers(label: str, usual: list[int], unset: str) -> list[str]:
+    return st.multiselect(label, list(map(str, usual)), placeholder=unset, accept_new_options=True)
+
+
+def _whole(typed: list[str]) -> list[int]:
+    if strange := [text for text in typed if not (text.strip().isdecimal() and len(text) < 10 and int(text) > 0)]:
+        raise InputError(f"{strange[0]!r} is not a whole number above 0.")
+    return sorted({int(text) for text in typed})
+
+
+def _valid_pairs(models: list[str], datasets: list[str], epochs: int) -> list[RunSpec]:
+    jobs = []
+    for dataset in datasets:
+        kind = data.inspect_dataset(dataset).info.kind
+        for model in models:
+            if kind in workloads.model_info(model).takes:
+                jobs.append(RunSpec.parse({"model": model, "dataset": dataset, "epochs": epochs}))
+            else:
+                st.caption(f"Left out: {for_markdown(titles.job_title(model, dataset))}, which is {kind} data.")
+    if not jobs:
+        raise InputError("None of these models can learn from these datasets.")
+    return jobs

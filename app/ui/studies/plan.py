@@ -1,0 +1,62 @@
+"""What a plan comes to before it is launched: its size, its expected time and its runs."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from mlhw import datasets, units
+from mlhw.lab.studies import saved_studies
+from mlhw.safe_text import for_markdown
+from mlhw.spec import RunSpec, Study
+from mlhw.workloads import titles
+from mlhw.workloads.loop_options import OPTIONS, rung_of
+from ui.common import badges, names
+from ui.train import forecast
+
+
+def show_size(plan: Study, cells: Sequence[RunSpec]) -> None:
+    size = f"**{names.counted(len(cells) * plan.repeats, 'run')}**: {names.counted(len(cells), 'set-up')}"
+    st.markdown(f"{size}, each run {plan.repeats} times in turn." if plan.repeats > 1 else f"{size}, each run once.")
+    for dataset in dict.fromkeys(cell.dataset for cell in cells):
+        if not datasets.is_ready(dataset):
+            size_mb = datasets.BUILT_IN[dataset].download_mb
+            st.caption(f"{for_markdown(titles.dataset_title(dataset))} is downloaded first ({size_mb} MB).")
+
+
+def show_time(plan: Study, cells: Sequence[RunSpec]) -> None:
+    expected = saved_studies.expected_time(plan, trace=False)
+    if expected.n_unknown < expected.n_runs:
+        spread = f"{units.duration(expected.low_s, 2)} to {units.duration(expected.high_s, 2)}"
+        but = f", without {names.counted(expected.n_unknown, 'run')} not predicted" if expected.n_unknown else ""
+        st.markdown(
+            f"About **{units.duration(expected.seconds, 2)}** here ({spread}){but}. {badges.provenance('predicted')}"
+        )
+    # One at a time: the page is redrawn as each becomes ready.
+    if expected.n_unknown and all(map(forecast.prepared, cells)) and expected.n_unknown == expected.n_runs:
+        st.caption("Its time cannot be predicted here.")
+
+
+def show_cells(cells: Sequence[RunSpec]) -> None:
+    """A line for each set-up, with the settings in which they differ."""
+    columns = {
+        "Job": [titles.job_title(cell.model, cell.dataset) for cell in cells],
+        "Device": [names.device(cell.device) for cell in cells],
+        "Epochs": [str(cell.epochs) for cell in cells],
+        "Loop": [names.PRESETS[cell.preset] for cell in cells],
+        "Precision": [names.PRECISIONS[cell.precision] for cell in cells],
+        "Batch size": [f"{cell.batch_size:,}" for cell in cells],
+        "Threads": [str(cell.threads or "All") for cell in cells],
+        "Processes": [str(cell.nproc) for cell in cells],
+        "Options": [_options(cell) for cell in cells],
+    }
+    differing = {
+        title: values for title, values in columns.items() if title in ("Job", "Device") or len(set(values)) > 1
+    }
+    st.dataframe(differing, hide_index=True, alt="The set-ups of this study")
+
+
+def _options(cell: RunSpec) -> str:
+    if cell.options and (rung := rung_of(cell.options)):
+        return f"+ {rung.title}"
+    settings = (f"{OPTIONS[name].title if name in OPTIONS else name}: {value}" for name, value in cell.options.items())
+    return ", ".join(settings) or "None"

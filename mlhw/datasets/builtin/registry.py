@@ -1,0 +1,132 @@
+"""The datasets that have a name from the start. Describing one reads no file."""
+
+import gzip
+import pickle
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mlhw.datasets import splitting
+from mlhw.datasets.builtin import published, synthetic
+from mlhw.datasets.builtin.published import PUBLISHED
+from mlhw.datasets.records import Array, Loaded, Split, fingerprint
+from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.titles import dataset_title
+
+
+class BuiltIn(NamedTuple):
+    name: str
+    about: str
+    download_mb: int = 0  # 0 for those that work offline
+
+    @property
+    def title(self) -> str:
+        return dataset_title(self.name)
+
+
+BUILT_IN = {
+    dataset.name: dataset
+    for dataset in (
+        BuiltIn("digits", "Handwritten digits, 8×8 pixels (Alpaydin and Kaynak)."),
+        BuiltIn("iris", "Four measurements of three kinds of iris (Fisher)."),
+        BuiltIn("mnist", "Handwritten digits, 28×28 pixels (LeCun, Cortes and Burges).", 12),
+        BuiltIn("fashion-mnist", "Clothes, 28×28 pixels (Zalando Research).", 31),
+        BuiltIn("cifar10", "Colour photographs, 32×32 pixels (Krizhevsky).", 170),
+        BuiltIn("tokens", "Made-up token sequences, for timing sequence models."),
+        BuiltIn("random-rows", "Made-up rows of 1,000 features, for timing wide MLPs."),
+    )
+}
+
+_NUMERALS = tuple("0123456789")
+_CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+_THINGS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+# Shape, classes, samples of each class, and test samples.
+_FACTS = {
+    "digits": ((1, 8, 8), _NUMERALS, (178, 182, 177, 183, 181, 182, 181, 179, 174, 180), 450),
+    "iris": ((4,), ("setosa", "versicolor", "virginica"), (50, 50, 50), 38),
+    "mnist": ((1, 28, 28), _NUMERALS, (6903, 7877, 6990, 7141, 6824, 6313, 6876, 7293, 6825, 6958), 10_000),
+    "fashion-mnist": ((1, 28, 28), _CLOTHES, (7000,) * 10, 10_000),
+    "cifar10": ((3, 32, 32), _THINGS, (6000,) * 10, 10_000),
+}
+# The customary mean and deviation of each training set.
+_SCALES: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
+    "mnist": ((0.1307,), (0.3081,)),
+    "fashion-mnist": ((0.2860,), (0.3530,)),
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+}
+
+
+def describe(name: str, seq_len: int | None) -> DatasetInfo:
+    if name == "tokens":
+        return synthetic.tokens_info(seq_len)
+    if name == "random-rows":
+        return synthetic.random_rows_info()
+    shape, classes, counts, n_test = _FACTS[name]
+    return DatasetInfo(
+        name=name,
+        kind="image" if len(shape) == 3 else "tabular",
+        input_shape=shape,
+        classes=classes,
+        n_train=sum(counts) - n_test,
+        n_test=n_test,
+        class_counts=counts,
+        fingerprint=fingerprint(name, *(PUBLISHED[name].md5.values() if name in PUBLISHED else ())),
+    )
+
+
+def load(name: str, seed: int, seq_len: int | None) -> Loaded:
+    info = describe(name, seq_len)
+    if name == "tokens":
+        return synthetic.load_tokens(info)
+    if name == "random-rows":
+        return synthetic.load_random_rows(info)
+    if name == "cifar10":
+        return Loaded(info, _cifar(*(f"data_batch_{n}" for n in range(1, 6))), _cifar("test_batch"), *_SCALES[name])
+    if name in PUBLISHED:
+        return Loaded(info, _idx(name, "train"), _idx(name, "t10k"), *_SCALES[name])
+    x, y = _from_scikit_learn(name)
+    train, test = splitting.stratified(y, seed)
+    if name == "iris":
+        train_x, test_x = splitting.standardise(x[train], x[test])
+    else:
+        images = (x / 16).astype(np.float32).reshape(-1, *info.input_shape)
+        train_x, test_x = images[train], images[test]
+    return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]))
+
+
+def _from_scikit_learn(name: str) -> tuple[Array, Array]:
+    """Read scikit-learn's copy directly, since importing it takes longer than training on these."""
+    package = find_spec("sklearn")
+    folder = Path(package.origin if package and package.origin else "").parent / "datasets" / "data"
+    try:
+        if name == "digits":
+            lines = gzip.decompress((folder / "digits.csv.gz").read_bytes()).decode().splitlines()
+        else:
+            lines = (folder / "iris.csv").read_text().splitlines()[1:]
+    except FileNotFoundError:  # the files' place is not part of its interface
+        from sklearn.datasets import load_digits, load_iris
+
+        x, y = (load_digits if name == "digits" else load_iris)(return_X_y=True)
+        return x, y.astype(np.int64)
+    table = np.loadtxt(lines, delimiter=",")
+    return table[:, :-1], table[:, -1].astype(np.int64)
+
+
+def _idx(name: str, part: str) -> Split:
+    images = published.read(PUBLISHED[name], f"{part}-images-idx3-ubyte")
+    labels = published.read(PUBLISHED[name], f"{part}-labels-idx1-ubyte")
+    return Split(
+        np.frombuffer(images, np.uint8, offset=16).reshape(-1, 1, 28, 28).copy(),
+        np.frombuffer(labels, np.uint8, offset=8).astype(np.int64),
+    )
+
+
+def _cifar(*files: str) -> Split:
+    # Unpickling can run code, and is safe here only because `read` returns nothing but the published bytes.
+    batches = [pickle.loads(published.read(PUBLISHED["cifar10"], file), encoding="latin1") for file in files]
+    return Split(
+        np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32),
+        np.concatenate([batch["labels"] for batch in batches]).astype(np.int64),
+    )

@@ -1,0 +1,50 @@
+"""Give a loaded image dataset another size, as `image_size` asks."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from mlhw.datasets import disk
+from mlhw.datasets.records import Array, Loaded, OnProgress, Split, fingerprint
+from mlhw.workloads.dataset_info import DatasetInfo
+
+
+def resized_info(info: DatasetInfo, side: int | None) -> DatasetInfo:
+    if side is None or info.kind != "image" or info.input_shape[1:] == (side, side):
+        return info
+    shape = (info.input_shape[0], side, side)
+    return info.but(input_shape=shape, streamed=info.n_samples * prod(shape) > disk.stream_above_bytes())
+
+
+def resized(loaded: Loaded, side: int | None, progress: OnProgress) -> Loaded:
+    info = resized_info(loaded.info, side)
+    if info is loaded.info:
+        return loaded
+    mean, std, parts = loaded.mean, loaded.std, [loaded.train.x, loaded.test.x]
+    if loaded.train.x.dtype != np.uint8:
+        # Bytes take a quarter of the room; the mean and deviation lead back to the same values.
+        low = min(float(part.min()) for part in parts)
+        span = max(float(part.max()) for part in parts) - low or 1.0
+        parts = [np.rint((part - low) * (255 / span)).astype(np.uint8) for part in parts]
+        mean, std = (-low / span,) * info.input_shape[0], (1 / span,) * info.input_shape[0]
+    train, test = (_resized_part(part, info, progress) for part in parts)
+    return Loaded(info, Split(train, loaded.train.y), Split(test, loaded.test.y), mean, std)
+
+
+def _resized_part(x: Array, info: DatasetInfo, progress: OnProgress) -> Array:
+    shape = (len(x), *info.input_shape)
+    images = _resized_images(x, shape[-1], progress)
+    if info.streamed:
+        return disk.store(disk.cache_dir() / f"{fingerprint(x)}-{shape[-1]}.u8", images, shape)
+    return np.fromiter(images, dtype=np.dtype((np.uint8, info.input_shape)), count=len(x))
+
+
+def _resized_images(x: Array, side: int, progress: OnProgress) -> Iterator[Array]:
+    from PIL import Image
+
+    for done, image in enumerate(x):
+        if done % 512 == 0:
+            progress("Resizing images", done, len(x))
+        planes = (Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR) for plane in image)
+        yield np.stack([np.asarray(plane) for plane in planes])

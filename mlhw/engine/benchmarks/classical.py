@@ -1,0 +1,78 @@
+"""Fit a scikit-learn model once, and predict the test part once. No epochs, and no torch."""
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
+
+from mlhw import workloads
+from mlhw.datasets.records import Array, Loaded, Split
+from mlhw.engine.clock import PhaseClock
+from mlhw.engine.inputs import load_data
+from mlhw.events import EventWriter
+from mlhw.machine.allotment import allotted_cores
+from mlhw.machine.snapshot import cpu_model
+from mlhw.results import Fit, Notice, Setup
+from mlhw.spec import RunSpec
+
+MAX_ITERATIONS = 1000
+SLOW_SVM_ROWS = 20_000
+_SINGLE_THREADED = ("tree", "svm")
+
+
+def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
+    clock.enter("data", "Reading the data")
+    data = load_data(spec, clock)
+    workloads.check_pair(spec, data.info)
+    train, test = _rows(data, data.train), _rows(data, data.test)
+    threads = 1 if spec.model in _SINGLE_THREADED else spec.threads or allotted_cores()
+    log.write(Setup(device_name=cpu_model(), threads=threads, data=data.info))
+    if spec.model == "svm" and len(train) > SLOW_SVM_ROWS:
+        text = f"An SVM's fit grows at least with the square of the rows, and there are {len(train):,}. It may be slow."
+        log.write(Notice(code="slow", text=text))
+    model = estimator(spec.model, spec.seed, threads, len(train))
+
+    with threadpool_limits(threads), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        clock.enter("training", "Fitting")
+        began = time.perf_counter()
+        model.fit(train, data.train.y)
+        fit_s = time.perf_counter() - began
+        clock.enter("evaluation", "Predicting")
+        began = time.perf_counter()
+        predicted = model.predict(test)
+        predict_s = time.perf_counter() - began
+
+    log.write(Fit(fit_s=fit_s, predict_s=predict_s, accuracy=float(np.mean(predicted == data.test.y))))
+    if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
+        text = f"The solver stopped before it converged (its limit is {MAX_ITERATIONS:,} iterations)."
+        log.write(Notice(code="unconverged", text=text))
+
+
+def estimator(name: str, seed: int, threads: int, n_rows: int) -> Any:
+    """scikit-learn's defaults, but for the seed, the threads and a higher limit on iterations."""
+    return {
+        "logistic": LogisticRegression(max_iter=MAX_ITERATIONS),
+        "tree": DecisionTreeClassifier(random_state=seed),
+        "forest": RandomForestClassifier(n_estimators=100, random_state=seed, n_jobs=threads),
+        "knn": KNeighborsClassifier(n_neighbors=min(5, n_rows), n_jobs=threads),
+        "svm": SVC(),
+    }[name]
+
+
+def _rows(data: Loaded, split: Split) -> Array:
+    """The values that a network would see, one sample a row."""
+    x = split.x
+    if x.dtype == np.uint8:
+        x = x.astype(np.float32)
+        x -= 255 * np.array(data.mean, np.float32).reshape(-1, 1, 1)
+        x /= 255 * np.array(data.std, np.float32).reshape(-1, 1, 1)
+    return x.reshape(len(x), -1)

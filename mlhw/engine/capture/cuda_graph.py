@@ -1,0 +1,62 @@
+"""The whole step as one CUDA graph, after "Whole-network capture" in PyTorch's notes on CUDA semantics."""
+
+import warnings
+
+import torch
+
+from mlhw.engine.loop.feeds import Mark, no_mark
+from mlhw.engine.loop.step import EagerStep
+
+_WARM_UP_STEPS = 3  # they let cuDNN choose its algorithms, and create the optimizer's state outside the graph
+
+
+class GraphStep:
+    """A step for batches shaped like `x`. Building it trains the model, so build it inside a rehearsal."""
+
+    def __init__(self, eager: EagerStep, x: torch.Tensor, y: torch.Tensor) -> None:
+        self._x, self._y = x.clone(), y.clone()
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(side):
+                for _ in range(_WARM_UP_STEPS):
+                    eager(self._x, self._y)
+                _step_without_waiting(eager, self._x, self._y)
+        finally:
+            torch.cuda.current_stream().wait_stream(side)
+        eager.optimizer.zero_grad()  # so that the backward pass allocates the gradients in the graph's own pool
+        self._graph = torch.cuda.CUDAGraph()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        spare = generator.clone_state()
+        try:
+            # A capture that fails leaves neither its stream nor, in torch 2.9, the generator's capturing state.
+            with torch.cuda.stream(side), torch.cuda.graph(self._graph, stream=side):
+                self._loss = eager(self._x, self._y)
+        except Exception:
+            generator.graphsafe_set_state(spare)
+            raise
+        self._gradients = [weight.grad for weight in eager.model.parameters() if weight.grad is not None]
+
+    def __call__(self, x: torch.Tensor, y: torch.Tensor, weight: float = 1.0, mark: Mark = no_mark, /) -> torch.Tensor:
+        self._x.copy_(x)
+        self._y.copy_(y)
+        mark("input")
+        self._graph.replay()
+        mark("graph")
+        return self._loss
+
+    def gradients(self, x: torch.Tensor, y: torch.Tensor) -> list[torch.Tensor]:
+        """Take a step, and return the gradients that it used."""
+        self(x, y)
+        return self._gradients
+
+
+def _step_without_waiting(eager: EagerStep, x: torch.Tensor, y: torch.Tensor) -> None:
+    """Raises if the step waits for the GPU. Finding that out in a capture can leave the random generator unusable."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        eager(x, y)
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -1,0 +1,92 @@
+"""Compile a shipped C kernel for this CPU and one convolution's sizes, once, and call it on tensors."""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mlhw import paths
+from mlhw.engine.capture.tape import Value
+from mlhw.machine import snapshot
+
+_FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
+_TIMEOUT_S = 120
+_WORTH_COMPILING = 10_000_000  # multiplications in the forward pass
+_MAX_WEIGHTS = 600_000  # each thread has a copy, which must stay near its cache
+_MAX_IMAGE = 2**26  # values in one image, which the kernels count in 32 bits
+_MAX_KERNEL = 7
+
+
+class NoCompilerError(Exception):
+    """The message is a reason in lower case, for a notice."""
+
+
+def suits(source: Value, weight: Value, output: Value) -> bool:
+    """Whether a convolution is two-dimensional, float32, channels-last, and of a size that can gain."""
+    return (
+        len(weight.shape) == 4
+        and source.dtype == weight.dtype == output.dtype == torch.float32
+        and output.strides[1] == 1
+        and max(weight.shape[2:]) <= _MAX_KERNEL
+        and prod(weight.shape) <= _MAX_WEIGHTS
+        and max(prod(source.shape[1:]), prod(output.shape[1:])) <= _MAX_IMAGE
+        and prod(output.shape) * prod(weight.shape[1:]) >= _WORTH_COMPILING
+    )
+
+
+def convolution_sizes(
+    source: tuple[int, ...], weight: tuple[int, ...], stride: list[int], padding: list[int]
+) -> dict[str, int]:
+    """The macros that the kernels share."""
+    (_, channels, height, width), (n_out, _, rows, columns) = source, weight
+    return {
+        "C": channels, "H": height, "W": width, "KH": rows, "KW": columns, "O": n_out,
+        "SH": stride[0], "SW": stride[-1], "PH": padding[0], "PW": padding[-1],
+        "OH": (height + 2 * padding[0] - rows) // stride[0] + 1,
+        "OW": (width + 2 * padding[-1] - columns) // stride[-1] + 1,
+    }  # fmt: skip
+
+
+def run(kernel: Any, n_images: int, *arguments: torch.Tensor | int | None) -> None:
+    """Call a kernel on torch's threads, with each tensor as the address of its channels-last values."""
+    laid_out = [
+        given.contiguous(memory_format=torch.channels_last if given.dim() == 4 else torch.contiguous_format)
+        if isinstance(given, torch.Tensor)
+        else given
+        for given in arguments
+    ]
+    plain = [given.data_ptr() if isinstance(given, torch.Tensor) else given for given in laid_out]
+    if kernel(n_images, min(n_images, torch.get_num_threads()), *plain):
+        raise MemoryError
+
+
+def library(source: Path, sizes: dict[str, int]) -> ctypes.CDLL:
+    """Built with GCC, whose OpenMP runtime is torch's own on Linux, so both use one pool of threads."""
+    options = [*_FLAGS, *(f"-D{name}={size:d}" for name, size in sizes.items())]
+    # A cluster's nodes share a home folder, and one node's instructions can crash another.
+    key = hashlib.sha256(source.read_bytes() + repr((options, snapshot.cpu_features())).encode()).hexdigest()[:24]
+    built = paths.cache_dir() / "kernels" / f"{source.stem}-{key}.so"
+    with suppress(OSError):  # absent, damaged, or built against another system's libraries
+        return ctypes.CDLL(str(built))
+    if not (compiler := shutil.which("gcc")):
+        raise NoCompilerError("it needs gcc, which is not installed")
+    draft = built.with_suffix(f".{os.urandom(4).hex()}")
+    try:
+        built.parent.mkdir(parents=True, exist_ok=True)
+        command = [compiler, *options, str(source), "-o", str(draft)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
+        if done.returncode:
+            raise NoCompilerError(f"gcc failed: {done.stderr.partition('error: ')[2] or done.stderr}")
+        return ctypes.CDLL(str(draft.replace(built)))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NoCompilerError(f"its kernel could not be built: {error}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,101 @@
+"""Run a convolution and the 2×2 max-pooling after it as one kernel, which is in pooled_convolution.c."""
+
+import ctypes
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from mlhw.engine.capture import native
+from mlhw.engine.capture.kernels import example, fastest
+from mlhw.engine.capture.rewrites import is_changed_between, readers
+from mlhw.engine.capture.tape import Call, Tape, Value, aten
+from mlhw.engine.devices import Backend
+from mlhw.engine.measuring import Memo
+
+_SOURCE = Path(__file__).with_suffix(".c")
+_CHANNEL_MULTIPLE = 16
+_CACHE_CREDIT = 0.1  # the feature map that is never stored does not push the rest of the step out of the cache
+
+
+class PooledConvolution:
+    """Returns the pooled values and, as `max_pool2d_with_indices` does, where each came from."""
+
+    def __init__(self, source: Value, weight: Value, stride: list[int], padding: list[int], *, relu: bool) -> None:
+        self.__name__ = "pooled_convolution"
+        sizes = native.convolution_sizes(source.shape, weight.shape, stride, padding)
+        tall, wide = sizes["OH"] // 2, sizes["OW"] // 2
+        self._kernel = native.library(_SOURCE, {**sizes, "TALL": tall, "WIDE": wide, "RELU": relu}).pooled_convolution
+        self._kernel.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_void_p] * 5
+        self._shapes = source.shape, weight.shape
+        self._pooled_shape = source.shape[0], weight.shape[0], tall, wide
+
+    def __call__(
+        self, source: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        if (source.shape, weight.shape) != self._shapes:
+            raise RuntimeError("this kernel was compiled for other sizes")
+        pooled = torch.empty(self._pooled_shape, dtype=torch.float32, memory_format=torch.channels_last)
+        maxima = torch.empty_like(pooled, dtype=torch.int64)
+        native.run(self._kernel, source.shape[0], source, weight, bias, pooled, maxima)
+        return pooled, maxima
+
+
+class _Chain(NamedTuple):
+    convolution: Call
+    pool: Call
+    relu: Call | None
+
+
+def fuse_pooling(tape: Tape, backend: Backend) -> int:
+    """Use the kernel wherever it measures faster, and return in how many places. Raises `NoCompilerError`."""
+    memo = Memo(backend, "pooled convolution", _SOURCE.read_text())
+    changed = 0
+    for chain in list(_chains(tape)):
+        sizes = [arg.shape if isinstance(arg, Value) else arg for arg in chain.convolution.args]
+        if memo.recall(str(sizes), lambda: _is_faster(chain, backend)):  # noqa: B023
+            fused = Call(_kernel_for(chain), chain.convolution.args[:3], result=chain.pool.result)
+            skipped = (chain.convolution, chain.relu)
+            tape.calls = [fused if call is chain.pool else call for call in tape.calls if call not in skipped]
+            changed += 1
+    memo.save()
+    return changed
+
+
+def _kernel_for(chain: _Chain) -> PooledConvolution:
+    source, weight, _, stride, padding, *_ = chain.convolution.args
+    return PooledConvolution(source, weight, stride, padding, relu=chain.relu is not None)
+
+
+def _chains(tape: Tape) -> Iterator[_Chain]:
+    """Convolutions whose output only the pooling reads, which is so once the backward pass skips its zeros."""
+    read_by = readers(tape)
+    for call in tape.calls:
+        if not isinstance(call, Call) or call.function is not aten.convolution.default:
+            continue
+        source, weight, _, _, _, dilation, transposed, _, groups = call.args
+        is_plain = set(dilation) == {1} and not transposed and groups == 1
+        if not (is_plain and native.suits(source, weight, call.result)) or weight.shape[0] % _CHANNEL_MULTIPLE:
+            continue
+        pool, *others = read_by[call.result] or [call]
+        if not others and _is_two_by_two(pool) and not is_changed_between(tape, call, pool):
+            first = next(iter(read_by[pool.result[0]]), None)
+            yield _Chain(call, pool, first if first and first.function is aten.relu_.default else None)
+
+
+def _is_two_by_two(pool: Call) -> bool:
+    if pool.function is not aten.max_pool2d_with_indices.default or pool.kwargs or len(pool.args) > 3:
+        return False  # arguments past the stride are recorded only when they are not the defaults
+    return all(set(sizes) <= {2} for sizes in pool.args[1:])
+
+
+def _is_faster(chain: _Chain, backend: Backend) -> bool:
+    kernel = _kernel_for(chain)
+
+    def apart(*inputs: torch.Tensor) -> torch.Tensor:
+        pooled: torch.Tensor = chain.pool.function(aten.convolution(*inputs, *chain.convolution.args[3:]), [2, 2])[0]
+        return pooled.relu_() if chain.relu else pooled
+
+    inputs = [value and example(value) for value in chain.convolution.args[:3]]
+    return fastest(apart, {"fused": lambda *inputs: kernel(*inputs)[0]}, inputs, backend, _CACHE_CREDIT) == "fused"

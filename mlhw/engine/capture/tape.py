@@ -1,0 +1,157 @@
+"""A step as the list of kernel calls that PyTorch made for it, after autograd and autocast have had their say."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from mlhw.engine.loop.step import EagerStep
+
+aten = torch.ops.aten
+MAX_CALLS = 20_000
+
+
+class NotReplayableError(Exception):
+    """The message is a reason in lower case, for a notice."""
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor of the step. One that outlives the step, such as a weight, is held in `constant`."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    constant: torch.Tensor | None = None
+
+    @classmethod
+    def like(cls, tensor: torch.Tensor, *, constant: bool = False) -> "Value":
+        if tensor.layout != torch.strided or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise NotReplayableError("the model uses sparse or other special tensors")
+        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor if constant else None)
+
+
+@dataclass(eq=False)
+class Call:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    result: Any = None  # new Values, nested as the function returns them; None for any that is not new
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(values_in([self.args, list(self.kwargs.values())]))
+
+    @property
+    def outputs(self) -> list[Value]:
+        return list(values_in(self.result))
+
+
+@dataclass
+class Tape:
+    x: Value
+    y: Value
+    calls: list[Call | str]  # a string marks the end of the part that it names
+    loss: Value
+    gradients: list[Value]
+
+
+def fingerprint(tape: Tape) -> str:
+    """The same only for the same calls, wired the same way, on tensors of the same shapes."""
+    numbers: dict[Value, int] = {}
+
+    def plain(thing: Any) -> Any:
+        if isinstance(thing, Value):
+            return numbers.setdefault(thing, len(numbers)), thing.shape, thing.strides, thing.dtype
+        return [plain(item) for item in thing] if isinstance(thing, list | tuple) else thing
+
+    calls = [call for call in tape.calls if isinstance(call, Call)]
+    text = repr([plain([call.function.__name__, call.args, [*call.kwargs.items()], call.result]) for call in calls])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def values_in(nested: Any) -> Iterator[Value]:
+    if isinstance(nested, Value):
+        yield nested
+    elif isinstance(nested, list | tuple):
+        for item in nested:
+            yield from values_in(item)
+
+
+def record(eager: EagerStep, x: torch.Tensor, y: torch.Tensor) -> Tape:
+    """Take one real step. The optimizer must have taken one before, so that its state exists."""
+    recorder = _Recorder()
+    inputs = recorder.new(x), recorder.new(y)
+    with recorder:
+        loss = eager(x, y, 1.0, recorder.calls.append)
+    recorder.check_random_state()
+    gradients = [recorder.known(weight.grad) for weight in eager.model.parameters() if weight.grad is not None]
+    return Tape(*inputs, recorder.calls, recorder.known(loss), gradients)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.calls: list[Call | str] = []
+        self._values = WeakIdKeyDictionary()  # weak, so that recording takes no more memory than a step
+        self._made = WeakIdKeyDictionary()  # the storages of the step's own tensors
+        self._random_state = torch.get_rng_state()
+
+    def check_random_state(self) -> None:
+        """Only recorded calls may move the generator: a replay would draw new numbers where the model repeats some."""
+        if not torch.equal(torch.get_rng_state(), self._random_state):
+            raise NotReplayableError("the model rewinds the random state, as checkpointing does, and a replay cannot")
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace == "profiler":
+            return func(*args, **kwargs)
+        if torch.Tag.data_dependent_output in func.tags or _shape_depends_on_data(func, args):
+            raise NotReplayableError("the model reads values out of a tensor to decide what to do")
+        if len(self.calls) > MAX_CALLS:
+            raise NotReplayableError(f"it has over {MAX_CALLS:,} operations")
+        if func is aten.lift_fresh.default:
+            func = aten.clone.default  # torch.tensor([...]) in a forward pass must be fresh at every step
+        call = Call(func, self.known(args), {name: self.known(value) for name, value in kwargs.items()})
+        if draws := torch.Tag.nondeterministic_seeded in func.tags:
+            self.check_random_state()
+        result = func(*args, **kwargs)
+        if draws:
+            self._random_state = torch.get_rng_state()
+        if func is aten.detach.default:
+            self._values[result] = call.args[0]
+        else:
+            call.result = self.new(result, is_view=func.is_view)
+            self.calls.append(call)
+        return result
+
+    def known(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return type(argument)(self.known(item) for item in argument)
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        if argument not in self._values:
+            self._values[argument] = Value.like(argument, constant=True)
+            if argument.untyped_storage() in self._made:
+                raise NotReplayableError("the model makes tensors in a way that cannot be recorded")
+        return self._values[argument]
+
+    def new(self, result: Any, *, is_view: bool = False) -> Any:
+        if isinstance(result, list | tuple):
+            return [self.new(item, is_view=is_view) for item in result]
+        if not isinstance(result, torch.Tensor) or result in self._values:
+            return None
+        self._values[result] = Value.like(result)
+        if not is_view:
+            self._made[result.untyped_storage()] = True
+        return self._values[result]
+
+
+def _shape_depends_on_data(func: Any, args: Any) -> bool:
+    if func is aten.index.Tensor:
+        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
+    return torch.Tag.dynamic_output_shape in func.tags or func is aten._pack_padded_sequence.default

@@ -1,0 +1,99 @@
+"""The one training loop. What differs between presets is the feed and the step that it is given."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import distributed, nn
+
+from mlhw.engine.clock import PROGRESS_EVERY_S
+from mlhw.engine.devices import Backend
+from mlhw.engine.loop.feeds import Batch, Feed, Mark, no_mark
+from mlhw.engine.loop.schedule import Schedule
+from mlhw.engine.loop.step import EagerStep, Step
+from mlhw.engine.memory import Need, samples_at_once
+from mlhw.results import Setup
+from mlhw.spec import RunSpec
+
+
+@dataclass
+class Loop:
+    """A job that is ready for its first step."""
+
+    spec: RunSpec
+    setup: Setup
+    backend: Backend
+    model: nn.Module
+    step: Step
+    eager: EagerStep  # the same step, as it runs from Python
+    train_feed: Feed
+    test_feed: Feed
+    schedule: Schedule
+    n_test: int
+    need: Need
+    _order: torch.Generator = field(init=False)
+    _reported: float = field(init=False, default=0.0)
+
+    def __post_init__(self) -> None:
+        self._order = torch.Generator().manual_seed(self.spec.seed)
+
+    @property
+    def n_steps(self) -> int:
+        """In one epoch."""
+        return len(self.schedule.sizes)
+
+    def batches(self, max_steps: int | None = None, mark: Mark = no_mark) -> Iterator[Batch]:
+        """The next epoch's batches, on the device."""
+        rows = self.schedule.rows(torch.randperm(self.schedule.n_rows, generator=self._order))
+        sizes = self.schedule.sizes[:max_steps]
+        return self.train_feed.batches(rows[: sum(sizes)], sizes, mark)
+
+    def train_epoch(self, max_steps: int | None = None, report: Callable[[int], None] | None = None) -> float:
+        """Train, wait for the device, and return the mean loss over the samples. `report` gets the steps done."""
+        if not self.model.training:
+            self.model.train()
+        step, schedule = self.step, self.schedule
+        sync_once = self.setup.options["sync_once"]
+        on_device = torch.zeros((), device=self.backend.device)
+        total = 0.0
+        work = zip(self.batches(max_steps), schedule.weights, schedule.whole_sizes, strict=False)
+        for done, ((x, y), weight, size) in enumerate(work, 1):
+            if sync_once:
+                on_device.add_(step(x, y, weight), alpha=size)
+            else:
+                total += step(x, y, weight).item() * size
+            if report and (now := time.monotonic()) - self._reported >= PROGRESS_EVERY_S:
+                self._reported = now
+                report(done)
+        self.backend.synchronize()
+        (total,) = self._over_ranks(total + on_device.item())
+        return total / schedule.world / sum(schedule.whole_sizes[:max_steps])
+
+    def evaluate(self, max_steps: int | None = None) -> float | None:
+        """The accuracy on the test rows, each counted once. None if there are none, and NaN if any score is."""
+        rows = torch.arange(self.n_test)[self.schedule.rank :: self.schedule.world]
+        sizes = Schedule(len(rows), samples_at_once(self.spec)).sizes[:max_steps]
+        correct = torch.zeros((), dtype=torch.int64, device=self.backend.device)
+        broken = torch.zeros((), dtype=torch.bool, device=self.backend.device)
+        if self.schedule.world > 1:
+            for buffer in self.model.buffers():  # batch norm's statistics: every rank must score the same model
+                distributed.broadcast(buffer, 0)
+        self.model.eval()
+        with torch.no_grad(), self.backend.autocast():
+            for x, y in self.test_feed.batches(rows[: sum(sizes)], sizes) if sizes else ():
+                best, predicted = self.model(x).max(1)
+                correct += (predicted == y).sum()
+                broken |= ~best.isfinite().all()
+        self.model.train()
+        n_correct, n_broken, n_seen = self._over_ranks(correct.item(), broken.item(), sum(sizes))
+        if n_broken:
+            return float("nan")
+        return n_correct / n_seen if n_seen else None
+
+    def _over_ranks(self, *values: float) -> list[float]:
+        if self.schedule.world == 1:
+            return list(values)
+        sums = torch.tensor(values, dtype=torch.float64, device=self.backend.device)
+        distributed.all_reduce(sums)
+        return sums.tolist()

@@ -1,0 +1,1 @@
+"""A training run from its spec to its last event."""

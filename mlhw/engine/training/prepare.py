@@ -1,0 +1,200 @@
+"""From a spec to a loop that is ready for its first step, with each part's time in its own phase."""
+
+from contextlib import suppress
+from importlib import import_module
+
+import torch
+import torch._dynamo  # the first optimizer would import it for over a second, and that is start-up
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from mlhw import datasets, workloads
+from mlhw.engine import memory, models
+from mlhw.engine.clock import PhaseClock
+from mlhw.engine.devices import Backend, open_backend
+from mlhw.engine.inputs import load_data
+from mlhw.engine.loop.checkpointing import add_checkpoints
+from mlhw.engine.loop.epochs import Loop
+from mlhw.engine.loop.feeds import BlockFeed, Feed, LoaderFeed, Rows, workers_that_fit
+from mlhw.engine.loop.schedule import Schedule
+from mlhw.engine.loop.step import STATES_PER_WEIGHT, untouched
+from mlhw.engine.tuning.survey import Survey, survey
+from mlhw.engine.tuning.tuner import Tuner
+from mlhw.events import EventWriter
+from mlhw.machine.allotment import available_ram_mib
+from mlhw.results import Notice, Setup
+from mlhw.spec import OptionValue, RunSpec
+from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.loop_options import options_for
+
+_CLEARLY_FITS = 0.3  # of the free memory
+_RESIDENT_SHARE = 0.25  # of a GPU's free memory; the model needs the rest
+
+
+def prepare(
+    spec: RunSpec,
+    log: EventWriter,
+    clock: PhaseClock,
+    data: datasets.Loaded | None = None,
+    *,
+    rank: int = 0,
+    world: int = 1,
+) -> Loop:
+    """Load, build and tune, and log the `Setup`. No step of the training has been taken when this returns."""
+    options = options_for(spec)
+    if data is None:
+        clock.enter("data", "Loading the data")
+        data = load_data(spec, clock)
+    workloads.check_pair(spec, data.info)
+
+    clock.enter("device")
+    backend = open_backend(spec)
+    log.write(Setup(device_name=backend.name, threads=backend.threads, data=data.info), *backend.notices)
+
+    clock.enter("startup", "Building the model")
+    available_bytes = available_ram_mib() * 2**20 / world
+    model = _build_model(spec, data.info, backend, available_bytes)
+    log.write(*(Notice(code="adapted", text=note) for note in models.notes_on(model)))
+    if not options["resident"] and (data.train.x.dtype == "uint8" or data.info.streamed):
+        import_module("torchvision")
+
+    clock.enter("device")
+    model.to(backend.device)
+    backend.synchronize()
+
+    clock.enter("data")
+    train_feed, test_feed = _feeds(spec, data, backend, options, log)
+    backend.synchronize()
+
+    clock.enter("startup" if backend.kind == "cpu" else "device")  # a GPU's first pass loads its libraries
+    x = _samples(data, backend, 2)
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        with torch.no_grad():
+            model.eval()(x)
+    cost = survey(model.train(), backend, x, len(data.info.classes))
+    if spec.checkpointing and not add_checkpoints(model):
+        log.write(Notice(code="fallback", text="The model has no blocks to recompute, so checkpointing is off."))
+    need = _need(spec, data, backend, model, cost, backend.free_gpu_bytes() or available_bytes)
+    if backend.kind != "cuda":
+        memory.refuse_unless_fits(spec.but(batch_size=min(spec.batch_size, data.info.n_train)), need, available_bytes)
+
+    smallest = 2 if any(isinstance(module, _BatchNorm) for module in model.modules()) else 1
+    schedule = _schedule(spec, data.info.n_train, smallest, rank, world, log)
+    clock.enter("tuning", "Tuning" if any(options.values()) else "")
+    tuner = Tuner(spec, options, backend, model, (train_feed, test_feed), schedule, data.info.n_test, cost, need)
+    runner, eager, step = tuner.tune(smallest)
+    if world > 1:
+        eager.model = DistributedDataParallel(eager.model, find_unused_parameters=_has_unused(runner, backend, x))
+        torch.manual_seed(spec.seed + rank)  # the weights are shared, but dropout's masks must not be
+    backend.synchronize()
+    setup = Setup(
+        device_name=backend.name,
+        threads=backend.threads,
+        precision=backend.precision,
+        options=tuner.options,
+        loader_workers=train_feed.workers,
+        data=data.info,
+        n_parameters=sum(weight.numel() for weight in model.parameters()),
+        flops_per_sample=cost.flops_per_sample or None,
+    )
+    log.write(setup, *tuner.notices)
+    return Loop(spec, setup, backend, runner, step, eager, train_feed, test_feed, schedule, data.info.n_test, need)
+
+
+def _build_model(spec: RunSpec, data: DatasetInfo, backend: Backend, available_bytes: float) -> nn.Module:
+    outline = None
+    # The meta device allocates nothing. A model that cannot be built there is checked once it is real.
+    with suppress(Exception), torch.device("meta"):
+        outline = models.build(spec.model, data.input_shape, len(data.classes))
+    if outline is not None:
+        weights = [weight for weight in outline.parameters() if not nn.parameter.is_lazy(weight)]
+        if (count := sum(weight.numel() for weight in weights)) > memory.MAX_PARAMETERS:
+            raise memory.OutOfMemoryError(
+                f"{spec.model} has {count:,} parameters, and one device trains at most {memory.MAX_PARAMETERS:,}. "
+                "Use a smaller model, or `mlhw advise` for a prediction."
+            )
+        in_ram = sum(weight.nbytes for weight in weights) if backend.kind == "cuda" else _fixed_bytes(outline, spec)
+        memory.refuse_unless_fits(spec, memory.Need(in_ram), available_bytes)
+    torch.manual_seed(spec.seed)  # weights are drawn on the CPU, so that every device starts from the same ones
+    model = models.build(spec.model, data.input_shape, len(data.classes))
+    return model.float() if any(weight.dtype == torch.float64 for weight in model.parameters()) else model
+
+
+def _fixed_bytes(model: nn.Module, spec: RunSpec) -> int:
+    copies = 2 + STATES_PER_WEIGHT[spec.optimizer]
+    weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+    return sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in weights)
+
+
+def _rows(data: datasets.Loaded, split: datasets.Split) -> Rows:
+    return Rows(split.x, split.y, tuple(map(float, data.mean)), tuple(map(float, data.std)), data.info.streamed)
+
+
+def _samples(data: datasets.Loaded, backend: Backend, count: int) -> torch.Tensor:
+    feed = BlockFeed(_rows(data, data.train), backend, on_device=False)
+    ((x, _),) = feed.batches(torch.arange(count) % data.info.n_train, [count])
+    return x
+
+
+def _need(
+    spec: RunSpec, data: datasets.Loaded, backend: Backend, model: nn.Module, cost: Survey, available_bytes: float
+) -> memory.Need:
+    def saved_bytes(count: int) -> float:
+        return (
+            count
+            * survey(model, backend, _samples(data, backend, count), len(data.info.classes)).saved_bytes_per_sample
+        )
+
+    of_two = saved_bytes(2) if spec.checkpointing else 2 * cost.saved_bytes_per_sample
+    rough = memory.Need(_fixed_bytes(model, spec), of_two / 2)
+    if rough.at(spec) < available_bytes * _CLEARLY_FITS or rough.fixed + 2 * of_two > available_bytes:
+        return rough
+    # Some of what is kept, such as standardised weights, does not grow with the batch, and must not refuse it.
+    per_sample = max(0.0, saved_bytes(3) - of_two)
+    return memory.Need(rough.fixed + of_two - 2 * per_sample, per_sample)
+
+
+def _feeds(
+    spec: RunSpec, data: datasets.Loaded, backend: Backend, options: dict[str, OptionValue], log: EventWriter
+) -> tuple[Feed, Feed]:
+    train, test = _rows(data, data.train), _rows(data, data.test)
+    if not options["resident"]:
+        batch_bytes = train.sample_bytes * min(spec.batch_size, data.info.n_train)
+        workers, notice = workers_that_fit(spec.loader_workers, batch_bytes)
+        if notice:
+            log.write(notice)
+        pin = options["prefetch"] = bool(options["prefetch"]) and backend.kind == "cuda"
+        return LoaderFeed(train, backend, workers, pin=pin), LoaderFeed(test, backend, workers, pin=pin)
+    free_bytes = backend.free_gpu_bytes()
+    on_device = not data.info.streamed
+    if on_device and free_bytes is not None and train.x.nbytes + test.x.nbytes > free_bytes * _RESIDENT_SHARE:
+        on_device = False
+        text = "The data would take over a quarter of the GPU's free memory, so it was copied there block by block."
+        log.write(Notice(code="fallback", text=text))
+    prefetch = options["prefetch"] = bool(options["prefetch"]) and not on_device
+    return (
+        BlockFeed(train, backend, on_device=on_device, prefetch=prefetch),
+        BlockFeed(test, backend, on_device=on_device, prefetch=prefetch),
+    )
+
+
+def _schedule(spec: RunSpec, n_rows: int, smallest: int, rank: int, world: int, log: EventWriter) -> Schedule:
+    """Batch norm cannot train on a single sample."""
+    if smallest == 1:
+        return Schedule(n_rows, spec.batch_size, 1, rank, world)
+    schedule = Schedule(n_rows, spec.batch_size, smallest * world, rank, world)
+    if (last := schedule.whole_sizes[-1]) > spec.batch_size:
+        text = f"Batch norm needs two samples at once, so the last batch joined the one before, making {last}."
+        log.write(Notice(code="last_batch", text=text))
+    if spec.accumulation * world > 1:
+        text = "Batch norm sees each part of a batch alone, so the losses differ from those of an undivided batch."
+        log.write(Notice(code="batch_norm", text=text))
+    return schedule
+
+
+def _has_unused(model: nn.Module, backend: Backend, x: torch.Tensor) -> bool:
+    """DDP waits for every weight's gradient, unless it is told to look for those that get none."""
+    with untouched(model, backend):
+        model(x).sum().backward()
+        return any(weight.requires_grad and weight.grad is None for weight in model.parameters())

@@ -1,0 +1,1 @@
+"""Choose the loop's options for one model on this machine."""

@@ -1,0 +1,88 @@
+"""One forward pass on two samples, which tells what a model will cost before a whole batch is risked."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from mlhw.engine.capture.purity import side_effects
+from mlhw.engine.devices import Backend
+from mlhw.engine.loop.step import untouched
+from mlhw.errors import InputError
+
+_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # where the two matrices start among the arguments
+
+
+@dataclass(frozen=True)
+class Survey:
+    flops_per_sample: float  # matrix products, convolutions and attention, forward and backward
+    saved_bytes_per_sample: float  # what the forward pass keeps for the backward pass
+    side_effect: str | None  # the first thing that it does besides tensor operations
+
+
+def survey(model: nn.Module, backend: Backend, x: torch.Tensor, n_classes: int) -> Survey:
+    """Raises `InputError` if the model does not give one score for each class."""
+    saved: dict[int, int] = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout == torch.strided:
+            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    counter = _FlopCounter()  # type: ignore[no-untyped-call]
+    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+    with untouched(model, backend), hooks, counter, side_effects(model) as effects:
+        scores = model(x)
+    _check_scores(scores, len(x), n_classes)
+    own = (*model.parameters(), *model.buffers())
+    weights = {tensor.untyped_storage().data_ptr() for tensor in own if tensor.layout == torch.strided}
+    saved_bytes = sum(size for address, size in saved.items() if address not in weights)
+    # Most of what mixed precision keeps is half as wide.
+    return Survey(counter.flops / len(x), saved_bytes / len(x) * backend.dtype.itemsize / 4, next(iter(effects), None))
+
+
+def _check_scores(scores: object, n_samples: int, n_classes: int) -> None:
+    if not isinstance(scores, torch.Tensor):
+        raise InputError(f"The model returns a {type(scores).__name__}. It must return one tensor of class scores.")
+    if scores.dim() != 2 or len(scores) != n_samples or scores.shape[1] < n_classes:
+        raise InputError(
+            f"For {n_samples} samples the model returns the shape {tuple(scores.shape)}, but the data has "
+            f"{n_classes} classes, so it must return {(n_samples, n_classes)}."
+        )
+    if not scores.requires_grad:
+        raise InputError("The model has no trainable weights that affect its output, so there is nothing to train.")
+
+
+class _FlopCounter(TorchDispatchMode):
+    """A product is repeated in the backward pass once for each factor that needs a gradient.
+
+    torch's own counter overcounts grouped convolutions, and misses the CPU's attention and LSTM.
+    """
+
+    flops = 0.0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        if name in _PRODUCTS:
+            left, right = args[_PRODUCTS[name] :][:2]
+            self._add(result.numel() * left.shape[-1], left, right)
+        elif name == "linear":  # whole only on MPS
+            self._add(result.numel() * args[0].shape[-1], *args[:2])
+        elif name == "convolution":
+            transposed = args[6]
+            self._add((args[0] if transposed else result).numel() * prod(args[1].shape[1:]), *args[:2])
+        elif name.startswith("_scaled_dot_product"):
+            query, key, value = args[:3]
+            self._add(prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1]), query, key)
+        elif name in ("mkldnn_rnn_layer", "_cudnn_rnn", "_lstm_mps"):
+            weights = args[1:3] if name == "mkldnn_rnn_layer" else args[1 if name == "_cudnn_rnn" else 2]
+            matrices = sum(weight.numel() for weight in weights if weight.dim() == 2)
+            self._add(prod(args[0].shape[:-1]) * matrices, weights[0], weights[0])
+        return result
+
+    def _add(self, multiplications: int, *factors: torch.Tensor) -> None:
+        self.flops += 2 * multiplications * (1 + sum(factor.requires_grad for factor in factors))

@@ -1,0 +1,1 @@
+"""Launch the hardware benchmarks, and read their results."""

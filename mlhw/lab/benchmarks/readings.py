@@ -1,0 +1,265 @@
+"""What a benchmark's or a probe's run says: its readings, and the guide's figures for the same job."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from mlhw import units, workloads
+from mlhw.advisor.tutorial.guide import guide
+from mlhw.errors import InputError
+from mlhw.lab.estimates import predictions
+from mlhw.predictor.catalog import find_gpu
+from mlhw.predictor.job import Job
+from mlhw.predictor.timing.gpu_step import predict_step
+from mlhw.report.charts.benchmark_charts import Source, case_of, shown
+from mlhw.results import Reading, Run
+from mlhw.safe_text import as_csv
+from mlhw.spec import OptionValue, RunSpec
+from mlhw.workloads import bench_options
+from mlhw.workloads.titles import dataset_title, model_title
+
+PRESETS = {
+    "exercise-1": RunSpec(model="mlp:1000-512-256-10", dataset="random-rows", epochs=10, batch_size=10_000),
+    "iris-forest": RunSpec(model="forest", dataset="iris"),
+}
+FIGURES = {
+    "time": "Time",
+    "rate": "Rate",
+    "allocated": "Allocated",
+    "peak": "Peak",
+    "reserved": "Reserved",
+    "disk": "File reading",
+    "images": "Loading",
+    "p50": "Median latency",
+    "p95": "95th percentile",
+    "p99": "99th percentile",
+    "throughput": "Throughput",
+    "calls": "Calls timed",
+    "step": "One batch",
+    "epoch": "One epoch",
+    "job": "The whole job",
+    "fit": "Fitting",
+    "predict": "Predicting",
+    "accuracy": "Accuracy",
+    "training": "Training",
+    "steady": "Steady epoch",
+}
+DOUBTS = ("disturbed", "throttled")  # codes of notices
+_STAND_INS = {"Segmentation": bench_options.SEGMENTER, "YOLOv5": bench_options.DETECTOR}
+_GUIDE_IMAGES = 100 * 64  # its input experiment loads 100 batches of 64
+_GUIDE_DEVICES = {"cpu": ("The guide's CPU", "cpu"), "gpu": ("The guide's GPU", "cuda:0")}
+
+
+def benchmark_of(spec: RunSpec) -> str | None:
+    """The benchmark, probe or ready preset that this job is. None for any other training run."""
+    if spec.task != "train":
+        return spec.task
+    return next((name for name, job in PRESETS.items() if (job.model, job.dataset) == (spec.model, spec.dataset)), None)
+
+
+def readings_of(run: Run) -> tuple[Reading, ...]:
+    """The run's readings. A ready preset is a training run, so its results are turned into some."""
+    figures: dict[str, float | None] = {}
+    if run.fit:
+        figures = {"fit": run.fit.fit_s, "predict": run.fit.predict_s, "accuracy": run.fit.accuracy}
+    elif run.epochs and run.status == "succeeded":
+        training_s = sum(epoch.train_s for epoch in run.epochs)
+        figures = {"training": training_s, "steady": run.steady_epoch_s, "accuracy": run.best_accuracy}
+    return run.readings + tuple(
+        Reading(name=name, value=value, unit="fraction" if name == "accuracy" else "s", provenance=run.provenance)
+        for name, value in figures.items()
+        if value is not None
+    )
+
+
+def names_of(runs: Sequence[Run]) -> list[str]:
+    """A short name for each run, with only as much as tells them apart."""
+    details: list[list[str]] = [
+        [run.machine.name if run.machine else "" for run in runs],
+        [model_title(run.spec.model) for run in runs],
+        [dataset_title(run.spec.dataset) if run.spec.dataset != bench_options.NONE else "" for run in runs],
+        [run.spec.precision for run in runs],
+        [run.spec.preset for run in runs],
+        [f"batch {run.spec.batch_size}" for run in runs],
+        [f"{run.setup.threads} threads" if run.setup and run.setup.threads else "" for run in runs],
+    ]
+    parts = [[_device_name(run) for run in runs], *(column for column in details if len(set(column)) > 1)]
+    names = [", ".join(filter(None, row)) for row in zip(*parts, strict=True)]
+    names = [
+        run.name if run.name and run.provenance == "measured" else name for run, name in zip(runs, names, strict=True)
+    ]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({run.id})" for run, name in zip(runs, names, strict=True)]
+
+
+def sources_of(runs: Sequence[Run]) -> list[Source]:
+    """The runs' readings, then what a GPU would need of an input pipeline, then the guide's figures."""
+    ours = [
+        # The memory benchmark is about a GPU even where a CPU predicted it.
+        Source(name, "cuda:0" if run.provenance == "predicted" else run.spec.device, readings_of(run))
+        for run, name in zip(runs, names_of(runs), strict=True)
+    ]
+    needs = {need.name: need for run in runs if (need := needed_rate(run.spec))}
+    return [*ours, *needs.values(), *guide_sources(runs)]
+
+
+def fed_job(spec: RunSpec) -> Job:
+    """The training job that the input benchmark's loader would feed: with mixed precision, which is the hungrier."""
+    side = spec.image_size or bench_options.IMAGE_SIZE
+    return Job(model=spec.model, batch_size=spec.batch_size, image_size=side, precision="amp")
+
+
+def needed_rate(spec: RunSpec) -> Source | None:
+    """Images a second that the chosen GPU is predicted to train on. It never traces, so it runs nobody's code."""
+    if spec.task == "input" and not workloads.is_users_code(spec.model):
+        with suppress(InputError):
+            if predictions.is_instant(job := fed_job(spec)):
+                gpu = find_gpu(bench_options.words(spec, "gpu")[0])
+                step = predict_step(predictions.profile_for(job), job, gpu)
+                value, low, high = (1000 * spec.batch_size / ms for ms in (step.step_ms, step.high_ms, step.low_ms))
+                need = Reading(name="images", value=value, unit="images/s", low=low, high=high, provenance="predicted")
+                return Source(f"{gpu.title} training {workloads.model_info(spec.model).title}", "cuda:0", (need,))
+    return None
+
+
+def guide_sources(runs: Sequence[Run]) -> list[Source]:
+    """The guide's figures for the cases that these runs measured."""
+    benchmark = benchmark_of(runs[0].spec) if runs else None
+    seconds = next((experiment.seconds for experiment in guide().experiments if experiment.key == benchmark), {})
+    cases = {value for run in runs for reading in run.readings for value in reading.labels.values()}
+    found: dict[str, list[Reading]] = {"cpu": [], "gpu": []}
+    if benchmark == "matmul" and 5000 in cases:
+        for device, dtype in (("cpu", "float64"), ("gpu", "float32")):
+            found[device].append(_published("time", seconds[device], "s", size=5000, dtype=dtype))
+    elif benchmark == "iris-forest":
+        found["cpu"].append(_published("fit", seconds["cpu"], "s"))
+    elif benchmark == "input":
+        return [
+            Source(f"The guide's {disk}", None, (_published("images", _GUIDE_IMAGES / time_s, "images/s", workers=4),))
+            for disk, time_s in seconds.items()
+        ]
+    for row in guide().speedups:
+        theirs = row.task.partition(",")[0]
+        for device, time_s in (("cpu", row.cpu_s), ("gpu", row.gpu_s)):
+            if _STAND_INS.get(theirs) in cases:
+                found[device].append(_published("p50", time_s, "s", model=theirs, batch_size=1))
+            elif "CIFAR-10" in row.task and any(map(_is_guides_probe, runs)):
+                found[device].append(_published("epoch", time_s, "s"))
+    return [Source(*_GUIDE_DEVICES[device], tuple(readings)) for device, readings in found.items() if readings]
+
+
+def guide_text(benchmark: str) -> str:
+    """What the guide did and found, and where its method was at fault."""
+    if benchmark == "inference":
+        rows = [row for row in guide().speedups if row.task.endswith("an image")]
+        timings = "; ".join(f"{row.task}: CPU {row.cpu_s:g} s, GPU {row.gpu_s:g} s" for row in rows)
+        return f"In the guide: {timings}. It names no method and no hardware."
+    for experiment in guide().experiments:
+        if experiment.key == benchmark:
+            figures = f"It reports {experiment.figures}." if experiment.figures else "It gives no figures."
+            about = {"matmul": "The matrix product", "probe": "The ten-batch probe"}.get(benchmark)
+            mistakes = [mistake.text for mistake in guide().mistakes if about and mistake.text.startswith(about)]
+            disks = ", ".join(f"{kind.name} {kind.mb_s[0]:,}–{kind.mb_s[1]:,}" for kind in guide().storage_kinds)
+            rates = [f"Its disk rates in MB/s: {disks}."] * (benchmark == "input")
+            return " ".join([f"In the guide ({experiment.name}): {experiment.setup}.", figures, *mistakes, *rates])
+    return ""
+
+
+def notes_of(runs: Sequence[Run], *, warnings: bool | None = None) -> list[str]:
+    """Each said once: what casts doubt on these figures (`warnings`), how they were made, and what the guide did."""
+    saying: dict[str, list[str]] = {}
+    for run, name in zip(runs, names_of(runs), strict=True):
+        for text in dict.fromkeys(notice.text for notice in run.notices if warnings in (None, notice.code in DOUBTS)):
+            saying.setdefault(text, []).append(name)
+    notes = [text if len(names) == len(runs) else f"{' and '.join(names)}: {text}" for text, names in saying.items()]
+    return notes if warnings else notes + list(filter(None, [guide_text(benchmark_of(runs[0].spec) or "")]))
+
+
+def headline(run: Run) -> str | None:
+    """The run's answer in a sentence. None until it has one."""
+    readings = readings_of(run)
+
+    def best(name: str) -> Reading | None:
+        return max((r for r in readings if r.name == name), key=lambda r: r.value, default=None)
+
+    if (epoch := best("epoch")) and (job := best("job")):
+        epochs = f"{run.spec.epochs:,} epoch{'s' * (run.spec.epochs > 1)}"
+        return f"An epoch is predicted to take {with_range(epoch)}, and the job of {epochs} {with_range(job)}."
+    if images := best("images"):
+        text = f"The loader delivers up to {shown(images.value, images.unit)}, with {case_of(images.labels)}."
+        if need := needed_rate(run.spec):
+            rate = need.readings[0]
+            keeps_up = "keeps up" if images.value >= (rate.high or 0) else "may or may not keep up"
+            if images.value < (rate.low or 0):
+                keeps_up = f"would leave it idle about {1 - images.value / rate.value:.0%} of the time"
+            text += f" The {need.name} is predicted to consume {with_range(rate)}, so this machine {keeps_up}."
+        return text
+    if rate_ := best("rate"):
+        return f"The best rate is {shown(rate_.value, rate_.unit)} ({case_of(rate_.labels)})."
+    if peak := best("peak"):
+        verb = "is predicted to peak" if peak.provenance == "predicted" else "peaks"
+        return f"Of these models, {case_of(peak.labels)} needs the most: it {verb} at {units.memory(peak.value)}."
+    if first := next((r for r in readings if r.name == "p50"), None):
+        same = [r for r in readings if r.name == "throughput" and r.labels.get("model") == first.labels.get("model")]
+        text = f"A call takes {units.duration(first.value)} ({case_of(first.labels)})."
+        if most := max(same, key=lambda r: r.value, default=None):
+            text += f" The best throughput is {shown(most.value, most.unit)}, at batch {most.labels.get('batch_size')}."
+        return text
+    if (time := best("fit") or best("training")) and (accuracy := best("accuracy")):
+        return f"{FIGURES[time.name]} took {units.duration(time.value)}, for {units.percent(accuracy.value)} accuracy."
+    return None
+
+
+def with_range(reading: Reading) -> str:
+    value = shown(reading.value, reading.unit)
+    if reading.low is None or reading.high is None:
+        return value
+    low, high = shown(reading.low, reading.unit), shown(reading.high, reading.unit)
+    unit = " " + value.rpartition(" ")[2]
+    if low.endswith(unit) and high.endswith(unit):
+        low, high = low.removesuffix(unit), high.removesuffix(unit)
+    return f"{value} ({low} to {high})"
+
+
+def readings_csv(runs: Sequence[Run]) -> str:
+    """A row for each reading, with the guide's figures and any prediction after the runs' own."""
+    sources = sources_of(runs)
+    labels = list(dict.fromkeys(label for source in sources for r in source.readings for label in r.labels))
+    rows: list[list[object]] = [["run", "source", "figure", *labels, "value", "low", "high", "unit", "provenance"]]
+    for index, source in enumerate(sources):
+        run_id = runs[index].id if index < len(runs) else ""
+        rows += [
+            [run_id, source.name, r.name, *map(r.labels.get, labels), r.value, r.low, r.high, r.unit, r.provenance]
+            for r in source.readings
+        ]
+    return as_csv(rows)
+
+
+def table_of(sources: Sequence[Source]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows of text: a row for each source and case, and a column for each figure."""
+    figures = list(dict.fromkeys(r.name for source in sources for r in source.readings))
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for source in sources:
+        kinds = {r.provenance for r in source.readings}
+        name = source.name + (f" ({kinds.pop()})" if len(kinds) == 1 and "measured" not in kinds else "")
+        for r in source.readings:
+            text = with_range(r) if r.provenance == "predicted" else shown(r.value, r.unit)
+            cells = rows.setdefault((name, case_of(r.labels)), {})
+            cells[r.name] = text + ("" if r.provenance == "measured" or name != source.name else f", {r.provenance}")
+    keys = slice(0, 2 if any(case for _, case in rows) else 1)
+    header = [*["Source", "Case"][keys], *(FIGURES.get(name, name) for name in figures)]
+    return header, [[*key[keys], *(cells.get(name, units.MISSING) for name in figures)] for key, cells in rows.items()]
+
+
+def _device_name(run: Run) -> str:
+    if run.spec.device == "cpu" and run.provenance == "measured":
+        return "CPU"
+    return run.setup.device_name.removeprefix("NVIDIA ") if run.setup else run.spec.device
+
+
+def _published(name: str, value: float, unit: str, **labels: OptionValue) -> Reading:
+    return Reading(name=name, value=value, unit=unit, labels=labels, provenance="published")
+
+
+def _is_guides_probe(run: Run) -> bool:
+    return (run.spec.task, run.spec.model, run.spec.dataset) == ("probe", "torchvision:resnet50", "cifar10")

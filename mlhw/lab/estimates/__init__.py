@@ -1,0 +1,1 @@
+"""Predictions and advice for jobs that have not run."""

@@ -1,0 +1,105 @@
+"""Carry runs and studies from one home to another."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from mlhw import paths
+from mlhw.errors import InputError
+from mlhw.jobs import bundles, logs
+from mlhw.lab.runs import history, published
+from mlhw.lab.studies import saved_studies as studies
+from mlhw.results import Run, SavedStudy
+from mlhw.spec import Record
+from mlhw.store import runs
+
+
+class Exported(Record):
+    runs: tuple[str, ...]
+    unfinished: tuple[str, ...]  # left out, since they would never end in the other home
+
+
+class Imported(Record):
+    imported: tuple[str, ...]
+    skipped: tuple[str, ...]  # already here
+    studies: tuple[str, ...] = ()
+
+
+def bundle_bytes(ids: Sequence[str]) -> bytes:
+    """The bundle that `export_bundle` would write."""
+    return _pack(ids)[0]
+
+
+def export_bundle(ids: Sequence[str], path: str | Path) -> Exported:
+    """Write runs and studies, given by id or a study's name, to one zip. A run takes its study's name along."""
+    content, exported = _pack(ids)
+    try:
+        paths.write_atomically(paths.expand(path), content)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be written: {getattr(error, 'strerror', error)}.") from None
+    return exported
+
+
+def import_bundle(source: str | Path | bytes, *, name: str = "the upload") -> Imported:
+    """Add a bundle's runs and studies, all or none. What is already here is skipped."""
+    if isinstance(source, bytes):
+        return _import(io.BytesIO(source), name)
+    try:
+        file = paths.expand(source).open("rb")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{source} cannot be read: {getattr(error, 'strerror', error)}.") from None
+    with file:
+        return _import(file, Path(source).name)
+
+
+def _import(file: BinaryIO, name: str) -> Imported:
+    bundle = bundles.unpack(file, name)
+    shipped = _shipped_ids()
+    arriving = [run for run in bundle.runs if run.id not in shipped]
+    members = [run_id for study in bundle.studies for run_id in study.runs]
+    present = {run.id for run in arriving} | runs.known(members) | shipped
+    saved = [study.keeping(present) for study in bundle.studies if study.id not in shipped]
+    new = {run.id for run in logs.add_finished(arriving, saved)}
+    return Imported(
+        imported=tuple(run.id for run in bundle.runs if run.id in new),
+        skipped=tuple(run.id for run in bundle.runs if run.id not in new),
+        studies=tuple(study.id for study in saved),
+    )
+
+
+def _pack(ids: Sequence[str]) -> tuple[bytes, Exported]:
+    every = {study.id: study for study in studies.list_studies()}
+    ids = history.listed(ids)
+    stored = runs.known(ids)
+    wanted = [found for given in ids for found in ([given] if given in stored else [_resolve(given)])]
+    named = [study for study in wanted if isinstance(study, SavedStudy)]
+    run_ids = [run_id for one in wanted for run_id in (one.runs if isinstance(one, SavedStudy) else [one])]
+    chosen = history.get_runs(list(dict.fromkeys(run_ids)))
+    finished = [run for run in chosen if not run.active]
+    if not finished:
+        raise InputError("There is nothing to export: " + ("no run has ended yet." if chosen else "no run was named."))
+    kept = {run.id for run in finished}
+    theirs = {study.id: study for study in [*named, *_studies_of(finished, every)]}
+    content = bundles.pack(finished, [study.keeping(kept) for study in theirs.values()])
+    return content, Exported(runs=tuple(run.id for run in finished), unfinished=tuple(r.id for r in chosen if r.active))
+
+
+def _resolve(given: str) -> SavedStudy | str:
+    try:
+        return studies.get_study(given)
+    except InputError:
+        try:
+            return history.get_run(given).id
+        except InputError:
+            raise InputError(
+                f"No run or study matches {given[:60]!r}. `mlhw runs` and `mlhw studies` list them."
+            ) from None
+
+
+def _studies_of(some: Sequence[Run], every: dict[str, SavedStudy]) -> list[SavedStudy]:
+    return [every[run.study_id] for run in some if run.study_id in every]
+
+
+def _shipped_ids() -> set[str]:
+    return {run.id for run in published.runs()} | {study.id for study in published.studies()}

@@ -1,0 +1,168 @@
+"""A notebook that runs a plan on Google Colab and saves the bundle."""
+
+import json
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from mlhw import __version__, datasets
+from mlhw.datasets import library
+from mlhw.errors import InputError
+from mlhw.lab.exchange.wheels import Wheel, wheel, wheel_name
+from mlhw.lab.studies.plans import plan_runs, study_id, study_toml
+from mlhw.spec import RunSpec, Study
+from mlhw.workloads import is_users_code
+from mlhw.workloads.titles import short_name
+
+__all__ = ["Wheel", "file_stem", "installed_git_url", "notebook", "wheel", "wheel_name"]
+
+_INTRODUCTION = """\
+# Run an mlhw study here
+
+1. Choose **Runtime > Change runtime type**, and a GPU.
+2. Choose **Runtime > Run all**.{upload}
+3. The last cell downloads a bundle. On your own machine, add it with `mlhw import FILE.zip` or in the dashboard.
+   Its runs join the same study's runs from other machines.
+"""
+
+_INSTALL = '''\
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+try:
+    from google.colab import files
+except ImportError:  # another Jupyter, where files are put beside the notebook
+    files = None
+
+
+def provide(name):
+    """Ask for a file of yours, unless it is here already."""
+    if files and not Path(name).exists():
+        print(f"Choose {name}")
+        for content in files.upload().values():
+            Path(name).write_bytes(content)  # the browser may have renamed it
+    if not Path(name).exists():
+        raise FileNotFoundError(f"Put {name} beside this notebook, and run this cell again.")
+
+
+def python(*arguments, accept=(0,)):
+    """Run a module in a process of its own, so that new packages need no restart, and show what it says."""
+    command = [sys.executable, "-P", "-m", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        for line in process.stdout:
+            print(line, end="")
+    if process.returncode not in accept:
+        raise RuntimeError("That step failed. The reason is printed above.")
+
+
+if not SOURCE.startswith("git+"):
+    provide(SOURCE)
+# Colab's torch matches its driver, so pip may not replace it.
+installed = {package.name.lower(): package.version for package in metadata.distributions() if package.name}
+kept = [f"{name}=={metadata.version(name)}" for name in ("torch", "torchvision") if name in installed]
+Path("keep-torch.txt").write_text("\\n".join(kept))
+python("pip", "install", "--quiet", "--constraint", "keep-torch.txt", SOURCE)
+
+found = subprocess.check_output([sys.executable, "-P", "-m", "mlhw", "--version"], text=True).split()[-1]
+if found != VERSION:
+    raise RuntimeError(f"This notebook is for mlhw {VERSION}, but {SOURCE} is {found}.")
+python("mlhw", "doctor", accept=(0, 1))
+'''
+
+_RUN = """\
+for name, file in OWN_FILES.items():
+    provide(file)
+    if name != file:
+        python("mlhw", "data", "add", name, file)
+Path("plan.toml").write_text(PLAN, encoding="utf-8")
+# A run that fails ends the study with status 1. The others are still worth saving.
+python("mlhw", "study", "plan.toml", *(f"--device={device}" for device in DEVICES), accept=(0, 1))
+"""
+
+_SAVE = """\
+python("mlhw", "export", STUDY, "--output", BUNDLE)
+if files:
+    files.download(BUNDLE)
+"""
+
+
+def notebook(plan: Study, git_url: str | None = None) -> str:
+    """The text of an .ipynb file. It installs mlhw from `git_url`, or else asks for the file that `wheel()` gives."""
+    plan_runs(plan)  # a plan that is too large is refused here, not there
+    source = _pip_address(git_url) if git_url and git_url.strip() else wheel_name()
+    own_files: dict[str, str] = {}
+    portable = plan.but(experiments=[_portable(job, own_files) for job in plan.experiments])
+    # Ranks need a GPU each, and Colab has one.
+    devices = ["cpu"] if max(*plan.nprocs, *(job.nproc for job in plan.experiments), 1) > 1 else ["all"]
+    plan_lines = "".join(f"    {line!r}\n" for line in study_toml(portable).splitlines(keepends=True))
+    settings = (
+        f"SOURCE = {source!r}  # a wheel, or git+https://HOST/REPOSITORY@COMMIT\n"
+        f"VERSION = {__version__!r}\n"
+        f"DEVICES = {devices!r}  # 'all' is the CPU and the GPU; ['cuda'] leaves out the slow CPU runs\n"
+        f"OWN_FILES = {own_files!r}\n"
+        f"STUDY = {study_id(plan)!r}\n"
+        f"BUNDLE = {file_stem(plan) + '-colab.zip'!r}\n"
+        f"PLAN = (\n{plan_lines})\n"
+    )
+    upload = "" if source.startswith("git+") else f" When asked, upload `{source}`, which came with this notebook."
+    cells = [_cell("about", _INTRODUCTION.format(upload=upload), kind="markdown")]
+    cells += map(_cell, ("settings", "install", "run", "save"), (settings, _INSTALL, _RUN, _SAVE))
+    about = {
+        "accelerator": "GPU",
+        "colab": {"gpuType": "T4"},
+        "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
+    }
+    return json.dumps({"cells": cells, "metadata": about, "nbformat": 4, "nbformat_minor": 5}, indent=1) + "\n"
+
+
+def file_stem(plan: Study) -> str:
+    """The study's name, fit for a file."""
+    return re.sub(r"\W+", "-", plan.name).strip("-")[:60] or "study"
+
+
+def installed_git_url() -> str | None:
+    """The repository and commit that pip installed this mlhw from, if it did."""
+    try:
+        origin = json.loads(metadata.distribution("mlhw").read_text("direct_url.json") or "{}")
+        return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    except (metadata.PackageNotFoundError, KeyError, ValueError):
+        return None
+
+
+def _pip_address(typed: str) -> str:
+    url = typed.strip().removeprefix("git+")
+    if not re.fullmatch(r"(https://[^/\s]+|file://)/\S+", url):
+        raise InputError(
+            f"{typed[:100]!r} is not a git URL that Colab can reach. Write https://HOST/REPOSITORY, "
+            "with @COMMIT after it if you wish, or leave it out and upload the wheel."
+        )
+    if "@" in urlsplit(url).netloc:
+        raise InputError("That git URL holds a login, which the notebook would give away. Upload the wheel instead.")
+    return f"git+{url}"
+
+
+def _portable(job: RunSpec, own_files: dict[str, str]) -> RunSpec:
+    """The job with its files named as they will lie beside the notebook. Adds them to `own_files`, by their name."""
+    model, dataset = job.model, job.dataset
+    if is_users_code(model):
+        model = short_name(model)
+        own_files[model.rpartition(":")[0]] = model.rpartition(":")[0]
+    elif model.startswith("transformers:") and Path(model.partition(":")[2]).exists():
+        raise InputError(f"Colab cannot read {model}, a file of this machine. Name the model by its Hugging Face id.")
+    if dataset not in datasets.BUILT_IN:
+        named = library.find(dataset)
+        path = Path(named.path if named else datasets.locate(dataset))
+        if path.is_dir():
+            raise InputError(f"Colab takes files, and {path} is a folder. Zip it, and use the zip in the plan.")
+        dataset = dataset if named else path.name
+        own_files[dataset] = path.name
+    return job.but(model=model, dataset=dataset, machine=None)
+
+
+def _cell(name: str, source: str, *, kind: str = "code") -> dict[str, Any]:
+    cell = {"id": name, "cell_type": kind, "metadata": {}, "source": source.rstrip().splitlines(keepends=True)}
+    return {**cell, "execution_count": None, "outputs": []} if kind == "code" else cell

@@ -1,0 +1,73 @@
+"""Check this machine, its devices and the store, and mend a damaged store."""
+
+import shutil
+from typing import Literal
+
+from mlhw import paths, units
+from mlhw.jobs import recovery
+from mlhw.lab.runs import published, queueing
+from mlhw.machine.devices import list_devices, usable_devices
+from mlhw.machine.filesystems import on_network
+from mlhw.machine.snapshot import snapshot
+from mlhw.results import Run
+from mlhw.spec import Record, RunSpec
+from mlhw.store import location, repair
+
+LOW_DISK_MIB = 1024
+
+
+class Finding(Record):
+    level: Literal["ok", "info", "warning", "error"]
+    title: str
+    text: str
+
+
+def check_machine() -> list[Finding]:
+    """What works here, what does not, and why."""
+    return [*_hardware(), *_storage()]
+
+
+def rebuild_store() -> recovery.Rebuilt:
+    """Make a new database from the event logs. The old file is kept beside it."""
+    return recovery.rebuild([run.id for run in published.runs()])
+
+
+def start_self_test() -> list[Run]:
+    """Queue a check of every training path of each device against the CPU's results."""
+    return queueing.submit_many([RunSpec(task="self-test", device=device.id) for device in usable_devices()])
+
+
+def _hardware() -> list[Finding]:
+    machine = snapshot()
+    limit = f", limited by {machine.allotted_by}" if machine.allotted_cores != machine.logical_cores else ""
+    cpu = f"{machine.cpu_model}: {machine.allotted_cores} of {machine.logical_cores} cores{limit}"
+    found = [Finding(level="ok", title="CPU", text=f"{cpu}; {units.memory(machine.ram_mib)} of RAM.")]
+    memory = {f"cuda:{gpu.index}": f", {units.memory(gpu.memory_mib)}, driver {machine.driver}" for gpu in machine.gpus}
+    for device in list_devices()[1:]:
+        if device.reason:
+            text = f"Not usable: {device.reason}. {device.remedy or ''}".strip()
+            found.append(Finding(level="warning" if device.remedy else "info", title=device.name, text=text))
+        else:
+            found.append(Finding(level="ok", title=device.id, text=f"{device.name}{memory.get(device.id, '')}."))
+    versions = ", ".join(f"{library} {version}" for library, version in machine.versions.items())
+    if "torch" not in machine.versions:
+        return [
+            *found,
+            Finding(level="error", title="Libraries", text="torch is not installed, so no network can train."),
+        ]
+    return [*found, Finding(level="ok", title="Libraries", text=f"{versions}.")]
+
+
+def _storage() -> list[Finding]:
+    if problem := repair.problem():
+        return [Finding(level="error", title="Store", text=problem)]
+    found = [Finding(level="ok", title="Store", text=f"{location.describe()} is sound.")]
+    home = paths.home()
+    if home.is_dir() and (free_mib := shutil.disk_usage(home).free / 2**20) < LOW_DISK_MIB:
+        found.append(
+            Finding(level="warning", title="Disk", text=f"Only {units.memory(free_mib)} are free under {home}.")
+        )
+    if on_network(home) and not location.is_shared():
+        text = f"{home} is on a network file system, so SQLite uses its slower journal, which is safe there."
+        found.append(Finding(level="info", title="Disk", text=text))
+    return found

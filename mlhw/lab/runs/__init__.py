@@ -1,0 +1,1 @@
+"""Check, queue, follow and find single runs."""

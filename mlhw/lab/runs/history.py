@@ -1,0 +1,105 @@
+"""Find, label and delete stored runs."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from mlhw.errors import InputError, StoreError
+from mlhw.events import Label
+from mlhw.jobs import launcher, logs, recordings, slurm_jobs
+from mlhw.lab.runs import published
+from mlhw.results import Run, RunRow, Status
+from mlhw.safe_text import as_csv
+from mlhw.store import runs
+
+_Name = TypeVar("_Name", bound=str)
+
+
+def refresh() -> None:
+    """Make the statuses true before they are read. A store that cannot be written to can still be read."""
+    with suppress(StoreError):
+        launcher.tend()
+        slurm_jobs.catch_up()
+        recordings.adopt_abandoned()
+
+
+def listed(one_or_more: Sequence[_Name]) -> Sequence[_Name]:
+    """A lone string is one name. Taken letter by letter, each would stand for whichever run begins with it."""
+    return [cast(_Name, one_or_more)] if isinstance(one_or_more, str) else one_or_more
+
+
+def get_run(run_id: str) -> Run:
+    """One run, by its id or by the first letters of it."""
+    return get_runs([run_id])[0]
+
+
+def get_runs(run_ids: Sequence[str]) -> list[Run]:
+    refresh()
+    run_ids = listed(run_ids)
+    found = runs.get(run_ids)
+    return [found.get(run_id) or _elsewhere(run_id) for run_id in run_ids]
+
+
+def list_runs(*, statuses: Sequence[Status] = (), search: str = "", limit: int | None = None) -> list[RunRow]:
+    """Runs, newest first. `search` keeps those whose name, note, job or machine holds each of its words."""
+    refresh()
+    return runs.rows(statuses=listed(statuses), search=search, limit=limit)
+
+
+def run_version(*run_ids: str) -> int:
+    """A cheap number that changes whenever one of the runs does."""
+    refresh()
+    return runs.version(run_ids)
+
+
+def store_version() -> tuple[int, int, int]:
+    """Cheap numbers that change whenever any run comes, changes or goes."""
+    refresh()
+    return runs.store_version()
+
+
+def annotate(run_id: str, *, name: str | None = None, note: str | None = None) -> Run:
+    """Change a run's name, its note, or both. An empty name brings back the default."""
+    run = get_run(run_id)
+    _require_stored([run])
+    label = Label.parse(
+        {"name": " ".join((run.name if name is None else name).split()), "note": run.note if note is None else note}
+    )
+    runs.label(run.id, label.name, label.note)
+    if not slurm_jobs.writes_log(run.id):  # its log gets the label when the job ends
+        logs.append(run.id, label)
+    return get_run(run.id)
+
+
+def delete_runs(run_ids: Sequence[str]) -> None:
+    """Delete runs and their logs for good. If one is still queued or running, none is deleted."""
+    doomed = get_runs(run_ids)
+    _require_stored(doomed)
+    if active := [run.title for run in doomed if run.active]:
+        raise InputError(f"Nothing was deleted: {active[0]} has not ended. Cancel it first.")
+    logs.remove(runs.delete([run.id for run in doomed]))
+
+
+def runs_csv(rows: Iterable[RunRow]) -> str:
+    """A list of runs for a spreadsheet, in which no name or note can act as a formula."""
+    lines = ((row._asdict() | {"created_at": row.created_at.isoformat(timespec="seconds")}).values() for row in rows)
+    return as_csv([RunRow._fields, *lines])
+
+
+def _elsewhere(run_id: str) -> Run:
+    """A published run, or the one whose id begins so."""
+    for run in published.runs():
+        if run.id == run_id:
+            return run
+    matches = runs.ids_starting(run_id) if run_id else []
+    if len(matches) > 1:
+        raise InputError(f"Several runs begin with {run_id!r}: {', '.join(matches)}. Give more of the id.")
+    if not matches:
+        raise InputError(f"There is no run {run_id[:60]!r}. It may have been deleted; `mlhw runs` lists the others.")
+    return runs.get(matches)[matches[0]]
+
+
+def _require_stored(some: Sequence[Run]) -> None:
+    shipped = {run.id for run in published.runs()}
+    if fixed := [run.title for run in some if run.id in shipped]:
+        raise InputError(f"{fixed[0]} is a published result that ships with mlhw, and cannot be changed.")

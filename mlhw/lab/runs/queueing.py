@@ -1,0 +1,177 @@
+"""Queue runs, wait for them, and stop them."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mlhw.datasets import OnProgress
+from mlhw.errors import InputError, StoreError
+from mlhw.events import Header, Label, new_id, now, run_from
+from mlhw.jobs import launcher, logs, slurm_jobs
+from mlhw.jobs.engine_process import own_context
+from mlhw.jobs.supervisor import CANCELLED
+from mlhw.lab.runs import history
+from mlhw.lab.runs.checks import check, fetch_data
+from mlhw.machine.filesystems import on_network
+from mlhw.machine.snapshot import machine_name
+from mlhw.results import ACTIVE, Run, RunRow, SavedStudy
+from mlhw.spec import MAX_NAME_CHARS, Record, RunSpec
+from mlhw.store import database, location, runs, workers
+from mlhw.store import queue as stored_queue
+from mlhw.workloads import is_classical, is_users_code
+
+__all__ = ["cancel", "check", "command_for", "queue", "record", "run", "submit", "submit_many", "wait", "warm_up"]
+
+
+def run(spec: RunSpec, *, name: str = "") -> Run:
+    """Train, and return the finished run. A job that fails is a run with that status, not an exception."""
+    return wait(submit(spec, name=name).id)
+
+
+def submit(spec: RunSpec, *, name: str = "", key: str | None = None, progress: OnProgress | None = None) -> Run:
+    """Queue a run and return at once. A `key` that was used before returns that run, and queues nothing."""
+    return enqueue(admit([spec], progress=progress), name=name, key=key)[0]
+
+
+def submit_many(
+    specs: Sequence[RunSpec],
+    *,
+    key: str | None = None,
+    study_name: str | None = None,
+    progress: OnProgress | None = None,
+) -> list[Run]:
+    """Queue all of the runs or none. With a `study_name` they are saved together: see their `study_id`."""
+    study = None
+    if study_name:
+        study = SavedStudy.parse({"id": new_id(), "name": study_name[:MAX_NAME_CHARS], "created_at": now()})
+    return enqueue(admit(specs, progress=progress), key=key, study=study)
+
+
+def admit(specs: Sequence[RunSpec], *, here: bool | None = None, progress: OnProgress | None = None) -> list[RunSpec]:
+    """Check every spec, then fetch the data. The workers of a shared store fetch their own."""
+    if not specs:
+        raise InputError("There is nothing to run. Choose at least one device.")
+    # Repeats differ only by seed, which no check depends on.
+    jobs = [spec.but(seed=0) for spec in specs]
+    checked = {text: check(job, here=here) for text, job in {job.model_dump_json(): job for job in jobs}.items()}
+    admitted = [checked[job.model_dump_json()].but(seed=spec.seed) for job, spec in zip(jobs, specs, strict=True)]
+    if here is not None or not location.is_shared():
+        fetch_data(admitted, progress)
+    return admitted
+
+
+def enqueue(
+    specs: Sequence[RunSpec],
+    *,
+    name: str = "",
+    key: str | None = None,
+    study: SavedStudy | None = None,
+    runner: stored_queue.Runner = "worker",
+) -> list[Run]:
+    """Queue specs that `admit` has passed. Each gets its log first, so that the logs never know less than the store."""
+    label = Label.parse({"name": " ".join(name.split())})
+    new = [run_from([Header(spec=spec, study_id=study and study.id), label]) for spec in specs]
+    study = study and study.but(runs=tuple(run.id for run in new))
+    context = own_context(with_folder=any(is_users_code(spec.model) for spec in specs))
+    # A home on a network file system is seen by many machines, and its user means the one at hand.
+    file = location.sqlite_file()
+    machine = machine_name() if file and runner == "worker" and on_network(file) else None
+    workers.lease_s()  # a worker would die of a bad setting, unseen, and leave the runs waiting
+    database.reopen_if_deleted()
+    stored_queue.active()  # a store that cannot be used is refused before anything is written beside it
+    database.keep_reserve()
+    queued: list[str] = []
+    try:
+        for one in new:
+            logs.write(one)
+        queued = stored_queue.enqueue(new, runner=runner, key=key, machine=machine, context=context, study=study)
+    finally:
+        with suppress(StoreError):
+            logs.remove({one.id for one in new} - set(queued))
+    if study:
+        with suppress(StoreError):  # the runs are queued, and must not be reported as refused
+            logs.mirror_study(study.id)
+    with suppress(StoreError):
+        launcher.tend()
+    return list(map(runs.get(queued).__getitem__, queued))
+
+
+def wait(run_id: str, *, timeout_s: float | None = None, on_change: Callable[[Run], None] | None = None) -> Run:
+    """Block until the run ends, and return it. Raises `TimeoutError` after `timeout_s`; the run then goes on."""
+    current, seen, began = history.get_run(run_id), None, time.monotonic()
+    while True:
+        try:
+            if (version := history.run_version(current.id)) != seen:
+                current, seen = history.get_run(current.id), version
+                if on_change:
+                    on_change(current)
+        except StoreError:
+            if not location.is_shared():  # a server that restarts will be back, and the run is going on meanwhile
+                raise
+        if not current.active:
+            return current
+        waited_s = time.monotonic() - began
+        if timeout_s is not None and waited_s >= timeout_s:
+            raise TimeoutError(f"Run {current.id} is still {current.status} after {timeout_s:g} s.")
+        time.sleep(0.1 if waited_s < 5 else 0.5)
+
+
+def cancel(run_id: str) -> Run:
+    """Stop a queued or running run, and keep its finished epochs. A run that has ended stays as it is."""
+    current = history.get_run(run_id)
+    if not current.active:
+        return current
+    if stored_queue.request_cancel(current.id):
+        logs.append(current.id, CANCELLED)
+    slurm_jobs.cancel(current.id)
+    try:
+        return wait(current.id, timeout_s=20)
+    except TimeoutError:  # its machine is out of reach, and will see the request when it is back
+        return history.get_run(current.id)
+
+
+def record(events: Iterable[Record]) -> Run:
+    """Store a run that needed no worker, from its events."""
+    finished = run_from(events)
+    if finished.active:
+        raise InputError("Only a run that has ended can be recorded.")
+    logs.add_finished([finished])
+    return finished
+
+
+def warm_up() -> None:
+    """Get a process ready for a launch that is likely to come. Cheap to call again."""
+    with suppress(StoreError):
+        launcher.keep_standby()
+
+
+def queue() -> list[RunRow]:
+    """What is running, then what waits, in the order in which it will run."""
+    oldest_first = history.list_runs(statuses=ACTIVE)[::-1]
+    return sorted(oldest_first, key=lambda row: row.status != "running")
+
+
+def command_for(spec: RunSpec) -> str:
+    """The shell command that repeats a run."""
+    if spec.task == "self-test":
+        return "mlhw doctor --self-test"
+    if spec.task not in ("train", "probe"):
+        from mlhw.lab.benchmarks import launching
+
+        return launching.command_for(spec)
+    command, defaults = ["mlhw", "run" if spec.task == "train" else "probe"], RunSpec(task=spec.task)
+    always = ("model", "dataset", "device", *(() if is_classical(spec.model) else ("epochs",)))
+    for field, value in spec:
+        if field in always or value != getattr(defaults, field):
+            command += _flags(field, value)
+    return shlex.join(command)
+
+
+def _flags(field: str, value: Any) -> list[str]:
+    if field == "options":
+        spelled = {name: str(given).lower() if isinstance(given, bool) else given for name, given in value.items()}
+        return [part for name, given in spelled.items() for part in ("--option", f"{name}={given}")]
+    flag = "--" + field.replace("_", "-")
+    return [flag] if value is True else [flag, str(value)]

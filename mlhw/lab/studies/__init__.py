@@ -1,0 +1,1 @@
+"""Plan and launch grids of runs, compare runs, and write reports."""

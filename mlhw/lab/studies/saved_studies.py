@@ -1,0 +1,149 @@
+"""Studies and saved comparisons, which are one thing: runs kept together under a name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mlhw.datasets import OnProgress
+from mlhw.errors import InputError, unknown
+from mlhw.events import new_id, now
+from mlhw.jobs import logs
+from mlhw.lab.runs import history, published, queueing
+from mlhw.lab.studies.plans import BUILT_IN, load_study, parse_study, plan_runs, study_id, study_toml
+from mlhw.results import Run, SavedStudy
+from mlhw.spec import Study
+from mlhw.store import studies
+
+__all__ = [
+    "BUILT_IN",
+    "annotate_study",
+    "delete_study",
+    "expected_time",
+    "get_study",
+    "list_studies",
+    "load_study",
+    "parse_study",
+    "plan_runs",
+    "run_study",
+    "save_comparison",
+    "start_study",
+    "study_runs",
+    "study_toml",
+]
+
+# What a fresh process takes to import torch and build an optimizer. A rough figure: it only sizes a wait.
+STARTUP_S = 5
+
+
+class ExpectedTime(NamedTuple):
+    """A predicted total for the runs that could be predicted, start-up included."""
+
+    n_runs: int
+    n_unknown: int
+    seconds: float
+    low_s: float
+    high_s: float
+
+
+def expected_time(study: Study, *, trace: bool = True) -> ExpectedTime:
+    """How long the plan will take here. Without `trace`, it never waits for a model's trace or a CPU probe."""
+    from mlhw.lab.estimates.advice import forecast
+
+    planned = plan_runs(study)
+    totals, n_unknown = [0.0, 0.0, 0.0], 0
+    for cell in planned[: len(planned) // study.repeats]:
+        try:
+            found = forecast(cell, trace=trace)
+        except InputError:
+            n_unknown += study.repeats
+            continue
+        times = (found.job_s + STARTUP_S, found.job_low_s + STARTUP_S / 2, found.job_high_s + STARTUP_S * 2)
+        totals = [total + study.repeats * seconds for total, seconds in zip(totals, times, strict=True)]
+    return ExpectedTime(len(planned), n_unknown, *totals)
+
+
+def start_study(study: Study | str | Path, *, key: str | None = None, progress: OnProgress | None = None) -> SavedStudy:
+    """Queue every run of a plan, or none. The result lists these runs, not the same plan's earlier ones."""
+    plan = study if isinstance(study, Study) else load_study(study)
+    saved = saved_as(plan)
+    queued = queueing.enqueue(queueing.admit(plan_runs(plan), progress=progress), key=key, study=saved)
+    return saved.but(runs=[run.id for run in queued])
+
+
+def run_study(study: Study | str | Path) -> SavedStudy:
+    """Run a plan, a TOML file or a built-in study to its end."""
+    started = start_study(study)
+    for run_id in started.runs:
+        queueing.wait(run_id)
+    return get_study(started.id)
+
+
+def saved_as(plan: Study) -> SavedStudy:
+    """The stored form of a plan, as yet without runs."""
+    return SavedStudy(id=study_id(plan), name=plan.name, created_at=now(), plan=plan)
+
+
+def save_comparison(name: str, run_ids: Sequence[str], *, note: str = "") -> SavedStudy:
+    """Keep runs together under a name. The first is the baseline. Saving the same again adds nothing."""
+    members = tuple(dict.fromkeys(run.id for run in history.get_runs(run_ids)))
+    if not members:
+        raise InputError("A comparison needs at least one run.")
+    fields = {"id": new_id(), "name": _name(name), "note": note, "created_at": now(), "runs": members}
+    saved = SavedStudy.parse(fields)
+    for earlier in studies.every():
+        if (earlier.name, earlier.runs) == (saved.name, members):
+            return earlier
+    studies.save(saved)
+    logs.mirror_study(saved.id)
+    return saved
+
+
+def list_studies() -> list[SavedStudy]:
+    """Newest first, then the published ones that ship with mlhw."""
+    return [*studies.every(), *published.studies()]
+
+
+def get_study(id_or_name: str) -> SavedStudy:
+    """By id, by name (the newest that has it), or by the first letters of an id."""
+    if stored := studies.get(id_or_name):
+        return stored
+    every = list_studies()
+    named = [study for study in every if id_or_name in (study.id, study.name)]
+    begun = [study for study in every if id_or_name and study.id.startswith(id_or_name)]
+    if named or len(begun) == 1:
+        return (named or begun)[0]
+    if id_or_name in BUILT_IN:
+        raise InputError(f"The study {id_or_name!r} has not been run here. Run it with `mlhw study {id_or_name}`.")
+    raise unknown("study", id_or_name[:80], [study.name for study in every])
+
+
+def study_runs(id_or_name: str) -> list[Run]:
+    return history.get_runs(get_study(id_or_name).runs)
+
+
+def annotate_study(id_or_name: str, *, name: str | None = None, note: str | None = None) -> SavedStudy:
+    study = _stored(id_or_name)
+    changed = study.but(name=study.name if name is None else _name(name), note=study.note if note is None else note)
+    studies.label(study.id, changed.name, changed.note)
+    logs.mirror_study(study.id)
+    return changed
+
+
+def delete_study(id_or_name: str) -> None:
+    """Forget the name and the grouping. The runs stay."""
+    study = _stored(id_or_name)
+    studies.delete(study.id)
+    logs.mirror_study(study.id)
+
+
+def _stored(id_or_name: str) -> SavedStudy:
+    study = get_study(id_or_name)
+    if study in published.studies():
+        raise InputError(f"{study.name} is a published study that ships with mlhw, and cannot be changed.")
+    return study
+
+
+def _name(typed: str) -> str:
+    if not typed.strip():
+        raise InputError("A comparison needs a name.")
+    return " ".join(typed.split())

@@ -1,0 +1,61 @@
+"""Whether a job fits a card, and the largest batch that does."""
+
+from functools import lru_cache
+from typing import Literal
+
+from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.job import Job
+from mlhw.predictor.memory.gpu_peak import MemoryPrediction, predict_memory
+from mlhw.predictor.profiles import ModelProfile
+from mlhw.spec import MAX_BATCH_SIZE
+
+MAX_PARTS = 4096
+MemoryFit = Literal["yes", "tight", "no"]
+FIT_TEXT: dict[MemoryFit, str] = {"yes": "fits", "tight": "is a tight fit", "no": "does not fit"}
+
+
+def verdict(memory: MemoryPrediction, usable_mib: float) -> MemoryFit:
+    """It fits if the top of the range does, and does not if even the bottom is too much. Between, it is tight."""
+    if memory.high_mib <= usable_mib:
+        return "yes"
+    return "tight" if memory.low_mib <= usable_mib else "no"
+
+
+def fits(profile: ModelProfile, job: Job, gpu: GpuSpec) -> bool:
+    return verdict(predict_memory(profile, job, gpu), gpu.usable_mib) == "yes"
+
+
+def largest_batch(profile: ModelProfile, job: Job, gpu: GpuSpec) -> int:
+    """The largest batch with the verdict "yes", the job's other settings kept. 0 if not even one sample fits."""
+    fitting, failing = 0, 1
+    while failing <= MAX_BATCH_SIZE and fits(profile, _with_batch(job, failing), gpu):
+        fitting, failing = failing, failing * 4
+    failing = min(failing, MAX_BATCH_SIZE + 1)
+    while failing - fitting > 1:
+        middle = (fitting + failing) // 2
+        if fits(profile, _with_batch(job, middle), gpu):
+            fitting = middle
+        else:
+            failing = middle
+    return fitting
+
+
+def parts_that_fit(profile: ModelProfile, job: Job, gpu: GpuSpec) -> int | None:
+    """The accumulation that makes the same batch fit, doubling from the job's own. None if none does."""
+    parts = job.parts
+    while job.training and parts < min(job.batch_size, MAX_PARTS):
+        parts = min(2 * parts, job.batch_size, MAX_PARTS)
+        if fits(profile, _with_parts(job, parts), gpu):
+            return parts
+    return None
+
+
+# Every card's search visits the same few jobs, and validating one costs more than predicting its memory.
+@lru_cache(maxsize=4096)
+def _with_batch(job: Job, batch_size: int) -> Job:
+    return job.model_copy(update={"batch_size": batch_size})
+
+
+@lru_cache(maxsize=256)
+def _with_parts(job: Job, parts: int) -> Job:
+    return job.model_copy(update={"accumulation": parts})

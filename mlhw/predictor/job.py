@@ -1,0 +1,93 @@
+"""The job to predict: a model and how it is run. It names no device."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from mlhw.predictor.profiles import Variant
+from mlhw.spec import MAX_BATCH_SIZE, Record
+
+JobPrecision = Literal["fp32", "tf32", "amp", "amp_fp16", "amp_bf16", "fp16", "bf16"]
+JobOptimizer = Literal["adam", "adamw", "sgd", "sgd_momentum", "none"]
+
+UNSTATED = "unstated"
+# NVIDIA names its containers YY.MM. This is the torch release in the middle of each year's.
+_CONTAINER_TORCH = {19: (1, 2), 20: (1, 6), 21: (1, 9), 22: (1, 13), 23: (2, 1), 24: (2, 4), 25: (2, 8)}
+_CURRENT_TORCH = (2, 9)
+
+
+class Job(Record):
+    """Hashable, so predictions are cached on it. Change one with `job.but(batch_size=8)`."""
+
+    model: str = Field(min_length=1)
+    batch_size: int = Field(32, ge=1, le=MAX_BATCH_SIZE, description="Samples in one optimizer step, on each GPU.")
+    image_size: int | None = Field(None, ge=8, le=8192, description="Pixels a side. By default, the model's own.")
+    seq_len: int | None = Field(None, ge=2, le=1_048_576, description="Tokens a sample. By default, 512 at most.")
+    input_shape: tuple[Annotated[int, Field(ge=1)], ...] | None = Field(
+        None, min_length=1, description="One sample of a dataset. With n_classes, the model is fitted to that dataset."
+    )
+    n_classes: int | None = Field(None, ge=1)
+    precision: JobPrecision = Field("fp32", description="amp is mixed precision; fp16 and bf16 cast the weights.")
+    tf32: Literal["default", "on", "off"] = Field("default", description="By default, TF32 for convolutions only.")
+    memory_format: Literal["nchw", "nhwc"] = "nchw"
+    attention: Literal["sdpa", "eager"] | None = Field(None, description="By default, fused from torch 2 on.")
+    optimizer: JobOptimizer = "adam"
+    accumulation: int = Field(1, ge=1, le=4096, description="Parts that each batch is split into.")
+    checkpointing: bool = False
+    training: bool = Field(True, description="False for inference.")
+    torch_version: str | None = Field(None, description="Such as 2.6, or 'unstated'. By default, a current one.")
+    input_copy: bool = Field(False, description="Each step copies its batch from the host to the GPU.")
+    textbook_loader: bool = Field(False, description="A DataLoader fetches and converts the samples one by one.")
+    loader_workers: int = Field(0, ge=0, le=256)
+
+    @field_validator("torch_version")
+    @classmethod
+    def _short_version(cls, version: str | None) -> str | None:
+        if version is None or version == UNSTATED:
+            return version
+        found = re.fullmatch(r"v?([0-9]{1,2})(?:\.x|\.([0-9]{1,2})(?:[^0-9].*)?)?", version.strip().lower())
+        if not found:
+            raise ValueError(f"torch_version cannot be {version[:40]!r}. Give a release such as 2.6.")
+        major, minor = int(found[1]), int(found[2] or 0)
+        if major >= min(_CONTAINER_TORCH):
+            major, minor = _CONTAINER_TORCH.get(major, _CURRENT_TORCH)
+        return f"{major}.{minor}"
+
+    @model_validator(mode="after")
+    def _bounded_sample(self) -> Self:
+        if self.input_shape and len(self.input_shape) > 5:
+            raise ValueError("input_shape has more than five dimensions. Leave the batch out of it.")
+        return self
+
+    @property
+    def parts(self) -> int:
+        """Forward and backward passes in one optimizer step."""
+        return min(self.accumulation, self.batch_size) if self.training else 1
+
+    @property
+    def part_size(self) -> int:
+        """Samples on the device at once."""
+        return -(-self.batch_size // self.parts)
+
+    @property
+    def autocast(self) -> bool:
+        return self.precision.startswith("amp")
+
+    @property
+    def half_weights(self) -> bool:
+        return self.precision in ("fp16", "bf16")
+
+    @property
+    def torch_release(self) -> tuple[int, int]:
+        """An unstated version is taken to run the same operators as a current one."""
+        if self.torch_version in (None, UNSTATED):
+            return _CURRENT_TORCH
+        major, _, minor = str(self.torch_version).partition(".")
+        return int(major), int(minor)
+
+    @property
+    def variant(self) -> Variant:
+        """The traced pass that this job runs."""
+        eager = self.attention == "eager" or (self.attention is None and self.torch_release < (2, 0))
+        return Variant(self.training, self.autocast, eager)

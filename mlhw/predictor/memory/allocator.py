@@ -1,0 +1,123 @@
+"""Replay a job's allocations through the rules of PyTorch's CUDA caching allocator.
+
+The allocator never gives memory back unless the card is full, so what nvidia-smi shows is the sum
+of every segment that it ever asked for. The sizes are those of c10/core/AllocatorConfig.h.
+"""
+
+from bisect import bisect_left, insort
+
+import numpy as np
+
+from mlhw.predictor.job import Job
+from mlhw.predictor.memory.timeline import (
+    OPTIMIZER_STATES,
+    Timeline,
+    keeps_gradients,
+    live_peak_bytes,
+    needs_optimizer_scratch,
+    parameter_bytes,
+    timeline,
+)
+from mlhw.predictor.profiles import WORKSPACE, ModelProfile
+
+MIB = 2**20
+_SMALL = MIB  # up to this, tensors share 2 MiB segments with hardly any waste
+_SHARED_BELOW = 10 * MIB
+_SHARED_SEGMENT = 20 * MIB
+_ROUNDING = 2 * MIB
+_WORKSPACE_SHARE = 0.5  # cuDNN copies the feature maps for some of its algorithms, and not for others
+# A block is one integer, its size above its address, so blocks sort by size and then by address. A replay makes tens of
+# thousands, and as objects they would keep the garbage collector busy.
+_ADDRESS_BITS = 128
+_TOP = (1 << _ADDRESS_BITS) - 1
+
+
+class Pool:
+    """The pool of large blocks: best fit, split on use, merged with free neighbours on release."""
+
+    def __init__(self) -> None:
+        self.reserved_bytes = 0
+        self._lowest = _TOP
+        self._free: list[int] = []
+        self._end_of_free: dict[int, int] = {}
+        self._start_of_free: dict[int, int] = {}
+
+    def take(self, size: int) -> int:
+        index = bisect_left(self._free, size << _ADDRESS_BITS)
+        if index < len(self._free):
+            start = self._free.pop(index) & _TOP
+            end = self._end_of_free.pop(start)
+            del self._start_of_free[end]
+        else:
+            segment = _SHARED_SEGMENT if size < _SHARED_BELOW else -(-size // _ROUNDING) * _ROUNDING
+            self.reserved_bytes += segment
+            # The driver hands out addresses from the top down. The gap keeps segments from merging.
+            end = self._lowest - 1
+            start = self._lowest = end - segment
+        if end - start - size <= _SMALL:
+            return (end - start) << _ADDRESS_BITS | start
+        self._list(start + size, end)
+        return size << _ADDRESS_BITS | start
+
+    def release(self, block: int) -> None:
+        start = block & _TOP
+        end = start + (block >> _ADDRESS_BITS)
+        if end in self._end_of_free:
+            end = self._unlist(end)
+        if start in self._start_of_free:
+            start = self._start_of_free[start]
+            self._unlist(start)
+        self._list(start, end)
+
+    def _list(self, start: int, end: int) -> None:
+        self._end_of_free[start] = end
+        self._start_of_free[end] = start
+        insort(self._free, (end - start) << _ADDRESS_BITS | start)
+
+    def _unlist(self, start: int) -> int:
+        """Returns the block's end."""
+        end = self._end_of_free.pop(start)
+        del self._start_of_free[end]
+        del self._free[bisect_left(self._free, (end - start) << _ADDRESS_BITS | start)]
+        return end
+
+
+def reserved_bytes(profile: ModelProfile, job: Job) -> float:
+    """What the allocator holds after two steps."""
+    line = timeline(profile, job)
+    size = np.ceil(line.size_bytes * np.where(line.role == WORKSPACE, _WORKSPACE_SHARE, 1) / 512) * 512
+    width = parameter_bytes(job)
+    parameters = [n * width for n, count in profile.parameter_sizes if n * width > _SMALL for _ in range(count)]
+    states = OPTIMIZER_STATES[job.optimizer] * job.training
+
+    pool = Pool()
+    for request in parameters * (1 + keeps_gradients(job)):
+        pool.take(request)
+    tensors, requests = _events(line._replace(size_bytes=size))
+    for step in range(2):
+        held: dict[int, int] = {}
+        for index, request in zip(tensors, requests, strict=True):
+            if request:
+                held[index] = pool.take(request)
+            else:
+                pool.release(held.pop(index))
+        for request in parameters * states * (step == 0):
+            pool.take(request)
+        scratch = [pool.take(request) for request in parameters * needs_optimizer_scratch(job)]
+        if step == 0:
+            for block in (*scratch, *held.values()):
+                pool.release(block)
+
+    small = live_peak_bytes(line._replace(size_bytes=size * (size <= _SMALL)))
+    small += (profile.trainable_parameters * width - sum(parameters)) * (1 + states + keeps_gradients(job))
+    return pool.reserved_bytes + small + profile.frozen_parameters * width + profile.buffer_bytes
+
+
+def _events(line: Timeline) -> tuple[list[int], list[int]]:
+    """Tensors and their bytes in order of time, with 0 bytes for a release. What outlives the pass is not released."""
+    large = np.flatnonzero(line.size_bytes > _SMALL)
+    released = large[line.freed[large] < line.freed.max()]
+    order = np.argsort(np.concatenate([line.freed[released], line.born[large]]), kind="stable")
+    tensors = np.concatenate([released, large])[order].tolist()
+    requests = np.concatenate([np.zeros(len(released)), line.size_bytes[large]])[order].tolist()
+    return tensors, list(map(int, requests))

@@ -1,0 +1,193 @@
+"""Predict a job's peak GPU memory, as nvidia-smi would show it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import exp, hypot
+from typing import Any, NamedTuple
+
+from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.coefficients import coefficients
+from mlhw.predictor.job import UNSTATED, Job
+from mlhw.predictor.memory.allocator import MIB, reserved_bytes
+from mlhw.predictor.memory.timeline import OPTIMIZER_STATES, TensorBytes, parameter_bytes, tensor_bytes
+from mlhw.predictor.operators import CONVOLUTIONS, work_of
+from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.rates import rates_of
+
+RESERVE_TERMS = ("replayed waste", "activations", "largest convolution", "largest 3x3 convolution")
+# Threads that a multiprocessor holds at once, by compute capability; else 2,048 (torch's CUDA_MAX_THREADS_PER_SM).
+_RESIDENT_THREADS = {7.5: 1024, 8.6: 1536, 8.7: 1536, 8.9: 1536, 12.0: 1536}
+# The fitted context is an A100's. No reading is from a card that holds much fewer threads.
+_A100_THREADS, _SMALLEST_MEASURED_SHARE = 108 * 2048, 0.95
+# These are judgement, not fitted: the part of the context that does not shrink with the card, the reserve that is
+# left when the allocator empties its cache on a full card, and the extra width of a range that no reading covers.
+_FIXED_CONTEXT_SHARE = 0.5
+_LEAST_RESERVE = 0.03
+_UNCOVERED_LOG_WIDTH = 0.1
+# The share by which a context may be off: on another large card or other software, and on any other card.
+CONTEXT_DOUBT, _SMALL_CARD_CONTEXT_DOUBT = 0.18, 0.6
+
+LOWER_BOUND_NOTE = "A lower bound from the parameter count: activations are unknown and left out."
+
+
+@dataclass(frozen=True)
+class MemoryPrediction:
+    """The parts add up to `peak_mib`. `low_mib` and `high_mib` are an 80% range."""
+
+    weights_mib: float
+    gradients_mib: float
+    optimizer_mib: float
+    activations_mib: float
+    reserve_mib: float
+    """What PyTorch's allocator holds beyond the tensors: gaps, cached blocks and cuDNN's scratch memory."""
+    context_mib: float
+    low_mib: float
+    high_mib: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def tensors_mib(self) -> float:
+        return self.weights_mib + self.gradients_mib + self.optimizer_mib + self.activations_mib
+
+    @property
+    def peak_mib(self) -> float:
+        return self.tensors_mib + self.reserve_mib + self.context_mib
+
+
+class Demand(NamedTuple):
+    """What a job asks of any GPU, before the fitted coefficients."""
+
+    tensors: TensorBytes
+    reserve_terms_mib: dict[str, float]
+    context_terms: dict[str, float]
+    recurrent: bool
+
+
+def predict_memory(profile: ModelProfile, job: Job, gpu: GpuSpec) -> MemoryPrediction:
+    """For one GPU. Compare `peak_mib` with `gpu.usable_mib`."""
+    demand = demand_of(profile, job)
+    fitted = coefficients()["memory"]
+    reserve_mib, context_mib = overheads_mib(demand, gpu, fitted)
+    parts = [size / MIB for size in demand.tensors]
+    peak_mib = sum(parts) + reserve_mib + context_mib
+    width = fitted["log_widths"].get(range_class(demand), max(fitted["log_widths"].values()))
+    notes = list(profile.notes)
+    widths = [_UNCOVERED_LOG_WIDTH] * demand.recurrent
+    if not job.training or job.checkpointing:
+        notes.append(f"No published memory reading covers {'checkpointing' if job.training else 'inference'}.")
+        widths.append(_UNCOVERED_LOG_WIDTH)
+    if gpu.vendor != "NVIDIA" or _size_share(gpu) < _SMALLEST_MEASURED_SHARE:
+        notes.append("The CUDA context was measured only on large NVIDIA cards, so the range is wider.")
+        widths.append(_SMALL_CARD_CONTEXT_DOUBT * context_mib / peak_mib)
+    elif gpu.name not in fitted["context_known_on"] or not demand.context_terms["older software"]:
+        widths.append(CONTEXT_DOUBT * context_mib / peak_mib)
+    return MemoryPrediction(
+        weights_mib=parts[0],
+        gradients_mib=parts[1],
+        optimizer_mib=parts[2],
+        activations_mib=parts[3],
+        reserve_mib=reserve_mib,
+        context_mib=context_mib,
+        low_mib=max(sum(parts), peak_mib * exp(-hypot(width, *widths))),
+        high_mib=peak_mib * exp(hypot(width, *widths)),
+        notes=tuple(notes),
+    )
+
+
+def memory_lower_bound(n_parameters: float, job: Job, gpu: GpuSpec) -> MemoryPrediction:
+    """For a model known only by its size. It has no range: the truth is above it."""
+    weights = n_parameters * parameter_bytes(job) / MIB
+    gradients = weights * job.training
+    optimizer = gradients * OPTIMIZER_STATES[job.optimizer]
+    context = _context_mib(_context_terms(job, cudnn=False), gpu, coefficients()["memory"])
+    total = weights + gradients + optimizer + context
+    return MemoryPrediction(weights, gradients, optimizer, 0, 0, context, total, total, (LOWER_BOUND_NOTE,))
+
+
+def overheads_mib(demand: Demand, gpu: GpuSpec, fitted: dict[str, Any]) -> tuple[float, float]:
+    """The reserve and the context."""
+    tensors = sum(demand.tensors) / MIB
+    context = _context_mib(demand.context_terms, gpu, fitted)
+    wanted = sum(fitted["reserve"][term] * size for term, size in demand.reserve_terms_mib.items())
+    # Before it fails, the allocator gives its cached blocks back and tries again.
+    room = gpu.usable_mib - tensors - context
+    return min(wanted, max(room, tensors * _LEAST_RESERVE)), context
+
+
+def range_class(demand: Demand) -> str:
+    """The larger the context's share of the peak, the less there is to get wrong."""
+    tensors_mib = sum(demand.tensors) / MIB
+    size = "small" if tensors_mib < 1000 else "medium" if tensors_mib < 4000 else "large"
+    return f"{size}, {'with' if demand.context_terms['cudnn'] else 'no'} convolutions"
+
+
+@lru_cache(maxsize=4096)
+def demand_of(profile: ModelProfile, job: Job) -> Demand:
+    tensors = tensor_bytes(profile, job)
+    # The replay is slow and its waste jumps about with the batch size. Replaying at powers of two and
+    # interpolating keeps a search for the largest batch quick, and the peak rising with the batch.
+    size = job.part_size
+    below = 1 << (size.bit_length() - 1)
+    terms = _reserve_terms_mib(profile, _with_part_size(job, below))
+    if size > below:
+        above = _reserve_terms_mib(profile, _with_part_size(job, 2 * below))
+        terms = tuple(low + (high - low) * (size / below - 1) for low, high in zip(terms, above, strict=True))
+    held_mib, *others = terms
+    terms = (max(0.0, held_mib - sum(tensors) / MIB), *others)
+    names = {op.name for op in profile.pass_for(job.variant).ops}
+    context = _context_terms(job, cudnn=bool(names & {"convolution", "recurrent"}))
+    return Demand(tensors, dict(zip(RESERVE_TERMS, terms, strict=True)), context, "recurrent" in names)
+
+
+def _with_part_size(job: Job, size: int) -> Job:
+    parts = min(job.parts, 2)
+    return job.model_copy(update={"batch_size": size * parts, "accumulation": parts})
+
+
+@lru_cache(maxsize=4096)
+def _reserve_terms_mib(profile: ModelProfile, job: Job) -> tuple[float, ...]:
+    """The first still includes the tensors. cuDNN's scratch memory follows the largest convolution."""
+    tensors = tensor_bytes(profile, job)
+    # Tensor cores read channels-last half precision as it lies, so there cuDNN copies nothing.
+    forward = [k for k in work_of(profile, job).kernels if not (k.backward or (k.channels_last and k.half))]
+    sizes = (
+        _held_bytes(profile, job),
+        tensors.activations,
+        max((kernel.bytes for kernel in forward if kernel.kind in CONVOLUTIONS), default=0),
+        max((kernel.bytes for kernel in forward if kernel.kind == "conv_3x3"), default=0),
+    )
+    return tuple(size / MIB for size in sizes)
+
+
+@lru_cache(maxsize=4096)
+def _held_bytes(profile: ModelProfile, job: Job) -> float:
+    """A larger batch sometimes packs better by luck, which is nothing to count on."""
+    live = sum(tensor_bytes(profile, job))
+    held = max(live, reserved_bytes(profile, job))
+    half = _with_part_size(job, max(1, job.part_size // 2))
+    # Luck cannot outweigh a large growth in the tensors, and each replay takes time.
+    if job.part_size == 1 or live - sum(tensor_bytes(profile, half)) > 0.1 * live + 500 * MIB:
+        return held
+    return max(held, _held_bytes(profile, half))
+
+
+def _context_terms(job: Job, *, cudnn: bool) -> dict[str, float]:
+    # Since torch 2, CUDA loads a library's kernels only when they are used.
+    older = job.torch_version == UNSTATED or job.torch_release < (2, 0)
+    return {"base": 1.0, "older software": float(older), "cudnn": float(cudnn)}
+
+
+def _context_mib(terms: dict[str, float], gpu: GpuSpec, fitted: dict[str, Any]) -> float:
+    on_an_a100: float = sum(fitted["context_mib"][term] * amount for term, amount in terms.items())
+    return on_an_a100 * context_scale(gpu)
+
+
+def context_scale(gpu: GpuSpec) -> float:
+    """This card's context against an A100's."""
+    return _FIXED_CONTEXT_SHARE + (1 - _FIXED_CONTEXT_SHARE) * _size_share(gpu)
+
+
+def _size_share(gpu: GpuSpec) -> float:
+    """The context holds a stack for every thread that the card can run at once."""
+    share = rates_of(gpu).multiprocessors * _RESIDENT_THREADS.get(gpu.compute_capability or 0, 2048) / _A100_THREADS
+    return share if gpu.vendor == "NVIDIA" else min(1.0, share)

@@ -1,0 +1,111 @@
+"""When each tensor of a job's step lives, worked out from a traced pass."""
+
+from functools import lru_cache
+from itertools import pairwise
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlhw.predictor.job import Job
+from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Ints, ModelProfile, Pass
+
+OPTIMIZER_STATES = {"adam": 2, "adamw": 2, "sgd_momentum": 1, "sgd": 0, "none": 0}
+
+
+class Timeline(NamedTuple):
+    """One forward and backward pass. A tensor lives from `born` up to, but not at, `freed`."""
+
+    size_bytes: NDArray[np.float64]
+    born: Ints
+    freed: Ints
+    role: Ints
+
+
+class TensorBytes(NamedTuple):
+    weights: float
+    gradients: float
+    optimizer: float
+    activations: float
+    """What the peak adds to the other three, so activations that are gone when gradients arrive count once."""
+
+
+def parameter_bytes(job: Job) -> int:
+    return 2 if job.half_weights else 4
+
+
+def keeps_gradients(job: Job) -> bool:
+    """Whether gradients exist during the forward pass. Before torch 2, zero_grad() did not free them."""
+    return job.training and (job.parts > 1 or job.torch_release < (2, 0))
+
+
+def needs_optimizer_scratch(job: Job) -> bool:
+    """Adam's foreach form, CUDA's default since torch 2, holds every square root at once."""
+    return job.training and job.optimizer.startswith("adam") and job.torch_release >= (2, 0)
+
+
+def timeline(profile: ModelProfile, job: Job) -> Timeline:
+    traced = profile.pass_for(job.variant)
+    tensors = traced.tensors
+    size = tensors.size_bytes * float(job.part_size) ** tensors.batch_power
+    if job.half_weights:
+        size = size / (1 + tensors.is_float32)
+    freed, role = tensors.freed, tensors.role
+    if keeps_gradients(job):
+        # A new gradient is added into the kept one, and is gone at once.
+        freed = np.where(role == GRADIENT, tensors.born + 2, freed)
+        role = np.where(role == GRADIENT, ACTIVATION, role)
+    line = Timeline(size, tensors.born, freed, role)
+    return _checkpointed(line, traced) if job.checkpointing and job.training else line
+
+
+@lru_cache(maxsize=4096)
+def tensor_bytes(profile: ModelProfile, job: Job) -> TensorBytes:
+    """The most that the step's tensors take at one time, by kind."""
+    width = parameter_bytes(job)
+    weights = profile.parameters * width + profile.buffer_bytes
+    gradients = profile.trainable_parameters * width * job.training
+    peak = live_peak_bytes(timeline(profile, job)) + gradients * keeps_gradients(job)
+    at_update = gradients * (1 + needs_optimizer_scratch(job))
+    return TensorBytes(
+        weights, gradients, gradients * OPTIMIZER_STATES[job.optimizer], max(peak, at_update) - gradients
+    )
+
+
+def live_peak_bytes(line: Timeline) -> float:
+    size = line.size_bytes * (line.role != WORKSPACE)
+    length = int(line.freed.max()) + 1
+    change = np.bincount(line.born, size, length) - np.bincount(line.freed, size, length)
+    return float(change.cumsum().max())
+
+
+def checkpoint_segments(traced: Pass) -> tuple[tuple[int, int], ...]:
+    """The model's repeated blocks or, where it has none, about √n equal runs of its n operators."""
+    if len(traced.blocks) > 1 and sum(end - start for start, end in traced.blocks) > traced.forward_end / 2:
+        return traced.blocks
+    edges = np.linspace(0, traced.forward_end, max(2, isqrt(traced.forward_end)) + 1).astype(int).tolist()
+    return tuple(pairwise(edges))
+
+
+def _checkpointed(line: Timeline, traced: Pass) -> Timeline:
+    """What a segment saved for backward is dropped after its last use, and made again when backward gets there."""
+    last_use = traced.tensors.last_forward_use
+    saved = (line.role == ACTIVATION) & (line.freed > traced.forward_end) & (line.freed < line.freed.max())
+    freed = line.freed.copy()
+    reborn = np.zeros_like(freed)
+    for start, end in checkpoint_segments(traced):
+        inside = saved & (line.born >= start) & (last_use < end) & (line.born < end)
+        if inside.any():
+            freed[inside] = last_use[inside] + 1
+            reborn[inside] = line.freed[inside].min() - 1
+            # The segment's inputs must wait for it, even those that backward itself has no use for.
+            inputs = (line.born < start) & (last_use >= start) & (last_use < end)
+            freed[inputs] = np.maximum(freed[inputs], line.freed[inside].max())
+    again = reborn > 0
+    return Timeline(
+        np.concatenate([line.size_bytes, line.size_bytes[again]]),
+        np.concatenate([line.born, reborn[again]]),
+        np.concatenate([freed, line.freed[again]]),
+        np.concatenate([line.role, line.role[again]]),
+    )

@@ -1,0 +1,1 @@
+"""The time of one step, on a catalogue GPU or on this CPU."""

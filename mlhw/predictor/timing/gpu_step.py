@@ -1,0 +1,225 @@
+"""Predict the time of one step on a GPU, or on several with data parallelism."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, exp, hypot, log, log2, prod
+from typing import Any, Literal
+
+import numpy as np
+
+from mlhw.errors import InputError
+from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.coefficients import coefficients
+from mlhw.predictor.job import UNSTATED, Job
+from mlhw.predictor.memory.timeline import parameter_bytes
+from mlhw.predictor.operators import DEPTHWISE, work_of
+from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.rates import CURRENT_RELEASE, architecture_of, release_of, traits_of
+from mlhw.predictor.timing.roofline import Floats, ideal_seconds
+
+Bound = Literal["compute", "bandwidth", "launch", "input", "communication"]
+
+# The host queues kernels while the device runs earlier ones. A p-norm stands for their imperfect overlap.
+OVERLAP_POWER = 3
+# Dozens of model families were timed on this release, and at most five on any other named one.
+_BROADLY_MEASURED_RELEASE = "1.12"
+# Below this much arithmetic in a step, a job is smaller than nearly everything in the tables.
+_SMALLEST_MEASURED_FLOPS = 3e9
+# These widen a range where no reading could; they are judgement, not fitted.
+_UNCOVERED_LOG_WIDTH = 0.35
+_PARTLY_COVERED_LOG_WIDTH = 0.15
+_LOADER_LOG_WIDTH = 1.0
+# A textbook loader, as mlhw's CPU probe measured it on one core of an AMD EPYC: seconds a sample, and a value.
+_LOADER_ROW_S, _LOADER_IMAGE_S, _LOADER_VALUE_S = 3.3e-6, 48e-6, 1.8e-9
+
+_BOUND_OF: dict[str, Bound] = {
+    "compute": "compute", "padding": "compute", "misaligned": "compute", "underfill": "compute",
+    "bandwidth": "bandwidth", "cache": "bandwidth", "elements": "bandwidth", "layout": "bandwidth",
+    "launch": "launch", "host": "launch", "input": "input",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class StepPrediction:
+    """One optimizer step, with an 80% range."""
+
+    step_ms: float
+    low_ms: float
+    high_ms: float
+    bound: Bound
+    samples_per_step: int
+    """Over all the GPUs."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def samples_per_s(self) -> float:
+        return self.samples_per_step / self.step_ms * 1000
+
+    def epoch_s(self, n_samples: int) -> float:
+        return ceil(n_samples / self.samples_per_step) * self.step_ms / 1000
+
+
+def predict_step(profile: ModelProfile, job: Job, gpu: GpuSpec, n_gpus: int = 1) -> StepPrediction:
+    """`job.batch_size` is for each GPU. Whether the job fits is `predict_memory`'s question."""
+    if n_gpus < 1:
+        raise InputError(f"The number of GPUs cannot be {n_gpus}. Give 1 or more.")
+    step_s, bound, host_bound = _single_gpu(profile, job, gpu)
+    fitted = coefficients()["time"]
+    group = range_class(profile, job, gpu, gpu_measured=gpu.name in fitted["measured_gpus"], host_bound=host_bound)
+    width = fitted["log_widths"].get(group, max(fitted["log_widths"].values()))
+    gaps = _gaps(profile, job, gpu)
+    widths = [width, *(extra for extra, _ in gaps)]
+    if n_gpus > 1 and job.training:
+        scaling = coefficients()["scaling"]
+        gradient_bytes = profile.trainable_parameters * parameter_bytes(job)
+        together_s = data_parallel_s(step_s, gradient_bytes, n_gpus, link_of(gpu), scaling)
+        bound = "communication" if together_s > 2 * step_s else bound
+        widths.append(scaling["log_width"] * slowdown_scale(together_s / step_s))
+        step_s = together_s
+    if job.textbook_loader:
+        values = prod(profile.input_shape)
+        sample_s = _LOADER_IMAGE_S + values * _LOADER_VALUE_S if is_picture(profile) else _LOADER_ROW_S
+        fed_s, bound = with_loader(step_s, bound, sample_s, job)
+        widths.append(_LOADER_LOG_WIDTH * (1 - step_s / fed_s))
+        step_s = fed_s
+    step_ms = step_s * 1000
+    return StepPrediction(
+        step_ms=step_ms,
+        low_ms=step_ms * exp(-hypot(*widths)),
+        high_ms=step_ms * exp(hypot(*widths)),
+        bound=bound,
+        samples_per_step=job.batch_size * n_gpus,
+        notes=(*profile.notes, *(note for _, note in gaps if note)),
+    )
+
+
+def is_picture(profile: ModelProfile) -> bool:
+    """Whether a textbook loader would pass each sample through PIL. Digits' 8×8 images are loaded as rows."""
+    return len(profile.input_shape) == 3 and min(profile.input_shape[1:]) > 8
+
+
+def with_loader(step_s: float, bound: Bound, sample_s: float, job: Job) -> tuple[float, Bound]:
+    """Without workers the loader and the step take turns; with them, the slower sets the pace."""
+    loader_s = sample_s * job.batch_size / max(1, job.loader_workers)
+    total_s = max(step_s, loader_s) if job.loader_workers else step_s + loader_s
+    return total_s, "input" if loader_s > step_s else bound
+
+
+def range_class(profile: ModelProfile, job: Job, gpu: GpuSpec, *, gpu_measured: bool, host_bound: bool) -> str:
+    """The group of cross-validated errors that a prediction's range comes from."""
+    seen = "measured GPU" if gpu_measured else "unmeasured GPU"
+    if gpu.vendor == "AMD":
+        return f"AMD, {seen}"
+    if host_bound:
+        return "waits for the host"
+    kernels = "irregular kernels" if _has_irregular_kernels(profile, job) else "regular kernels"
+    release = release_of(job, gpu)[1]
+    if release == CURRENT_RELEASE:
+        # Two NVIDIA cards and four families were timed on it: too few to tell the two kinds of gap apart.
+        return f"torch {release}, {kernels}"
+    if release == _BROADLY_MEASURED_RELEASE:
+        return f"torch {release}, {kernels}, {seen}"
+    return f"software unstated, {seen}" if job.torch_version == UNSTATED else f"other releases, {seen}"
+
+
+@lru_cache(maxsize=256)
+def _has_irregular_kernels(profile: ModelProfile, job: Job) -> bool:
+    """The speed of depthwise and grouped convolutions changes severalfold with the library and the layout."""
+    return any(kernel.kind in DEPTHWISE or "group" in kernel.kind for kernel in work_of(profile, job).kernels)
+
+
+def link_of(gpu: GpuSpec) -> str:
+    """How the GPUs of one machine exchange gradients."""
+    lineage, _ = architecture_of(gpu)
+    if "SXM" in gpu.name or (lineage in ("data-centre chips", "CDNA") and "PCIe" not in gpu.name):
+        return "nvlink"
+    if lineage in ("before tensor cores", "first tensor cores"):
+        return "pcie 3"
+    # A GeForce has no peer-to-peer copies, so its gradients go through the host's memory.
+    return "pcie 4 through the host" if gpu.name.startswith("GeForce") else "pcie 4"
+
+
+def data_parallel_s(step_s: float, gradient_bytes: float, n_gpus: int, link: str, fitted: dict[str, Any]) -> float:
+    """A ring all-reduce and the wait for the slowest GPU. Link rates count only what backward does not hide."""
+    exchange_s = 2 * (n_gpus - 1) / n_gpus * gradient_bytes / (fitted["gb_per_s"][link] * 1e9)
+    exchange_s *= (n_gpus / 2) ** fitted["crowding"]
+    return float(step_s * (1 + fitted["straggle"] * log2(n_gpus)) + exchange_s)
+
+
+def slowdown_scale(slowdown: float) -> float:
+    """The more that the exchange costs, the more a machine's wiring matters, and the wider the range."""
+    return 0.1 + log(slowdown)
+
+
+@lru_cache(maxsize=4096)
+def _single_gpu(profile: ModelProfile, job: Job, gpu: GpuSpec) -> tuple[float, Bound, bool]:
+    terms, ideal_s = ideal_seconds(profile, job, gpu)
+    tags, tagged, resources = _layout(terms)
+    by_trait = coefficients()["time"]["log_factors"]
+    log_factors = np.zeros(len(tags))
+    for trait, strength in ({"all": 1.0} | traits_of(gpu, job)).items():
+        if trait in by_trait:
+            log_factors += strength * _tag_factors(trait, tags)
+    seconds = ideal_s * np.exp(tagged @ log_factors)
+    totals = dict(zip(_BOUND_OF, (resources @ seconds).tolist(), strict=True))
+    host_s, input_s = totals.pop("host"), totals.pop("input")
+    device_s = sum(totals.values())
+    busy_s = (host_s**OVERLAP_POWER + device_s**OVERLAP_POWER) ** (1 / OVERLAP_POWER)
+    shares: dict[Bound, float] = {"compute": 0, "bandwidth": 0, "launch": 0, "input": input_s}
+    for resource, spent_s in totals.items():
+        shares[_BOUND_OF[resource]] += spent_s
+    if host_s > device_s:
+        shares["launch"] = busy_s
+    return busy_s + input_s, max(shares, key=shares.__getitem__), host_s > device_s * 0.7
+
+
+def tags_of(term: str) -> list[str]:
+    """Everything that a factor can be attached to: the term, its resource, and each of its words."""
+    resource, *words = term.split()
+    if resource in ("host", "launch", "input"):
+        return [resource, term]
+    return ["device", resource, *words, f"{resource} {words[0]}", f"={term}"]
+
+
+@lru_cache(maxsize=256)
+def _layout(terms: tuple[str, ...]) -> tuple[tuple[str, ...], Floats, Floats]:
+    """All the tags, which terms have each, and which terms draw on each resource."""
+    each = [set(tags_of(term)) for term in terms]
+    tags = tuple(sorted(set().union(*each)))
+    tagged = np.array([[tag in own for tag in tags] for own in each], dtype=float)
+    resources = np.array([[term.split()[0] == resource for term in terms] for resource in _BOUND_OF], dtype=float)
+    return tags, tagged, resources
+
+
+@lru_cache(maxsize=1024)
+def _tag_factors(trait: str, tags: tuple[str, ...]) -> Floats:
+    factors = coefficients()["time"]["log_factors"][trait]
+    return np.array([factors.get(tag, 0.0) for tag in tags])
+
+
+def _gaps(profile: ModelProfile, job: Job, gpu: GpuSpec) -> list[tuple[float, str]]:
+    """How this case lies outside the tables: the extra width of its range, and the reason."""
+    gaps = list(_job_gaps(profile, job))
+    if f"architecture {architecture_of(gpu)[1]}" not in coefficients()["time"]["log_factors"]:
+        gaps.append((_UNCOVERED_LOG_WIDTH, f"No {gpu.architecture} GPU was measured, so the range is wider."))
+    if gpu.tensor_cores and not gpu.fp16_tensor_tflops:
+        gaps.append((_PARTLY_COVERED_LOG_WIDTH, "Its tensor-core rate is unpublished; a GeForce's ratio is assumed."))
+    if job.precision.endswith("bf16") and not gpu.has_bf16:
+        gaps.append((_UNCOVERED_LOG_WIDTH, "This GPU only emulates bfloat16. float16 is the faster choice on it."))
+    return gaps
+
+
+@lru_cache(maxsize=256)
+def _job_gaps(profile: ModelProfile, job: Job) -> tuple[tuple[float, str], ...]:
+    work = work_of(profile, job)
+    gaps = []
+    if work.flops < _SMALLEST_MEASURED_FLOPS:
+        gaps.append((_UNCOVERED_LOG_WIDTH, "No published timing covers a step this small, so the range is wider."))
+    if any(kernel.kind == "recurrent" for kernel in work.kernels):
+        gaps.append((_UNCOVERED_LOG_WIDTH, ""))  # the profile's own note says why
+    if not job.training or job.checkpointing:
+        what = "checkpointing" if job.training else "inference"
+        gaps.append((_PARTLY_COVERED_LOG_WIDTH, f"No published timing covers {what}, so the range is wider."))
+    if job.textbook_loader:
+        gaps.append((_PARTLY_COVERED_LOG_WIDTH, "The loader's time depends on the host's CPU; a fast one is assumed."))
+    return tuple(gaps)

@@ -1,0 +1,1 @@
+"""Charts as plain data, and the two ways to draw them."""

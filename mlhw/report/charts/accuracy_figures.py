@@ -1,0 +1,98 @@
+"""The predictor's cross-validated errors: a table by source, and predicted against measured."""
+
+from math import ceil, floor, log, log10
+from typing import Any
+
+import plotly.graph_objects as go
+
+from mlhw.report.charts.colours import BLUE, GREY
+from mlhw.units import duration, memory, percent
+
+SOURCES = {
+    "all": "All rows",
+    "all NVIDIA": "All NVIDIA rows",
+    "all AMD": "All AMD rows",
+    "timm": "timm",
+    "pytorch-gpu-benchmark": "pytorch-gpu-benchmark",
+    "milabench": "Milabench",
+    "lambda": "Lambda",
+    "neusight": "NeuSight",
+    "rtx5090aitest": "rtx5090aitest",
+    "nvidia-dle": "NVIDIA's examples",
+    "gpumemnet-timm": "GPUMemNet, timm models",
+    "gpumemnet-mlp": "GPUMemNet, MLPs",
+    "gpumemnet-cnn": "GPUMemNet, CNNs",
+}
+
+
+def error_rows(summary: dict[str, Any]) -> list[dict[str, str]]:
+    """One of accuracy.json's cross-validations, as people read it."""
+    sources = summary["sources"]
+    return [
+        {
+            "Source": SOURCES.get(name, name),
+            "Readings": f"{sources[name]['rows']:,}",
+            "Median error": percent(sources[name]["median_error"]),
+            "90th percentile": percent(sources[name]["p90_error"]),
+            "In the 80% range": percent(sources[name]["in_range"], 0),
+        }
+        for name in dict.fromkeys([*SOURCES, *sources])
+        if name in sources
+    ]
+
+
+def predicted_against_measured(
+    summary: dict[str, Any], bins_per_decade: int, *, of_memory: bool, dark: bool = False
+) -> go.Figure:
+    """Counts of readings on log axes. A perfect predictor would fill only the diagonal."""
+    bins: list[list[int]] = summary["bins"]
+    steps = range(min(min(cell[:2]) for cell in bins), max(max(cell[:2]) for cell in bins) + 1)
+    counts = {(measured, predicted): count for measured, predicted, count in bins}
+    most = max(counts.values())
+    low, high = steps[0] / bins_per_decade, steps.stop / bins_per_decade
+
+    def label(log_value: float) -> str:
+        return memory(10**log_value) if of_memory else duration(10**log_value / 1000, 2)
+
+    def hover(measured: int, predicted: int) -> str:
+        spans = [
+            f"{label(step / bins_per_decade)} to {label((step + 1) / bins_per_decade)}"
+            for step in (measured, predicted)
+        ]
+        return f"Readings: {counts.get((measured, predicted), 0):,}<br>Measured {spans[0]}<br>Predicted {spans[1]}"
+
+    centres = [(step + 0.5) / bins_per_decade for step in steps]
+    marks = [count for count in (1, 10, 100, 1000) if count <= most]
+    squares = go.Heatmap(
+        x=centres,
+        y=centres,
+        z=[[log(counts[x, y]) if (x, y) in counts else None for x in steps] for y in steps],
+        text=[[hover(x, y) if (x, y) in counts else "" for x in steps] for y in steps],
+        hoverinfo="text",
+        hoverongaps=False,
+        colorscale=[[0, "#1D3346" if dark else "#D3E6F3"], [1, BLUE.on(dark=dark)]],
+        colorbar={
+            "title": "Readings",
+            "len": 0.6,
+            "tickvals": [log(mark) for mark in marks],
+            "ticktext": marks,
+            "thickness": 10,
+        },
+    )
+    line = {"color": GREY.on(dark=dark), "width": 1, "dash": "dash"}
+    diagonal = go.Scatter(x=[low, high], y=[low, high], mode="lines", line=line, hoverinfo="skip", showlegend=False)
+    if of_memory:
+        ticks = {log10(1024 * gib): f"{gib} GiB" for gib in (2, 8, 32, 128)}
+    else:
+        ticks = {power: duration(10**power / 1000, 1) for power in range(floor(low), ceil(high) + 1)}
+    axis = {"range": [low, high], "tickvals": list(ticks), "ticktext": list(ticks.values()), "constrain": "domain"}
+    what = "peak memory" if of_memory else "time a step"
+    return go.Figure(
+        [squares, diagonal],
+        layout={
+            "xaxis": axis | {"title": f"Measured {what}", "showgrid": True},
+            "yaxis": axis | {"title": f"Predicted {what}", "scaleanchor": "x"},
+            "height": 400,
+            "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        },
+    )

@@ -1,0 +1,188 @@
+"""The advisor's charts: cost against time, buying against renting, and where the memory goes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from mlhw.advisor.advice import Advice
+from mlhw.advisor.answers import GpuAnswer
+from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer
+from mlhw.report.charts.colours import BLUE, GREEN, GREY, PARTS, SLATE, VERMILION
+from mlhw.report.charts.figures import plain
+from mlhw.report.tables.advisor_tables import MEMORY_PARTS, offer_title, price_text, range_text, shortlist
+from mlhw.units import dollars, duration, figure, memory
+
+_KINDS = {
+    "rent": ("Rent", VERMILION, "circle"),
+    "buy": ("Buy", GREEN, "square"),
+    "own": ("Your GPU", SLATE, "star"),
+    "cpu": ("This CPU", BLUE, "diamond"),
+}
+_TIME_TICKS: dict[float, str] = {
+    **{10.0**power: f"{10 ** (power + 3)} ms" for power in range(-3, 0)},
+    **{seconds: f"{seconds} s" for seconds in (1, 3, 10, 30)},
+    **{60 * minutes: f"{minutes} min" for minutes in (1, 3, 10, 30)},
+    **{3600 * hours: f"{hours} h" for hours in (1, 3, 10)},
+    **{86_400 * days: f"{days:,} d" for days in (1, 3, 10, 30, 100, 300, 1000, 10_000, 100_000)},
+}
+LEAST_USD = 0.001  # a log axis has no zero, and nobody weighs tenths of a cent
+
+
+def is_off_the_chart(offer: Offer, advice: Advice) -> bool:
+    """A CPU that is left far behind would squeeze every GPU into one corner."""
+    slowest_s = max((other.time.job_s for other in advice.offers if other.gpu and not other.split), default=math.inf)
+    return offer.kind == "cpu" and offer != advice.decision.choice and offer.time.job_s > 10 * slowest_s
+
+
+def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
+    """Each way to run the job. The shortlist's choices are large and numbered, in its order."""
+    numbers = {offer: number for number, (_, offer) in enumerate(shortlist(advice), start=1)}
+    numbers = {offer: number for offer, number in numbers.items() if not is_off_the_chart(offer, advice)}
+    several = bool(advice.decision.choice and advice.decision.choice.time.n_gpus > 1)
+    whole = any(offer.gpu and not offer.split for offer in numbers)
+    offers = [
+        offer
+        for offer in advice.offers
+        if offer in numbers
+        or (offer.gpu and offer.within_budget and (several or offer.time.n_gpus == 1) and not (whole and offer.split))
+    ]
+    cost = {offer: max(LEAST_USD, offer.run_usd) for offer in offers}
+
+    def points(some: Sequence[Offer], **style: Any) -> go.Scatter:
+        hover = [
+            f"<b>{plain(offer_title(offer))}</b><br>{duration(offer.time.job_s, 2)} ({range_text(offer.time)})<br>"
+            + f"{plain(dollars(cost[offer]))} a run<br>{plain(price_text(offer))}"
+            for offer in some
+        ]
+        x, y = [offer.time.job_s for offer in some], [cost[offer] for offer in some]
+        return go.Scatter(x=x, y=y, hovertext=hover, hoverinfo="text", cliponaxis=False, **style)
+
+    traces = []
+    for kind, (name, colour, symbol) in _KINDS.items():
+        if some := [offer for offer in offers if offer.kind == kind]:
+            marker = {"color": colour.on(dark=dark), "symbol": symbol, "size": 9, "opacity": 0.55}
+            traces.append(points(some, name=name, mode="markers", marker=marker))
+    paper = "#11161D" if dark else "#FFFFFF"
+    for offer, number in reversed(numbers.items()):
+        ink, time = _KINDS[offer.kind][1].on(dark=dark), offer.time
+        ring = {"color": SLATE.on(dark=dark), "width": 3} if offer == advice.decision.choice else {"width": 0}
+        spread = {"array": [time.job_high_s - time.job_s], "arrayminus": [time.job_s - time.job_low_s]}
+        traces.append(
+            points(
+                [offer],
+                mode="markers+text",
+                text=[f"<b>{number}</b>"],
+                textfont={"color": paper, "size": 11},
+                marker={
+                    "color": ink,
+                    "size": 19,
+                    "line": ring,
+                    "symbol": "square" if offer.kind == "buy" else "circle",
+                },
+                error_x={**spread, "color": ink, "thickness": 1, "width": 3},
+                showlegend=False,
+            )
+        )
+    times_s = [time for offer in offers for time in (offer.time.job_low_s, offer.time.job_high_s)]
+    x_axis = _log_axis("Time for the job", times_s, _TIME_TICKS)
+    usd = [step * 10.0**power for power in range(-3, 12) for step in (1, 3)]
+    y_ticks = {tick: plain(f"${tick:,.0f}" if tick >= 1 else f"${tick:.{2 if tick >= 0.01 else 3}f}") for tick in usd}
+    chart = _figure(traces, x_axis, _log_axis("Cost of one run", list(cost.values()), y_ticks), height=400)
+    if choice := advice.decision.choice:
+        place = {"x": math.log10(choice.time.job_s), "y": math.log10(cost[choice]), "yshift": -20}
+        chart.add_annotation(**place, text=f"<b>{plain(offer_title(choice))}</b>", showarrow=False)
+    return chart
+
+
+def buy_against_rent(deal: BreakEven, hours_per_week: float | None, *, dark: bool = False) -> go.Figure:
+    """Money spent as the hours of work add up, with the break-even and the asker's own use marked."""
+    own_hours = (hours_per_week or 0) * WEEKS_IN_A_YEAR * deal.years
+    most_hours = 168 * WEEKS_IN_A_YEAR * deal.years
+    end = 1.2 * max(own_hours, min(1.3 * (deal.hours or most_hours), most_hours))
+    hours = [end * step / 50 for step in range(51)]
+    lines = (
+        (f"Rent {deal.rent.title}", VERMILION, "solid", [deal.rent_usd_per_hour * h for h in hours]),
+        (f"Buy {deal.buy.title}", GREEN, "dash", [deal.buy.upfront_usd + deal.buy.usd_per_hour * h for h in hours]),
+    )
+    traces = [
+        go.Scatter(
+            x=hours,
+            y=spent,
+            name=plain(name),
+            mode="lines",
+            line={"color": colour.on(dark=dark), "dash": dash},
+            hovertemplate="%{x:,.0f} h: %{y:$,.0f}",
+        )
+        for name, colour, dash, spent in lines
+    ]
+    if deal.hours and deal.hours <= end:
+        name, marker = f"Level at {figure(deal.hours, 2)} h", {"color": SLATE.on(dark=dark), "size": 10}
+        traces.append(
+            go.Scatter(
+                x=[deal.hours],
+                y=[deal.hours * deal.rent_usd_per_hour],
+                name=name,
+                mode="markers",
+                marker=marker,
+                hoverinfo="name",
+            )
+        )
+    if own_hours:
+        top, line = max(spent[-1] for *_, spent in lines), {"color": GREY.on(dark=dark), "dash": "dot"}
+        name = f"Your use in {deal.years:g} years"
+        traces.append(go.Scatter(x=[own_hours] * 2, y=[0, top], name=name, mode="lines", line=line, hoverinfo="name"))
+    x_axis = {"title": {"text": "Hours of work on the bought card"}, "tickformat": ",.0f", "range": [0, end]}
+    y_axis = {"title": {"text": "Spent so far"}, "tickformat": "$,.0f", "rangemode": "tozero"}
+    return _figure(traces, x_axis, y_axis, height=360)
+
+
+def memory_bar(answer: GpuAnswer, *, dark: bool = False) -> go.Figure:
+    """The parts of the peak, against the card's usable memory."""
+    traces = [
+        go.Bar(
+            x=[mib / 1024],
+            y=[0],
+            orientation="h",
+            name=title,
+            marker={"color": colour.on(dark=dark)},
+            hovertext=f"{title}: {memory(mib)}",
+            hoverinfo="text",
+        )
+        for (part, title), colour in zip(MEMORY_PARTS.items(), (*PARTS[1:6], PARTS[0]), strict=True)
+        if (mib := getattr(answer.memory, part))
+    ]
+    usable, line = answer.usable_mib / 1024, {"color": SLATE.on(dark=dark), "dash": "dash"}
+    traces.append(go.Scatter(x=[usable] * 2, y=[-0.6, 0.6], name="Usable", mode="lines", line=line, hoverinfo="name"))
+    x_axis = {"title": {"text": "GiB"}, "range": [0, 1.04 * max(usable, answer.peak_mib / 1024)]}
+    return _figure(traces, x_axis, {"visible": False}, height=230).update_layout(barmode="stack")
+
+
+def _log_axis(title: str, values: Sequence[float], ticks: dict[float, str]) -> dict[str, Any]:
+    low, high = min(values) / (1.1 * (max(values) / min(values)) ** 0.15), max(values) * 1.5
+    if high / low < 12:  # so that at least two ticks show
+        low, high = math.sqrt(low * high / 12), math.sqrt(low * high * 12)
+    inside = [tick for tick in ticks if low <= tick <= high]
+    inside = inside[:: math.ceil(len(inside) / 7) or 1]
+    return {
+        "title": {"text": title},
+        "type": "log",
+        "range": [math.log10(low), math.log10(high)],
+        "tickvals": inside,
+        "ticktext": [ticks[tick] for tick in inside],
+        "showgrid": True,
+    }
+
+
+def _figure(traces: Sequence[Any], x_axis: dict[str, Any], y_axis: dict[str, Any], height: int) -> go.Figure:
+    fixed = {"automargin": True, "zeroline": False}
+    layout = {
+        "xaxis": x_axis | fixed,
+        "yaxis": y_axis | fixed,
+        "height": height,
+        "margin": {"l": 8, "r": 16, "t": 12, "b": 8},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "template": "none",
+    }
+    return go.Figure(list(traces), layout)

@@ -1,0 +1,1 @@
+"""A study as a finished report, in HTML or Markdown."""

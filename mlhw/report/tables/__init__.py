@@ -1,0 +1,1 @@
+"""Tables as rows of text, for pages, the terminal and reports."""

@@ -1,0 +1,220 @@
+"""Advice as rows of plain text, for the terminal and the dashboard alike."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from mlhw.advisor.advice import Advice
+from mlhw.advisor.answers import GpuAnswer, Timing
+from mlhw.advisor.builds import BuildPlan
+from mlhw.advisor.decision import with_article
+from mlhw.advisor.offers import BreakEven, Offer
+from mlhw.advisor.question import HOURS_IN_A_WEEK
+from mlhw.advisor.tutorial.rating import Rating
+from mlhw.predictor.calibration import Observation
+from mlhw.predictor.capacity import MemoryFit
+from mlhw.predictor.catalog import TORCH_TEXT, find_gpu
+from mlhw.spec import MAX_BATCH_SIZE
+from mlhw.units import MISSING, dollars, duration, figure, memory, times
+
+Rows = list[dict[str, str]]
+
+FIT_TEXT: dict[MemoryFit, str] = {"yes": "Fits", "tight": "Tight", "no": "Does not fit"}
+MEMORY_PARTS = {
+    "weights_mib": "Weights",
+    "gradients_mib": "Gradients",
+    "optimizer_mib": "Optimizer state",
+    "activations_mib": "Activations",
+    "reserve_mib": "Allocator's reserve",
+    "context_mib": "CUDA context",
+}
+BOUND_TEXT = {
+    "compute": "arithmetic",
+    "bandwidth": "memory bandwidth",
+    "launch": "launching kernels",
+    "input": "loading data",
+    "communication": "exchanging gradients",
+}
+NOTICEABLY_BETTER = 0.9
+KIND_TEXT = {"cpu": "Use", "own": "Use your", "rent": "Rent", "buy": "Buy"}
+
+
+def fit_text(answer: GpuAnswer) -> str:
+    return "Not ruled out" if answer.time is None and answer.fit != "no" else FIT_TEXT[answer.fit]
+
+
+def range_text(time: Timing) -> str:
+    return f"{duration(time.job_low_s, 2)} to {duration(time.job_high_s, 2)}"
+
+
+def fit_sentence(answer: GpuAnswer) -> str:
+    """Whether the job fits one card, and what it would take there."""
+    card, usable = with_article(find_gpu(answer.name).title), f"of {memory(answer.usable_mib)} usable"
+    if answer.time is None:
+        verdict = "does not fit" if answer.fit == "no" else "is not ruled out on"
+        return f"It {verdict} {card}: at least {memory(answer.peak_mib)} {usable}."
+    verdict = {"yes": "fits", "tight": "may or may not fit", "no": "does not fit"}[answer.fit]
+    text = f"It {verdict} {card}: {memory(answer.peak_mib)} {usable}"
+    if answer.fit != "no":
+        text += f", in about {duration(answer.time.job_s, 2)} ({range_text(answer.time)})"
+    largest = answer.largest_batch
+    if largest == MAX_BATCH_SIZE:
+        return f"{text}. Any batch fits."
+    return f"{text}. The largest batch that fits is {largest:,}." if largest else f"{text}. No batch is sure to fit."
+
+
+def cheapest_card_sentence(advice: Advice) -> str:
+    card = advice.cheapest_card
+    if card is None:
+        return "No desktop card on sale holds the job unchanged."
+    return f"The cheapest card on sale that holds it is the {card.title}, at {price_text(card)}."
+
+
+def price_text(offer: Offer) -> str:
+    if offer.kind == "buy":
+        return f"{dollars(offer.upfront_usd)} ({offer.price_note})"
+    if offer.kind == "rent":
+        return f"{dollars(offer.usd_per_hour)} an hour at {offer.provider} ({offer.price_note})"
+    return "electricity only"
+
+
+def offer_title(offer: Offer) -> str:
+    title = "this CPU" if offer.kind == "cpu" else offer.title
+    return f"{KIND_TEXT[offer.kind]} {title}" + (f", in {offer.time.accumulation} parts" if offer.split else "")
+
+
+def shortlist(advice: Advice) -> list[tuple[str, Offer]]:
+    """The few choices worth a look, each with why."""
+    decision = advice.decision
+    whole = [offer for offer in advice.offers if offer.within_budget and not offer.split and offer.time.n_gpus == 1]
+    if decision.action in ("cpu", "own"):
+        whole = []  # no need to shop around
+    rentals = [offer for offer in whole if offer.kind == "rent"]
+    cards = [offer for offer in whole if offer.kind == "buy"]
+    named = [("Recommended", decision.choice), ("Best to rent", decision.rent), ("Best to buy", decision.buy)]
+    for why, pool, best, by in (
+        ("Cheapest run", rentals, decision.rent, attrgetter("run_usd")),
+        ("Fastest to rent", rentals, decision.rent, attrgetter("time.job_s")),
+        ("Fastest to buy", cards, decision.buy, attrgetter("time.job_s")),
+    ):
+        extreme = min(pool, key=by, default=None)
+        if extreme and best and by(extreme) < NOTICEABLY_BETTER * by(best):
+            named.append((why, extreme))
+    named += [("In hand", offer) for offer in advice.offers if offer.kind in ("own", "cpu")]
+    found: dict[Offer, str] = {}
+    for why, offer in named:
+        if offer:
+            found.setdefault(offer, why)
+    return [(why, offer) for offer, why in found.items()]
+
+
+def shortlist_rows(advice: Advice) -> Rows:
+    return [
+        {
+            "Why": why,
+            "Choice": offer_title(offer),
+            "Time": duration(offer.time.job_s, 2) + (" (measured)" if offer.time.provenance == "measured" else ""),
+            "Range": range_text(offer.time),
+            "One run": dollars(offer.run_usd),
+            "Price": price_text(offer),
+        }
+        for why, offer in shortlist(advice)
+    ]
+
+
+def gpu_rows(answers: Iterable[GpuAnswer]) -> Rows:
+    rows = []
+    for answer in answers:
+        gpu, time = find_gpu(answer.name), answer.time if answer.fit != "no" else None
+        row = {"GPU": gpu.title, "Fit": fit_text(answer), "Needs": memory(answer.peak_mib)}
+        row["Usable"] = memory(answer.usable_mib)
+        if answer.time:
+            row["Largest batch"] = f"{answer.largest_batch:,}"
+            row["Step"] = duration(time.step_ms / 1000 if time else None, 2)
+            row["Job"] = duration(time.job_s if time else None, 2)
+        rows.append(row | {"PyTorch": "" if gpu.supported else TORCH_TEXT[gpu.torch_support]})
+    return rows
+
+
+def memory_rows(answer: GpuAnswer) -> Rows:
+    rows = [{"Part": title, "Memory": memory(getattr(answer.memory, part))} for part, title in MEMORY_PARTS.items()]
+    if answer.peak_high_mib is None:
+        rows = [
+            row | {"Memory": "unknown"} if row["Part"] in ("Activations", "Allocator's reserve") else row
+            for row in rows
+        ]
+        peak = f"at least {memory(answer.peak_mib)}"
+    else:
+        peak = f"{memory(answer.peak_mib)} ({memory(answer.peak_low_mib)} to {memory(answer.peak_high_mib)})"
+    return [*rows, {"Part": "Peak", "Memory": peak}, {"Part": "Usable", "Memory": memory(answer.usable_mib)}]
+
+
+def remedy_rows(advice: Advice) -> Rows:
+    return [
+        {
+            "Remedy": remedy.name,
+            "Change": remedy.change,
+            "Memory": memory(remedy.peak_mib),
+            "Fit": FIT_TEXT[remedy.fit] if remedy.fit else MISSING,
+            "Job": duration(remedy.job_s if remedy.fit != "no" else None, 2),
+            "Mind": remedy.catch,
+        }
+        for remedy in advice.remedies
+    ]
+
+
+def scaling_rows(answer: GpuAnswer) -> Rows:
+    if answer.time is None or answer.fit == "no":
+        return []
+    return [
+        {
+            "GPUs": str(time.n_gpus),
+            "Step": duration(time.step_ms / 1000, 2),
+            "Epoch": duration(time.epoch_s, 2),
+            "Job": duration(time.job_s, 2),
+            "80% range": range_text(time),
+            "Speed-up": f"{figure(answer.time.job_s / time.job_s, 2)}×",
+            "Limited by": BOUND_TEXT.get(time.bound or "", MISSING),
+        }
+        for time in (answer.time, *answer.scaling)
+    ]
+
+
+def break_even_sentence(deal: BreakEven) -> str:
+    costs = (
+        f"An hour's work on the {deal.buy.title} uses {dollars(deal.buy.usd_per_hour)} of electricity, and costs "
+        f"{dollars(deal.rent_usd_per_hour)} on a rented {deal.rent.title}."
+    )
+    if deal.hours is None or deal.hours_per_week_needed is None:
+        return f"{costs} Buying never pays off."
+    weekly = f"{deal.hours_per_week_needed:,.0f} hours a week for {deal.years:g} years"
+    if deal.hours_per_week_needed > HOURS_IN_A_WEEK:
+        weekly = f"more than there are in {deal.years:g} years"
+    return f"{costs} Its {dollars(deal.buy.upfront_usd)} is repaid after {figure(deal.hours, 2)} hours: {weekly}."
+
+
+def build_rows(plan: BuildPlan) -> Rows:
+    rows = [{"Part": part.kind, "Choice": part.name, "Price": whole_dollars(part.usd or None)} for part in plan.parts]
+    return [*rows, {"Part": "Total", "Choice": "", "Price": whole_dollars(plan.total_usd)}]
+
+
+def whole_dollars(usd: float | None) -> str:
+    return "unknown" if usd is None else f"${usd:,.0f}"
+
+
+def rating_rows(ratings: Iterable[Rating]) -> Rows:
+    return [{"Part": r.part, "Found": r.found, "The guide's tier": r.tier, "Meaning": r.text} for r in ratings]
+
+
+def observation_rows(observations: Iterable[Observation]) -> Rows:
+    return [
+        {
+            "Run": seen.title,
+            "GPU": find_gpu(seen.gpu).title,
+            "Epoch, predicted": duration(seen.predicted_epoch_s, 2),
+            "Epoch, measured": duration(seen.measured_epoch_s),
+            "Measured ÷ predicted": times(seen.ratio),
+            "Memory, predicted": memory(seen.predicted_mib),
+            "Memory, measured": memory(seen.measured_mib),
+        }
+        for seen in observations
+    ]

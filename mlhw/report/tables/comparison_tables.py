@@ -1,0 +1,169 @@
+"""The tables of a comparison, as text that the page and the report both show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlhw.analysis.findings import Experiment
+from mlhw.analysis.language import Text, joined, phrase, quantity
+from mlhw.analysis.parity import seed_deviation
+from mlhw.analysis.series import Series, hardware_label, rung_title
+from mlhw.analysis.speedup import Contrast, Ratio, warm_up_s
+from mlhw.analysis.verdict import ratio_text
+from mlhw.report.charts.run_charts import marked
+from mlhw.results import Run
+from mlhw.units import MISSING
+
+
+@dataclass(frozen=True)
+class Table:
+    title: Text
+    header: tuple[Text, ...]
+    rows: tuple[tuple[Text, ...], ...]
+    numeric: bool = True  # whether the columns after the first hold figures
+    note: Text = ""
+
+
+def results(series: Sequence[Series]) -> Table:
+    rows = [
+        {
+            "series": marked(one),
+            "repeats": _repeats(one),
+            "first": quantity(one.first_s, "duration"),
+            "steady": quantity(one.steady_s, "duration"),
+            "mean": quantity(one.mean_s, "duration"),
+            "training": quantity(one.training_s, "duration"),
+            "predicting": quantity(one.typical(lambda run: run.fit.predict_s if run.fit else None), "duration"),
+            "accuracy": _accuracy(one),
+        }
+        for one in series
+    ]
+    spread = any(seed_deviation(one) is not None for one in series)
+    return _table("results", rows, phrase("note.results") if spread else "")
+
+
+def speedups(experiment: Experiment) -> Table:
+    known = [pair for pair in experiment.contrasts if pair.deciding]
+    rows = [
+        {
+            "candidate": pair.candidate.label,
+            "baseline": pair.baseline.label,
+            "steady_speedup": _ratio(pair.steady),
+            "overall_speedup": _ratio(pair.overall),
+            "break_even": quantity(pair.break_even_epoch if pair.outcome == "faster" else None, "count"),
+            "outcome": outcome(pair),
+        }
+        for pair in known
+    ]
+    notes = [phrase("note.speedups")]
+    if any(pair.deciding and pair.deciding.interval for pair in known):
+        notes.append(phrase("note.intervals" if len(experiment.contrasts) == 1 else "note.joint_intervals"))
+    return _table("speedups", rows, joined(notes, "space"), numeric=False)
+
+
+def outcome(pair: Contrast) -> Text:
+    word = phrase(f"outcome.{pair.outcome}")
+    return phrase("outcome.unconfirmed", outcome=word) if pair.leader and not pair.winner else word
+
+
+def throughput(experiment: Experiment) -> Table:
+    rows = []
+    for one in (one for one in experiment.series if one.timed and not one.lead.summary):
+        costs, why = experiment.costs[one], experiment.diagnoses.get(one)
+        aimed = experiment.target_accuracy is not None and one.accuracy is not None
+        missed = phrase("cell.not_reached") if aimed else MISSING
+        rows.append(
+            {
+                "series": marked(one),
+                "samples": quantity(costs.samples_per_s, "figure"),
+                "to_target": quantity(costs.to_target_s, "duration") if costs.to_target_s else missed,
+                "warm_up": quantity(warm_up_s(one), "duration"),
+                "flops": quantity(why.flops_per_s if why else None, "flops"),
+                "of_peak": quantity(why.share_of_peak if why else None, "share"),
+                "bottleneck": phrase(f"bottleneck.{why.bottleneck}") if why and why.finding else MISSING,
+            }
+        )
+    return _table("throughput", rows, target=experiment.target_accuracy or 0)
+
+
+def resources(experiment: Experiment) -> Table:
+    rows, notes = [], []
+    for one in filter(lambda one: one.timed, experiment.series):
+        costs, energy = experiment.costs[one], experiment.costs[one].energy
+        used: Text = MISSING
+        if energy:
+            used = phrase(f"cell.{energy.how}_energy", joules=energy.joules)
+            estimate = "cpu_energy" if one.spec.device == "cpu" else "gpu_energy"
+            notes.append("measured_energy" if energy.how == "measured" else estimate)
+        rent = phrase("cell.rent", usd=costs.rent_usd, rate=costs.usd_per_hour) if costs.rent_usd else MISSING
+        rows.append(
+            {
+                "series": marked(one),
+                "ram": quantity(max(one.values(lambda run: run.peak_ram_mib), default=None), "memory"),
+                "gpu_memory": quantity(max(one.values(lambda run: run.peak_gpu_mib), default=None), "memory"),
+                "energy": used,
+                "electricity": quantity(costs.electricity_usd, "dollars"),
+                "rent": rent,
+            }
+        )
+        notes += [name for name, usd in (("power_price", costs.electricity_usd), ("rent", costs.rent_usd)) if usd]
+    return _table("resources", rows, joined((phrase(f"note.{key}") for key in sorted(set(notes))), "space"))
+
+
+def ladder(rungs: Sequence[Series], experiment: Experiment) -> Table:
+    steps = {(pair.baseline, pair.candidate): pair for pair in experiment.contrasts}
+    rows = []
+    for below, rung in zip([None, *rungs], rungs, strict=False):
+        step = steps.get((below, rung)) if below else None
+        rows.append(
+            {
+                "rung": rung_title(rung.spec.options) or rung.label,
+                "epoch": quantity(rung.epoch_s, "duration"),
+                "bought": _ratio(step.deciding if step else None),
+                "so_far": quantity((rungs[0].epoch_s or 1) / (rung.epoch_s or 1), "times"),
+                "outcome": outcome(step) if step else MISSING,
+            }
+        )
+    return _table("ladder", rows, numeric=False, device=hardware_label(rungs[0], experiment.series))
+
+
+def readings(run: Run) -> Table:
+    """A benchmark's figures. Their names are the benchmark's own."""
+    rows = [
+        {
+            "reading": reading.name.replace("_", " "),
+            "case": ", ".join(f"{name} {value}" for name, value in reading.labels.items()) or MISSING,
+            "value": quantity(reading.value, "duration")
+            if reading.unit == "s"
+            else joined((quantity(reading.value, "figure"), reading.unit), "space"),
+            "how": phrase(f"provenance.{reading.provenance}"),
+        }
+        for reading in run.readings
+    ]
+    return _table("readings", rows, numeric=False)
+
+
+def _table(name: str, rows: list[dict[str, Text]], note: Text = "", *, numeric: bool = True, **values: object) -> Table:
+    """Rows and columns with nothing in them are left out. `values` fill in the title and the header."""
+    rows = [row for row in rows if any(cell != MISSING for cell in list(row.values())[1:])]
+    columns = [column for column in (rows[0] if rows else ()) if any(row[column] != MISSING for row in rows)]
+    cells = tuple(tuple(row[column] for column in columns) for row in rows)
+    header = tuple(phrase(f"column.{column}", **values) for column in columns)
+    return Table(phrase(f"table.{name}", **values), header, cells, numeric, note)
+
+
+def _ratio(ratio: Ratio | None) -> Text:
+    return ratio_text(ratio, "number.with_unbroken_range")
+
+
+def _repeats(series: Series) -> Text:
+    if series.lead.summary:
+        return MISSING
+    done = sum(run.status == "succeeded" for run in series.runs)
+    return str(done) if done == len(series.runs) else phrase("cell.some", n=done, total=len(series.runs))
+
+
+def _accuracy(series: Series) -> Text:
+    if series.accuracy is None:
+        return phrase("status.diverged") if any(run.status == "diverged" for run in series.runs) else MISSING
+    deviation = seed_deviation(series)
+    return phrase("cell.accuracy" if deviation is None else "cell.accuracy_spread", mean=series.accuracy, sd=deviation)
