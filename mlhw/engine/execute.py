@@ -37,31 +37,38 @@ def execute(spec: RunSpec, log: EventWriter, dispatched_at: float) -> None:
 
 
 def _perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
-    if spec.task == "self-test":
+    """Run the spec's task. Its module is imported only now, so that a classical model never loads torch."""
+    if spec.task in ("train", "probe") and workloads.is_classical(spec.model):
+        from mlhw.engine.training.classical import train_classical
+
+        train_classical(spec, log, clock)
+    elif spec.task == "train":
+        return _train_network(spec, log, clock)
+    elif spec.task == "self-test":
         from mlhw.engine.self_test import self_test
 
         self_test(spec, log, clock)
-    elif spec.task != "train" or workloads.model_info(spec.model).classical:
-        from mlhw.engine.benchmarks import perform
-
-        perform(spec, log, clock)
-    elif spec.nproc > 1:
-        from mlhw.engine.training.parallel import train_in_parallel
-
-        check_options(spec)
-        return train_in_parallel(spec, log, clock)
     else:
-        check_options(spec)
-        clock.report("Loading PyTorch")
-        from mlhw.engine.training.prepare import prepare
-        from mlhw.engine.training.train import train
-
-        return train(prepare(spec, log, clock), log, clock)
+        import_module(f"mlhw.engine.benchmarks.{spec.task}").perform(spec, log, clock)
     return Ended(status="succeeded")
 
 
+def _train_network(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
+    workloads.model_info(spec.model)  # refuses an unknown model before anything slow
+    check_options(spec)
+    if spec.nproc > 1:
+        from mlhw.engine.training.parallel import train_in_parallel
+
+        return train_in_parallel(spec, log, clock)
+    clock.report("Loading PyTorch")
+    from mlhw.engine.training.prepare import prepare
+    from mlhw.engine.training.train import train
+
+    return train(prepare(spec, log, clock), log, clock)
+
+
 def failure(spec: RunSpec, error: BaseException) -> Ended:
-    """The ending for an error. One that is not ours names the line that raised it."""
+    """The `Ended` event of a run that raised this error."""
     out_of_memory = memory.is_out_of_memory(error)
     if isinstance(error, MlhwError):
         message = str(error)
@@ -72,21 +79,22 @@ def failure(spec: RunSpec, error: BaseException) -> Ended:
         )
     else:
         traceback.print_exception(error)
-        message = f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARS] + _place(spec, error)
+        message = f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARS] + _line_in_users_file(spec, error)
     return Ended(status="failed", error=message, error_kind="out_of_memory" if out_of_memory else None)
 
 
 def with_peaks(spec: RunSpec, ended: Ended) -> Ended:
+    """Add this process's peak RAM and GPU memory to an ending that lacks them."""
     if ended.peak_ram_mib is not None:
         return ended
     gpu_mib = None
-    if devices := sys.modules.get("mlhw.engine.devices"):
+    if devices := sys.modules.get("mlhw.engine.devices"):  # importing it would load torch
         with suppress(RuntimeError):  # a CUDA error stays with the process
             gpu_mib = devices.peak_gpu_mib(spec.device)
     return ended.but(peak_ram_mib=memory.peak_ram_mib(), peak_gpu_mib=gpu_mib)
 
 
-def _place(spec: RunSpec, error: BaseException) -> str:
+def _line_in_users_file(spec: RunSpec, error: BaseException) -> str:
     """The last line of the user's own file that the error passed through."""
     if workloads.is_users_code(spec.model):
         name = Path(spec.model.rpartition(":")[0]).name

@@ -21,7 +21,7 @@ _EXPLODED_LOSS = 1e6
 
 
 def train(loop: Loop, log: EventWriter, clock: PhaseClock) -> Ended:
-    """Run every epoch. The ending that it returns is still to be given its wall time, and logged."""
+    """Train for every epoch, and return how the run ended. The caller adds the wall time, and logs that ending."""
     last: Epoch | None
     gc.freeze()  # or a collection walks all of torch's objects in the middle of some epoch
     try:
@@ -46,7 +46,7 @@ def train(loop: Loop, log: EventWriter, clock: PhaseClock) -> Ended:
 
 
 def timed_epoch(loop: Loop, number: int, log: EventWriter, clock: PhaseClock) -> tuple[float, float, float]:
-    """The mean loss, the training time, and the seconds around it that no phase has yet."""
+    """Train for one epoch. Returns its mean loss, its seconds, and the other seconds since the clock's last lap."""
 
     def report(step: int) -> None:
         log.write(Progress(epoch=number, step=step, steps=loop.n_steps, elapsed_s=time.monotonic() - started))
@@ -59,6 +59,7 @@ def timed_epoch(loop: Loop, number: int, log: EventWriter, clock: PhaseClock) ->
 
 
 def _run_epochs(loop: Loop, log: EventWriter, clock: PhaseClock) -> tuple[Epoch, bool]:
+    """Train, evaluate and log each epoch. Returns the last one, and whether the run diverged in it."""
     clock.enter("training")
     log.write(Progress(epoch=1, steps=loop.n_steps))
     for number in range(1, loop.spec.epochs + 1):
@@ -79,6 +80,7 @@ def _run_epochs(loop: Loop, log: EventWriter, clock: PhaseClock) -> tuple[Epoch,
 
 
 def _profile(loop: Loop, last: Epoch, log: EventWriter) -> None:
+    """Log the breakdown of a step and the device's peak rate."""
     log.write(Progress(epoch=last.epoch, step=loop.n_steps, steps=loop.n_steps, activity="Profiling a few steps"))
     step_s = [last.train_s / loop.n_steps]
     if loop.schedule.world > 1:
@@ -87,9 +89,10 @@ def _profile(loop: Loop, last: Epoch, log: EventWriter) -> None:
         log.write(profile_steps(loop, step_s[0]))
         peak = peak_flops_per_s(loop.backend) * loop.schedule.world
         achieved = (loop.setup.flops_per_sample or 0) * loop.schedule.n_rows / last.train_s
-        # The zeros that a replay skips count as done, and can take a model past the peak. Otherwise something else
-        # took the cores while it was measured, and it is no peak.
-        if achieved <= peak * (2 if loop.setup.options["capture"] else 1):
+        # The zeros that a replay skips count as done, and can take a model past the peak. Any other rate above it
+        # means that something else took the cores while the peak was measured, so it is not logged.
+        limit = 2 * peak if loop.setup.options["capture"] else peak
+        if achieved <= limit:
             log.write(loop.setup.but(peak_flops_per_s=peak))
     except Exception as error:  # the epochs are measured and logged, and stand without it
         log.write(Notice(code="profile", text=f"The profiled pass after the last epoch failed: {error}"[:500]))

@@ -7,10 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
-from mlhw.engine.benchmarks import classical, inference, input, matmul, probe, timing, transfer
+from mlhw.engine.benchmarks import inference, input, matmul, probe, timing, transfer
 from mlhw.engine.execute import execute
 from mlhw.engine.loop import feeds
 from mlhw.engine.loop.schedule import Schedule
+from mlhw.engine.training import classical
 from mlhw.errors import InputError
 from mlhw.events import EventWriter, Header, read_run
 from mlhw.results import Reading

@@ -1,4 +1,4 @@
-"""Fit a scikit-learn model once, and predict the test part once. No epochs, and no torch."""
+"""Train a scikit-learn model: time one fit, and one prediction of the test rows. It does not import torch."""
 
 import time
 import warnings
@@ -28,12 +28,12 @@ SLOW_SVM_ROWS = 20_000
 _SINGLE_THREADED = ("tree", "svm")
 
 
-def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
+def train_classical(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     clock.enter("data", "Reading the data")
     data = load_data(spec, clock)
     workloads.check_pair(spec, data.info)
     train, test = _rows(data, data.train), _rows(data, data.test)
-    threads = 1 if spec.model in _SINGLE_THREADED else spec.threads or allotted_cores()
+    threads = 1 if spec.model in _SINGLE_THREADED else (spec.threads or allotted_cores())
     log.write(Setup(device_name=cpu_model(), threads=threads, data=data.info))
     if spec.model == "svm" and len(train) > SLOW_SVM_ROWS:
         text = f"An SVM's fit grows at least with the square of the rows, and there are {len(train):,}. It may be slow."
@@ -58,7 +58,7 @@ def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
 
 
 def estimator(name: str, seed: int, threads: int, n_rows: int) -> Any:
-    """scikit-learn's defaults, but for the seed, the threads and a higher limit on iterations."""
+    """The named estimator, with scikit-learn's defaults but for the seed, the threads and a higher limit on iterations."""
     return {
         "logistic": LogisticRegression(max_iter=MAX_ITERATIONS),
         "tree": DecisionTreeClassifier(random_state=seed),
