@@ -58,7 +58,7 @@ def train_classical(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
 
 
 def estimator(name: str, seed: int, threads: int, n_rows: int) -> Any:
-    """The named estimator, with scikit-learn's defaults but for the seed, the threads and a higher limit on iterations."""
+    """The named estimator, with scikit-learn's defaults except for the seed, threads and limit on iterations."""
     return {
         "logistic": LogisticRegression(max_iter=MAX_ITERATIONS),
         "tree": DecisionTreeClassifier(random_state=seed),

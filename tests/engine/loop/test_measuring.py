@@ -206,7 +206,7 @@ def test_a_measurement_is_cached_and_one_from_a_busy_machine_is_redone_when_quie
     for cached in measuring.paths.cache_dir().rglob("*.json"):
         cached.write_text("[")
     assert answer(7, quiet=True) == 7
-    monkeypatch.setattr(measuring.probe, "cpu_features", lambda: "another CPU of the same name")
+    monkeypatch.setattr(measuring.snapshot, "cpu_features", lambda: "another CPU of the same name")
     assert answer(8, quiet=True) == 8
 
 
