@@ -1,1 +1,1 @@
-"""The database: records in, records out. The only part that imports SQLAlchemy."""
+"""The database of runs, studies, the queue and its workers. Only this package imports SQLAlchemy."""

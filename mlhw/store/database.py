@@ -1,4 +1,4 @@
-"""Connections and the one way to make a transaction."""
+"""Open the database, SQLite or PostgreSQL, and run transactions on it."""
 
 import atexit
 import json
@@ -26,7 +26,7 @@ _opening = threading.Lock()
 
 @contextmanager
 def transaction(*, write: bool) -> Iterator[sa.Connection]:
-    """A connection that commits at the end of the block. Failures come out as `StoreError`, by their cause."""
+    """A connection that commits at the end of the block, and raises `StoreError` for a failure."""
     with storage_errors(), _engine().connect().execution_options(mlhw_write=write) as connection, connection.begin():
         try:
             yield connection
@@ -34,8 +34,15 @@ def transaction(*, write: bool) -> Iterator[sa.Connection]:
             raise location.unreadable_record() from None
 
 
+def execute(statement: sa.Update | sa.Delete) -> int:
+    """Run one statement in a transaction of its own, and return the number of rows that it changed."""
+    with transaction(write=True) as connection:
+        return connection.execute(statement).rowcount
+
+
 @contextmanager
 def storage_errors() -> Iterator[None]:
+    """Turn a failure of the database or the disk into a `StoreError` that names its cause."""
     try:
         yield
     except sa.exc.IntegrityError:
@@ -51,7 +58,7 @@ def take_turns(connection: sa.Connection) -> None:
 
 
 def now_s(connection: sa.Connection) -> sa.ColumnElement[float]:
-    """The database's clock, in seconds: the only one on which several machines agree."""
+    """The database's clock, in seconds. Machines that share a store agree on no other."""
     sqlite = connection.dialect.name == "sqlite"
     clock = "(julianday('now') - 2440587.5) * 86400" if sqlite else "extract(epoch from clock_timestamp())::float8"
     return sa.literal_column(f"({clock})", sa.Double)
@@ -59,15 +66,15 @@ def now_s(connection: sa.Connection) -> sa.ColumnElement[float]:
 
 def keep_reserve() -> None:
     """Set aside the little space that it takes to record, on a full disk, that a run failed."""
-    if reserve := _reserve():
-        with storage_errors():
-            if not reserve.exists() or reserve.stat().st_size < _RESERVE_BYTES:
-                reserve.parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # random, or a compressing disk sets nothing aside
-                except OSError:
-                    free_reserve()
-                    raise
+    reserve = _reserve()
+    with storage_errors():
+        if reserve and (not reserve.exists() or reserve.stat().st_size < _RESERVE_BYTES):
+            reserve.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # random, or a compressing disk sets nothing aside
+            except OSError:
+                free_reserve()
+                raise
 
 
 def free_reserve() -> None:
@@ -77,21 +84,21 @@ def free_reserve() -> None:
 
 @atexit.register
 def close_all() -> None:
-    """The last program to close a SQLite store folds its write-ahead log into the file, which is then whole alone."""
+    """Close all connections. The last program to close a SQLite store merges its write-ahead log into the file."""
     with _opening:
         while _engines:
             _engines.popitem()[1].dispose()
 
 
 def reopen_if_deleted() -> None:
-    """An open SQLite file outlives its deletion, and what is written to it then reaches no other process."""
+    """Close the connections to a deleted SQLite file, since what they write would reach no other process."""
     if (file := location.sqlite_file()) and not os.path.exists(file):  # noqa: PTH110 (pathlib's may raise)
         close_all()
 
 
 def _reserve() -> Path | None:
     file = location.sqlite_file()
-    return file and file.with_name(f"{file.name}.reserve")
+    return file.with_name(f"{file.name}.reserve") if file else None
 
 
 def _engine() -> sa.Engine:
@@ -123,9 +130,8 @@ def _open_sqlite(address: sa.URL, file: Path) -> sa.Engine:
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
         # A writer takes its lock at once: one that began as a reader would fail without waiting its turn.
-        connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if connection.get_execution_options().get("mlhw_write") else "BEGIN"
-        )
+        writes = connection.get_execution_options().get("mlhw_write")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
     # Racing first opens fail at the switch to WAL, which does not wait for SQLite's own lock.
     with _disposed_on_failure(engine), FileLock(f"{file}.lock"), engine.connect() as connection:

@@ -1,4 +1,4 @@
-"""Which database this is, and how to speak of it and its failures without showing its password."""
+"""The database's address, and messages about the database that never show its password."""
 
 import errno
 import os
@@ -52,23 +52,20 @@ def is_shared() -> bool:
 
 
 def describe() -> str:
-    """The database's place, fit to show."""
+    """The database's location, safe to show to a user."""
     address = url()
     host = address.host or address.query.get("host", "this machine")
     return str(sqlite_file() or f"PostgreSQL database {address.database} on {host}")
 
 
 def explain(error: BaseException) -> StoreError:
-    """A failure of the database or the disk, by its cause."""
+    """The `StoreError` that explains a failure of the database or the disk."""
     cause = getattr(error, "orig", None) or error
-    code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+    code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # the low byte of an extended code is the primary code
     number = getattr(cause, "errno", None)
     home = paths.home()
-    if (
-        code == sqlite3.SQLITE_FULL
-        or number in (errno.ENOSPC, errno.EDQUOT)
-        or (code == sqlite3.SQLITE_IOERR and _full(home))
-    ):
+    no_space = code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT)
+    if no_space or (code == sqlite3.SQLITE_IOERR and _full(home)):
         return DiskFullError(f"The disk that holds {home} is full. Free some space, or set MLHW_HOME to another disk.")
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return damaged()

@@ -1,4 +1,4 @@
-"""The queue: runs enter once, and each is claimed once."""
+"""The queue of runs, kept in the database, from which each run is claimed by exactly one worker."""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from mlhw.results import ACTIVE, Run, SavedStudy, Status
 from mlhw.spec import MAX_QUEUED_RUNS
 from mlhw.store import runs as stored_runs
 from mlhw.store import studies
-from mlhw.store.database import take_turns, transaction
+from mlhw.store.database import execute, take_turns, transaction
+from mlhw.store.runs import versioned_update
 from mlhw.store.tables import runs
 from mlhw.store.workers import Offer
 from mlhw.workloads import is_users_code
@@ -57,15 +58,12 @@ def enqueue(
 
     A `key` that was used before queues nothing, and returns the ids that it queued then: a double click is one launch.
     """
-    keys = [key and f"{key}/{position}" for position in range(len(new))]
+    keys = [f"{key}/{position}" if key else None for position in range(len(new))]
+    same_launch = sa.select(runs.c.id).where(runs.c.launch_key.in_(keys)).order_by(runs.c.seq)
     with transaction(write=True) as connection:
         take_turns(connection)
-        if key and (
-            earlier := connection.scalars(
-                sa.select(runs.c.id).where(runs.c.launch_key.in_(keys)).order_by(runs.c.seq)
-            ).all()
-        ):
-            return list(earlier)
+        if key and (earlier := list(connection.scalars(same_launch))):
+            return earlier
         waiting = connection.scalar(sa.select(sa.func.count()).where(runs.c.status == "queued")) or 0
         if waiting + len(new) > MAX_QUEUED_RUNS:
             raise InputError(
@@ -88,12 +86,10 @@ def enqueue(
 
 
 def active() -> list[Entry]:
-    """In the queue's order."""
+    """The queued and running runs, in the queue's order."""
+    query = sa.select(*_ENTRY).where(runs.c.status.in_(ACTIVE)).order_by(runs.c.seq)
     with transaction(write=False) as connection:
-        return [
-            _entry(row)
-            for row in connection.execute(sa.select(*_ENTRY).where(runs.c.status.in_(ACTIVE)).order_by(runs.c.seq))
-        ]
+        return [_entry(row) for row in connection.execute(query)]
 
 
 def claim(offer: Offer) -> Entry | None:
@@ -114,57 +110,47 @@ def claim(offer: Offer) -> Entry | None:
         if connection.scalar(oldest) is None:
             return None
     locked = oldest.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+    take = versioned_update(runs.c.seq == locked, status="running", claimed_by=offer.id)
     with transaction(write=True) as connection:
-        row = connection.execute(
-            _change(runs.c.seq == locked, status="running", claimed_by=offer.id).returning(*_ENTRY)
-        ).first()
+        row = connection.execute(take.returning(*_ENTRY)).first()
     return _entry(row) if row else None
 
 
 def release(run_id: str) -> None:
     """Put back a run that was claimed but never began. One that was given up on meanwhile stays ended."""
     claimed = (runs.c.id == run_id) & (runs.c.status == "running")
-    with transaction(write=True) as connection:
-        connection.execute(_change(claimed, status="queued", claimed_by=None))
+    execute(versioned_update(claimed, status="queued", claimed_by=None))
 
 
 def set_context(run_id: str, context: dict[str, Any]) -> None:
-    with transaction(write=True) as connection:
-        connection.execute(runs.update().where(runs.c.id == run_id).values(context=json.dumps(context)))
+    execute(runs.update().where(runs.c.id == run_id).values(context=json.dumps(context)))
 
 
 def request_cancel(run_id: str) -> bool:
-    """Flag an active run for its runner to stop. One that no worker has yet is cancelled at once: then True."""
+    """Flag an active run for its runner to stop. Returns True if no worker had it yet, so it is cancelled at once."""
     this = runs.c.id == run_id
     with transaction(write=True) as connection:
-        connection.execute(_change(this & runs.c.status.in_(ACTIVE), cancel_requested=True))
+        connection.execute(versioned_update(this & runs.c.status.in_(ACTIVE), cancel_requested=True))
         unclaimed = this & (runs.c.status == "queued") & (runs.c.runner == "worker")
-        return connection.execute(_change(unclaimed, status="cancelled")).rowcount > 0
+        return connection.execute(versioned_update(unclaimed, status="cancelled")).rowcount > 0
 
 
 def fail_unclaimed(run_id: str, error: str) -> bool:
-    """Returns False, and changes nothing, if a worker has taken the run after all."""
-    with transaction(write=True) as connection:
-        unclaimed = (runs.c.id == run_id) & (runs.c.status == "queued")
-        return connection.execute(_change(unclaimed, status="failed", error=error)).rowcount > 0
+    """Fail a run that is still queued. Returns False, and changes nothing, if a worker has taken it after all."""
+    unclaimed = (runs.c.id == run_id) & (runs.c.status == "queued")
+    return execute(versioned_update(unclaimed, status="failed", error=error)) > 0
 
 
 def cancel_requested(run_id: str) -> bool:
+    """Whether the run should stop, because it was cancelled or deleted."""
     with transaction(write=False) as connection:
         return connection.scalar(sa.select(runs.c.cancel_requested).where(runs.c.id == run_id)) is not False
 
 
 def give_up_on(silent: Offer) -> None:
     """Mark a silent machine's run as interrupted, never to be run again. If the machine comes back, its log wins."""
-    error = f"The worker on {silent.name} stopped answering."
-    with transaction(write=True) as connection:
-        connection.execute(
-            _change((runs.c.claimed_by == silent.id) & (runs.c.status == "running"), status="interrupted", error=error)
-        )
-
-
-def _change(condition: sa.ColumnElement[bool], **values: Any) -> sa.Update:
-    return runs.update().where(condition).values(version=runs.c.version + 1, **values)
+    claimed = (runs.c.claimed_by == silent.id) & (runs.c.status == "running")
+    execute(versioned_update(claimed, status="interrupted", error=f"The worker on {silent.name} stopped answering."))
 
 
 def _entry(row: sa.Row[Any]) -> Entry:

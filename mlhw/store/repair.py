@@ -10,7 +10,7 @@ from mlhw.store import database, location
 
 
 def problem() -> str | None:
-    """Why the store cannot be used, after reading all of it; None if it is sound."""
+    """Check the whole store, and return why it cannot be used, or None if it is sound."""
     try:
         with database.transaction(write=True) as connection:
             if connection.dialect.name == "sqlite" and connection.scalar(sa.text("PRAGMA integrity_check(1)")) != "ok":
@@ -34,7 +34,7 @@ def set_aside() -> Path | None:
     except location.NewerStoreError:
         raise
     except StoreError:
-        pass
+        pass  # the damage is why we are here
     database.close_all()
     if not file.exists():
         return None

@@ -1,4 +1,4 @@
-"""Runs in and out of the database."""
+"""Save, load, list and delete runs in the database."""
 
 import json
 from collections import defaultdict
@@ -9,25 +9,25 @@ import sqlalchemy as sa
 
 from mlhw.results import ACTIVE, Epoch, Run, RunRow, SavedStudy, Status
 from mlhw.store import studies
-from mlhw.store.database import take_turns, transaction
+from mlhw.store.database import execute, take_turns, transaction
 from mlhw.store.tables import epochs, runs, samples, study_runs
 
-_OWN_COLUMNS = ("status", "error", "name", "note")
+_OWN_COLUMNS = ("status", "error", "name", "note")  # fields that are kept in a column, and not in the JSON record
+_DERIVED = ("provenance", "created_at", "first_epoch_s", "steady_epoch_s", "best_accuracy", "wall_s", "study_id")
 _TITLE = sa.case((runs.c.name != "", runs.c.name), else_=runs.c.default_title).label("title")
-ROW = sa.select(*(_TITLE if field == "title" else runs.c[field] for field in RunRow._fields))
+_ROW = sa.select(*(_TITLE if field == "title" else runs.c[field] for field in RunRow._fields))
 
 
 def insert(connection: sa.Connection, run: Run, **queue_columns: Any) -> None:
-    fixed = {
-        "id": run.id,
-        "name": run.name,
-        "note": run.note,
-        "version": 1,
-        "users_code": False,
-        "cancel_requested": False,
-    }
-    connection.execute(runs.insert(), {**fixed, **_columns(run), **queue_columns})
+    defaults = {"version": 1, "users_code": False, "cancel_requested": False}
+    row = {"id": run.id, "name": run.name, "note": run.note, **defaults, **_columns(run), **queue_columns}
+    connection.execute(runs.insert(), row)
     _add_series(connection, run, after_epoch=0, n_samples=0)
+
+
+def versioned_update(condition: sa.ColumnElement[bool], **values: Any) -> sa.Update:
+    """An UPDATE of runs that also raises their version, by which live pages notice the change."""
+    return runs.update().where(condition).values(version=runs.c.version + 1, **values)
 
 
 def add(finished: Sequence[Run], saved: Sequence[SavedStudy] = ()) -> list[Run]:
@@ -51,7 +51,7 @@ def save(run: Run) -> bool:
     columns = _columns(run)
     if run.status == "queued":  # claimed, but the engine has not begun
         del columns["status"], columns["error"]
-    update = runs.update().where(runs.c.id == run.id).values(version=runs.c.version + 1, **columns)
+    update = versioned_update(runs.c.id == run.id, **columns)
     with transaction(write=True) as connection:
         cancel = connection.scalar(update.returning(runs.c.cancel_requested))
         if cancel is None:  # deleted meanwhile
@@ -63,22 +63,17 @@ def save(run: Run) -> bool:
 
 
 def get(ids: Sequence[str]) -> dict[str, Run]:
-    """Those of the runs that exist."""
+    """Load runs by id, leaving out those that do not exist."""
     found = {}
     with transaction(write=False) as connection:
         for some in _chunks(ids):
             # The run's row first: it is written with its epochs, so a finished run never comes without its last.
-            heads = connection.execute(
-                sa.select(*runs.c["id", "record", *_OWN_COLUMNS]).where(runs.c.id.in_(some))
-            ).all()
+            query = sa.select(*runs.c["id", "record", *_OWN_COLUMNS]).where(runs.c.id.in_(some))
+            heads = connection.execute(query).all()
             series: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"epochs": [], "telemetry": []})
-            for row in connection.execute(
-                epochs.select().where(epochs.c.run_id.in_(some)).order_by(*epochs.primary_key)
-            ):
+            for row in connection.execute(_series_of(epochs, some)):
                 series[row.run_id]["epochs"].append({field: getattr(row, field) for field in Epoch.model_fields})
-            for row in connection.execute(
-                samples.select().where(samples.c.run_id.in_(some)).order_by(*samples.primary_key)
-            ):
+            for row in connection.execute(_series_of(samples, some)):
                 series[row.run_id]["telemetry"].append(json.loads(row.record))
             for head in heads:
                 own = {column: getattr(head, column) for column in _OWN_COLUMNS}
@@ -92,15 +87,16 @@ def known(ids: Sequence[str]) -> set[str]:
 
 
 def ids_starting(prefix: str) -> list[str]:
+    query = sa.select(runs.c.id).where(runs.c.id.startswith(prefix, autoescape=True)).limit(5)
     with transaction(write=False) as connection:
-        return list(
-            connection.scalars(sa.select(runs.c.id).where(runs.c.id.startswith(prefix, autoescape=True)).limit(5))
-        )
+        return list(connection.scalars(query))
 
 
 def rows(*, statuses: Sequence[Status] = (), search: str = "", limit: int | None = None) -> list[RunRow]:
-    """Newest first."""
-    query = ROW.order_by(runs.c.seq.desc()).limit(None if limit is None else min(max(limit, 0), 2**31 - 1))
+    """List the runs that match, newest first."""
+    query = _ROW.order_by(runs.c.seq.desc())
+    if limit is not None:
+        query = query.limit(min(max(limit, 0), 2**31 - 1))
     if statuses:
         query = query.where(runs.c.status.in_(statuses))
     searched = runs.c["id", "name", "note", "default_title", "device_name", "machine"]
@@ -112,10 +108,9 @@ def rows(*, statuses: Sequence[Status] = (), search: str = "", limit: int | None
 
 def store_version() -> tuple[int, int, int]:
     """Numbers that change whenever any run comes, changes or goes."""
+    query = sa.select(sa.func.count(), sa.func.max(runs.c.seq), sa.func.sum(runs.c.version))
     with transaction(write=False) as connection:
-        count, newest, total = connection.execute(
-            sa.select(sa.func.count(), sa.func.max(runs.c.seq), sa.func.sum(runs.c.version))
-        ).one()
+        count, newest, total = connection.execute(query).one()
     return count, newest or 0, total or 0
 
 
@@ -127,10 +122,7 @@ def version(ids: Sequence[str]) -> int:
 
 
 def label(run_id: str, name: str, note: str) -> None:
-    with transaction(write=True) as connection:
-        connection.execute(
-            runs.update().where(runs.c.id == run_id).values(name=name, note=note, version=runs.c.version + 1)
-        )
+    execute(versioned_update(runs.c.id == run_id, name=name, note=note))
 
 
 def delete(ids: Sequence[str]) -> list[str]:
@@ -150,40 +142,35 @@ def _known(connection: sa.Connection, ids: Sequence[str]) -> set[str]:
 
 
 def _chunks(ids: Sequence[str], size: int = 500) -> Iterator[Sequence[str]]:
-    """A statement takes only so many parameters."""
+    """Split ids into groups, since a statement takes only so many parameters."""
     return (ids[start : start + size] for start in range(0, len(ids), size))
 
 
 def _columns(run: Run) -> dict[str, Any]:
     record = run.model_dump(mode="json", exclude={"epochs", "telemetry", *_OWN_COLUMNS}, exclude_none=True)
-    same_name = (
-        "status",
-        "error",
-        "provenance",
-        "created_at",
-        "first_epoch_s",
-        "steady_epoch_s",
-        "best_accuracy",
-        "wall_s",
-        "study_id",
-    )
     return {
-        **{name: getattr(run, name) for name in same_name},
+        **{name: getattr(run, name) for name in ("status", "error", *_DERIVED)},
         **{name: getattr(run.spec, name) for name in ("task", "model", "dataset", "device")},
         "record": json.dumps(record, separators=(",", ":")),
         "default_title": run.model_copy(update={"name": ""}).title,
-        "device_name": run.setup and run.setup.device_name,
-        "machine": run.machine and run.machine.name,
+        "device_name": run.setup.device_name if run.setup else None,
+        "machine": run.machine.name if run.machine else None,
         "preset": run.spec.preset if run.has_preset else None,
         "epochs_done": len(run.epochs),
     }
 
 
+def _series_of(table: sa.Table, ids: Sequence[str]) -> sa.Select[Any]:
+    return table.select().where(table.c.run_id.in_(ids)).order_by(*table.primary_key)
+
+
 def _add_series(connection: sa.Connection, run: Run, *, after_epoch: int, n_samples: int) -> None:
-    if new_epochs := [{"run_id": run.id, **dict(epoch)} for epoch in run.epochs if epoch.epoch > after_epoch]:
+    new_epochs = [{"run_id": run.id, **dict(epoch)} for epoch in run.epochs if epoch.epoch > after_epoch]
+    if new_epochs:
         connection.execute(epochs.insert(), new_epochs)
-    numbered = enumerate(run.telemetry[n_samples:], start=n_samples + 1)
-    if new := [
-        {"run_id": run.id, "number": n, "record": sample.model_dump_json(exclude_none=True)} for n, sample in numbered
-    ]:
-        connection.execute(samples.insert(), new)
+    new_samples = [
+        {"run_id": run.id, "number": number, "record": sample.model_dump_json(exclude_none=True)}
+        for number, sample in enumerate(run.telemetry[n_samples:], start=n_samples + 1)
+    ]
+    if new_samples:
+        connection.execute(samples.insert(), new_samples)

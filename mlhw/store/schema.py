@@ -1,4 +1,4 @@
-"""Bring a database to this version's tables, after a backup, or refuse it untouched."""
+"""Migrate a database to this version's tables, after a backup. One from a newer version is refused."""
 
 import sqlite3
 from contextlib import closing
@@ -46,10 +46,8 @@ def upgrade(connection: sa.Connection) -> None:
 def _back_up(connection: sa.Connection, revision: str) -> None:
     if connection.dialect.name == "sqlite":
         file = connection.engine.url.database or ""
-        with (
-            closing(sqlite3.connect(file)) as source,
-            closing(sqlite3.connect(f"{file}.schema-{revision}.bak")) as copy,
-        ):
+        backup = f"{file}.schema-{revision}.bak"
+        with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(backup)) as copy:
             source.backup(copy)
         return
     quote = connection.dialect.identifier_preparer.quote

@@ -6,26 +6,26 @@ import sqlalchemy as sa
 
 
 class UtcTime(sa.TypeDecorator[datetime]):
-    """Stored without a zone, which SQLite would drop, and always read back as UTC."""
+    """A time that is stored without a zone, which SQLite would drop, and is always read back as UTC."""
 
     impl = sa.DateTime
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.astimezone(UTC).replace(tzinfo=None)
+        return None if value is None else value.astimezone(UTC).replace(tzinfo=None)
 
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
+        return None if value is None else value.replace(tzinfo=UTC)
 
 
 class AnyText(sa.TypeDecorator[str]):
-    """Text from anywhere. PostgreSQL refuses a NUL, which an error message or an imported name may hold."""
+    """Text with any NUL replaced: PostgreSQL refuses one, but an error message or an imported name may hold one."""
 
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+        return None if value is None else value.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 metadata = sa.MetaData()

@@ -15,7 +15,7 @@ from mlhw.store.tables import workers
 
 
 class Offer(Record):
-    """What a worker can do."""
+    """What a worker can run: its machine, its devices, and whether it accepts users' code."""
 
     id: str  # two homes, or two hosts, may go by one machine name
     machine: Machine
@@ -52,18 +52,13 @@ def heartbeat(offer: Offer, *, stopped: bool = False) -> None:
 def sightings() -> list[Sighting]:
     with transaction(write=False) as connection:
         silent_s = (now_s(connection) - workers.c.seen_s).label("silent_s")
-        found = connection.execute(
-            sa.select(workers.c.record, workers.c.stopped, silent_s).order_by(workers.c.seen_s)
-        ).all()
+        found = connection.execute(sa.select(workers, silent_s).order_by(workers.c.seen_s)).all()
         # Nobody could report while the database itself was down, so all get a fresh lease when it is back.
         just_started = connection.dialect.name == "postgresql" and connection.scalar(
             sa.text("SELECT extract(epoch from now() - pg_postmaster_start_time()) < :lease"), {"lease": lease_s()}
         )
-    return [
-        Sighting(
-            Offer.model_validate_json(row.record),
-            row.silent_s,
-            not row.stopped and bool(row.silent_s < lease_s() or just_started),
-        )
-        for row in found
-    ]
+    seen = []
+    for row in found:
+        online = not row.stopped and bool(row.silent_s < lease_s() or just_started)
+        seen.append(Sighting(Offer.model_validate_json(row.record), row.silent_s, online))
+    return seen
