@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from mlhw.errors import InputError
 from mlhw.results import (
@@ -31,18 +31,18 @@ from mlhw.results import (
     Status,
     Summary,
 )
-from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, Record, RunSpec, explain
+from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, Record, RunSpec
 
 FORMAT = 1
 
 
 def new_id() -> str:
-    """Letters only, so that no spreadsheet takes it for a number."""
+    """A random id. It has only letters, so that no spreadsheet takes it for a number."""
     return "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz") for _ in range(10))
 
 
 def now() -> datetime:
-    """For display and ordering only: durations come from the monotonic clock."""
+    """The wall-clock time, for display and ordering only: durations come from the monotonic clock."""
     return datetime.now(UTC)
 
 
@@ -69,7 +69,7 @@ class Started(Record):
 
 
 class Ended(Record):
-    """The first in a log holds: a cancel that arrives after the last epoch changes nothing."""
+    """How a run ended. Only the first in a log counts, so a cancel after the last epoch changes nothing."""
 
     status: Status
     error: str | None = None
@@ -97,6 +97,7 @@ _TYPES: dict[str, type[Record]] = {
     "ended": Ended,
 }
 _TAGS = {record: tag for tag, record in _TYPES.items()}
+# The field of `Run` that each event fills, either by replacing its value or by adding to it.
 _LATEST_HOLDS: dict[type[Record], str] = {
     Machine: "machine",
     Setup: "setup",
@@ -106,10 +107,11 @@ _LATEST_HOLDS: dict[type[Record], str] = {
     Summary: "summary",
 }
 _ALL_KEPT: dict[type[Record], str] = {Epoch: "epochs", Reading: "readings", Sample: "telemetry", Notice: "notices"}
+_HEADER_FIELDS = [name for name in Header.model_fields if name != "format"]  # those that a `Run` has too
 
 
 class NewerFormatError(InputError):
-    """Written by a later version of mlhw."""
+    """The log was written by a later version of mlhw."""
 
 
 def encode(event: Record) -> bytes:
@@ -117,8 +119,12 @@ def encode(event: Record) -> bytes:
     return json.dumps({"type": _TAGS[type(event)], **fields}, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 
+def encode_run(run: Run) -> bytes:
+    return b"".join(encode(event) for event in events_of(run))
+
+
 def parse_json(text: bytes) -> Any:
-    """As `json.loads`, less any lone surrogate: JSON can spell one, but no database, page or file can hold it."""
+    """Parse JSON, replacing lone surrogates: JSON can spell one, but no database, page or file can hold it."""
     parsed = json.loads(text)
     if b"\\ud" in text.lower() or not text.isascii():
         return json.loads(json.dumps(parsed, ensure_ascii=False).encode(errors="replace"))
@@ -131,14 +137,10 @@ def decode(line: bytes) -> Record:
         record = _TYPES[fields.pop("type")]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError("it is not an mlhw event.") from None
-    if record is Header and isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
-        raise NewerFormatError(
-            f"it has log format {fields['format']}, and this mlhw reads up to {FORMAT}. Upgrade mlhw."
-        )
-    try:
-        return record.model_validate(fields)
-    except ValidationError as error:
-        raise InputError(explain(error, record)) from None
+    version = fields.get("format")
+    if record is Header and isinstance(version, int) and version > FORMAT:
+        raise NewerFormatError(f"it has log format {version}, and this mlhw reads up to {FORMAT}. Upgrade mlhw.")
+    return record.parse(fields)
 
 
 class EventWriter:
@@ -168,7 +170,7 @@ class EventWriter:
 
 
 class EventReader:
-    """Follows a growing log. A line that a crash cut short is passed over; those around it still count."""
+    """Reads what is new in a growing log. It skips a line that a crash cut short, and keeps those around it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -224,7 +226,7 @@ def run_from(events: Iterable[Record]) -> Run:
     header = next(rest, None)
     if not isinstance(header, Header):
         raise InputError("the log does not begin with a header.")
-    return advance(Run(**{name: value for name, value in header if name != "format"}), rest)
+    return advance(Run(**{name: getattr(header, name) for name in _HEADER_FIELDS}), rest)
 
 
 def read_run(path: Path) -> Run:
@@ -232,8 +234,8 @@ def read_run(path: Path) -> Run:
 
 
 def events_of(run: Run) -> Iterator[Record]:
-    """A log that replays to this run."""
-    yield Header(**{name: getattr(run, name) for name in Header.model_fields if name != "format"})
+    """The events of a log that describes this run: the inverse of `run_from`."""
+    yield Header(**{name: getattr(run, name) for name in _HEADER_FIELDS})
     if run.name or run.note:
         yield Label(name=run.name, note=run.note)
     if run.started_at:

@@ -1,1 +1,1 @@
-"""Child processes and what comes back from them: the supervisor, the worker, Slurm and bundles."""
+"""Run jobs in child processes, by a worker or by Slurm, and bring their logs into the store."""

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from mlhw import __version__
 from mlhw.errors import InputError
-from mlhw.events import NewerFormatError, decode, encode, events_of, parse_json, run_from
+from mlhw.events import NewerFormatError, decode, encode_run, parse_json, run_from
 from mlhw.results import Epoch, Run, SavedStudy
 from mlhw.spec import Record
 
@@ -38,14 +38,14 @@ def pack(runs: Sequence[Run], studies: Sequence[SavedStudy] = ()) -> bytes:
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("manifest.json", manifest.model_dump_json(indent=1))
         for run in runs:
-            archive.writestr(f"runs/{run.id}.jsonl", b"".join(map(encode, events_of(run))))
+            archive.writestr(f"runs/{run.id}.jsonl", encode_run(run))
         if excess := _excess(archive):  # never write what could not be read back
             raise InputError(f"These runs do not fit one bundle: {excess} Export them in parts.")
     return packed.getvalue()
 
 
 def unpack(file: BinaryIO, name: str) -> Bundle:
-    """Everything in the bundle, or an `InputError` that names it and its fault. Nothing is written to disk."""
+    """Read a bundle, or raise an `InputError` that names it and its fault. Nothing is written to disk."""
     try:
         with zipfile.ZipFile(file) as archive:
             if excess := _excess(archive):
@@ -60,7 +60,7 @@ def unpack(file: BinaryIO, name: str) -> Bundle:
 
 
 def _excess(archive: zipfile.ZipFile) -> str | None:
-    """zipfile never yields more of a member than its stated size, so the stated sizes bind."""
+    """The limit that the archive exceeds, if any. Stated sizes suffice: zipfile never reads more than those."""
     members = archive.infolist()
     if sum(member.file_size for member in members) > MAX_UNPACKED_MIB * 2**20:
         return f"it unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB."
@@ -77,10 +77,9 @@ def _manifest(archive: zipfile.ZipFile) -> tuple[Manifest, str]:
     fields = parse_json(archive.read(names[0]))
     if not isinstance(fields, dict):
         raise InputError("its manifest.json is not a manifest.")
-    if isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
-        raise InputError(
-            f"it has the newer bundle format {fields['format']}, and this mlhw reads up to {FORMAT}. Upgrade mlhw."
-        )
+    version = fields.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"it has the newer bundle format {version}, and this mlhw reads up to {FORMAT}. Upgrade mlhw.")
     manifest = Manifest.parse(fields)
     if len(set(manifest.runs)) < len(manifest.runs):
         raise InputError("its manifest lists a run twice.")
@@ -109,6 +108,8 @@ def _run(archive: zipfile.ZipFile, folder: str, run_id: str) -> Run:
         raise InputError(f"{name} is damaged: {error}") from None
     if len(run.epochs) != sum(isinstance(event, Epoch) for event in events):
         raise InputError(f"{name} is damaged: its epochs repeat, or are out of order.")
-    if run.id != run_id or run.active:
-        raise InputError(f"{name} is damaged: it {'has no ending' if run.id == run_id else 'describes another run'}.")
+    if run.id != run_id:
+        raise InputError(f"{name} is damaged: it describes another run.")
+    if run.active:
+        raise InputError(f"{name} is damaged: it has no ending.")
     return run

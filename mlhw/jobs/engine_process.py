@@ -20,16 +20,15 @@ from mlhw.machine.snapshot import machine_name
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
 # What decides how fast a run goes, or which code it finds. The rest may hold secrets, and is never stored.
 _CARRIED = ("CUDA_", "OMP_", "MKL_", "OPENBLAS_", "PYTORCH_", "NCCL_", "SLURM_CPUS_PER_TASK", "PYTHONPATH", "HF_HOME")
-_SECRET = ("MLHW_DB_URL", "MLHW_PASSWORD", "PGPASSWORD")
+SECRETS = ("MLHW_DB_URL", "MLHW_PASSWORD", "PGPASSWORD")
 
 
 def own_context(*, with_folder: bool = False) -> dict[str, Any]:
     """The cores and settings of this process. A run gets its submitter's, though another shell started the worker."""
     settings = {name: value for name, value in os.environ.items() if name.startswith(_CARRIED)}
     if settings.get("PYTHONPATH"):
-        settings["PYTHONPATH"] = os.pathsep.join(
-            str(Path(p).absolute()) for p in settings["PYTHONPATH"].split(os.pathsep)
-        )
+        entries = settings["PYTHONPATH"].split(os.pathsep)
+        settings["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
     folder = {"folder": str(Path.cwd())} if with_folder else {}
     return {"machine": machine_name(), "cpus": allowed_cpus(), "settings": settings, **folder}
 
@@ -39,13 +38,13 @@ class EngineProcess:
 
     def __init__(self, context: dict[str, Any] | None = None, *, standby: bool = False) -> None:
         self.context = context or own_context()
-        environment = {name: value for name, value in os.environ.items() if not name.startswith((*_CARRIED, *_SECRET))}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith((*_CARRIED, *SECRETS))}
         environment |= {name: value for name, value in self.context["settings"].items() if name.startswith(_CARRIED)}
         environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the cards as NVML and nvidia-smi do
         folder = self.context.get("folder")
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `end`
         self._process = subprocess.Popen(
-            [*COMMAND, *(["--standby"] if standby else [])],
+            [*COMMAND, "--standby"] if standby else COMMAND,
             stdin=subprocess.PIPE,
             stdout=self._output,
             stderr=subprocess.STDOUT,
@@ -68,7 +67,7 @@ class EngineProcess:
 
     @property
     def alive(self) -> bool:
-        """Asked without reaping it, so that its CPU time stays readable and its id is not yet reused."""
+        """Whether it still runs. This does not reap it, so its CPU time stays readable and its id is not reused."""
         try:
             return bool(psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE)
         except psutil.NoSuchProcess:
@@ -86,6 +85,6 @@ class EngineProcess:
 
 
 def tail(output: IO[bytes], most_bytes: int) -> str:
-    """The end of what a process wrote."""
+    """The last `most_bytes` of a process's output file, as text."""
     output.seek(max(0, output.seek(0, os.SEEK_END) - most_bytes))
     return output.read().decode(errors="replace").strip()

@@ -1,4 +1,4 @@
-"""See to it that a worker is there when one is needed. Whoever reads or adds to the queue calls this."""
+"""Start a background worker when runs wait for one. Whoever reads the queue or adds to it calls `tend`."""
 
 import os
 import subprocess
@@ -25,7 +25,7 @@ _false_starts: Counter[str | None] = Counter()  # by run: workers that were star
 
 
 def worker_id() -> str:
-    """Names this home's worker on this machine, among all that share a store."""
+    """The id of this home's worker on this machine, unique among all that share a store."""
     token = paths.home() / "locks" / "token"
     if not token.is_symlink():
         token.parent.mkdir(parents=True, exist_ok=True)
@@ -40,12 +40,12 @@ def own_offer(*, allows_code: bool) -> Offer:
 
 
 def automatic_offer() -> Offer:
-    """A worker that started by itself runs users' code only from a store that is this user's alone."""
+    """The offer of a worker that mlhw starts itself. It runs users' code only if the store is not shared."""
     return own_offer(allows_code=not location.is_shared())
 
 
 def tend() -> None:
-    """Settle what a dead worker left, and start a worker if runs wait for one."""
+    """Give a final status to the runs of dead workers, and start a worker if runs wait for one."""
     with database.storage_errors():
         if not (entries := queue.active()):
             return
@@ -59,20 +59,20 @@ def tend() -> None:
         finally:
             os.close(lock)
         # Only after letting go: a submitter that found the lock taken is counting on its holder.
-        for entry in runs_that_wait_for_us():
+        for entry in _runs_that_wait_for_us():
             if _false_starts[entry.id] < MOST_FALSE_STARTS:
                 _start_worker(entry.id)
                 break
             _give_up(entry.id)
 
 
-def runs_that_wait_for_us() -> list[queue.Entry]:
+def _runs_that_wait_for_us() -> list[queue.Entry]:
     """Queued runs that suit this machine. In a shared store, only those sent from here that nobody else can take."""
     waiting = [entry for entry in queue.active() if entry.status == "queued" and entry.runner == "worker"]
     if waiting and location.is_shared():
         others = [seen.offer for seen in workers.sightings() if seen.online and seen.offer.id != worker_id()]
         ours = [entry for entry in waiting if entry.context.get("machine") == machine_name()]
-        waiting = [entry for entry in ours if not any(map(entry.suits, others))]
+        waiting = [entry for entry in ours if not any(entry.suits(offer) for offer in others)]
     if not waiting:
         return []
     offer = automatic_offer()
@@ -96,7 +96,7 @@ def standby_wanted() -> bool:
 
 
 def _give_up(run_id: str) -> None:
-    """Otherwise the run would wait for ever, with no word of why."""
+    """Fail a run whose worker cannot start. It would otherwise wait for ever, with no word of why."""
     with _worker_log().open("a+b") as output:
         last_line = tail(output, 500).rpartition("\n")[2]
     error = f"Its worker could not start. The last line of {_worker_log()} is: {last_line}"
@@ -109,7 +109,7 @@ def _worker_log() -> Path:
 
 
 def _start_worker(for_run: str | None = None) -> None:
-    """Start one unless one is there. It inherits the lock, so no second can start while the first is loading."""
+    """Start a worker unless one runs. It inherits the lock, so no second can start while the first is loading."""
     if (lock := try_lock(home_lock("worker"), inherited=True)) is None:
         return
     environment = {**os.environ, **own_context()["settings"], "MLHW_HOME": str(paths.home())}
@@ -135,11 +135,11 @@ def _start_worker(for_run: str | None = None) -> None:
 
 
 def _reap(worker: subprocess.Popen[bytes], for_run: str | None) -> None:
-    """A server would otherwise collect zombies. A negative status is a kill, which is no fault of the worker."""
-    if worker.wait() > 0:
+    """Wait for a worker, so that a server collects no zombies, and count its failure."""
+    if worker.wait() > 0:  # a negative status is a kill, which is no fault of the worker
         _false_starts[for_run] += 1
 
 
 def record_pid(lock: int, pid: int) -> None:
-    """For people who want to stop the worker. The code trusts only the lock."""
+    """Write the worker's pid into its lock file, for people who want to stop it. The code trusts only the lock."""
     os.pwrite(lock, f"{pid:<10}\n".encode(), 0)

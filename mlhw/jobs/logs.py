@@ -1,6 +1,6 @@
-"""The files from which the database can be rebuilt: each run's event log, and each study's record."""
+"""Read and write the files from which the database can be rebuilt: runs' event logs, and studies' records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from mlhw import paths
 from mlhw.errors import InputError, StoreError
-from mlhw.events import EventWriter, NewerFormatError, encode, events_of, read_run
+from mlhw.events import EventWriter, NewerFormatError, encode_run, read_run
 from mlhw.results import Run, SavedStudy
 from mlhw.spec import Record
 from mlhw.store import database, runs, studies
@@ -17,7 +17,7 @@ from mlhw.store.location import DiskFullError
 
 def write(run: Run) -> None:
     with database.storage_errors():
-        paths.write_atomically(paths.log_path(run.id), b"".join(map(encode, events_of(run))))
+        paths.write_atomically(paths.log_path(run.id), encode_run(run))
 
 
 def append(run_id: str, *events: Record) -> None:
@@ -44,7 +44,7 @@ def remove(run_ids: Iterable[str]) -> None:
 
 
 def save_ending(run: Run) -> None:
-    """Store a run's last state, drawing on the reserve if the disk is full."""
+    """Store a run's last state. If the disk is full, free the reserved space and try again."""
     try:
         runs.save(run)
     except DiskFullError:
@@ -63,9 +63,8 @@ def mirror_study(study_id: str) -> None:
             file.unlink(missing_ok=True)
 
 
-def add_finished(finished: list[Run], saved: Iterable[SavedStudy] = ()) -> list[Run]:
-    """Keep runs that arrive finished, in logs and database alike. Returns those that were new."""
-    saved = list(saved)
+def add_finished(finished: list[Run], saved: Sequence[SavedStudy] = ()) -> list[Run]:
+    """Write runs that arrive finished to both the logs and the database. Returns those that were new."""
     known = runs.known([run.id for run in finished])
     fresh = [run for run in finished if run.id not in known]
     try:
@@ -81,7 +80,7 @@ def add_finished(finished: list[Run], saved: Iterable[SavedStudy] = ()) -> list[
 
 
 def mirrored_studies() -> Iterator[SavedStudy | Path]:
-    """Each study, or the path of one that cannot be read."""
+    """Read each study's file, yielding the study, or the file's path if it cannot be read."""
     for file in sorted(_studies_dir().glob("*.json")):
         try:
             yield SavedStudy.model_validate_json(file.read_bytes())

@@ -1,4 +1,4 @@
-"""Keep the epochs of a user's own loop on disk as they end, so that they outlive a process that is killed."""
+"""Write a `Recorder`'s epochs to disk as they end, so that they survive if the user's script is killed."""
 
 import os
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _KILLED = Ended(status="interrupted", error="The script that recorded it was kil
 
 
 class Recording:
-    """A run's events, copied to a file that is locked while they grow. A home that refuses the copy stops nothing."""
+    """A run's events, copied to a locked file as they come. If the file cannot be written, the run goes on."""
 
     def __init__(self, run_id: str, opening: Sequence[Record]) -> None:
         self._events = list(opening)
@@ -43,7 +43,7 @@ class Recording:
         return _run(self._events, ending)
 
     def discard(self) -> None:
-        """Call this once the run is safe elsewhere."""
+        """Remove the file and free its lock, once the run is saved elsewhere."""
         with suppress(OSError):
             self._file.unlink()
         if self._lock is not None:

@@ -1,4 +1,4 @@
-"""Give runs a true status after a crash: by locks on this machine, by leases on others, by logs after damage."""
+"""Recover from crashes: end the runs of dead workers and silent machines, and rebuild a damaged database."""
 
 import os
 from collections.abc import Collection
@@ -25,13 +25,12 @@ class Rebuilt(NamedTuple):
 
 
 def settle_orphans(worker_id: str) -> None:
-    """Settle what this home's worker claimed and no longer runs. Only the holder of the worker's lock may call this."""
+    """End or requeue the runs that this home's worker claimed before it died. The caller must hold its lock."""
     orphans = [entry for entry in queue.active() if entry.claimed_by == worker_id]
     if not orphans or not _engine_has_ended():
         return
     for entry in orphans:
-        logged = logs.read(entry.id)
-        run = logged or runs.get([entry.id])[entry.id]
+        run = logs.read(entry.id) or runs.get([entry.id])[entry.id]
         if run.active and not run.started_at and not entry.cancel_requested:
             queue.release(entry.id)
             continue
@@ -75,7 +74,7 @@ def rebuild(published: Collection[str] = ()) -> Rebuilt:
 
 
 def _engine_has_ended() -> bool:
-    """An orphaned engine exits by itself at once. Until then it may still write an epoch."""
+    """Wait for an orphaned engine to exit, which it does by itself. Until then it may still write an epoch."""
     lock = wait_for_lock(home_lock("engine"), inherited=False)
     if lock is not None:
         os.close(lock)

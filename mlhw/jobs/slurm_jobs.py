@@ -1,4 +1,7 @@
-"""Follow and stop the runs that Slurm has. No daemon does this: whoever reads the store next catches up."""
+"""Keep the store up to date with the runs that were submitted to Slurm, and cancel them.
+
+No daemon does this. Whoever reads the store next calls `catch_up`, which reads the jobs' logs and asks squeue.
+"""
 
 import os
 import threading
@@ -16,6 +19,7 @@ from mlhw.jobs import logs
 from mlhw.jobs.slurm import client, records
 from mlhw.jobs.slurm.client import SlurmError, State
 from mlhw.jobs.slurm.records import Job
+from mlhw.jobs.supervisor import CANCELLED
 from mlhw.machine.filesystems import on_network
 from mlhw.results import Run
 from mlhw.store import database, queue, runs
@@ -42,7 +46,7 @@ _busy = threading.Lock()
 
 
 def catch_up() -> None:
-    """Bring the store up to date with the logs of Slurm jobs. One `stat` for a home that has never used Slurm."""
+    """Bring the store up to date with Slurm's jobs. It costs one `stat` in a home that has never used Slurm."""
     if not (os.path.isdir(records.folder()) and _busy.acquire(blocking=False)):  # noqa: PTH112 (pathlib's may raise)
         return
     try:
@@ -88,7 +92,8 @@ def why_waiting(entry: queue.Entry) -> str:
         return "Being submitted to Slurm."
     if job.reason == "JobArrayTaskLimit":
         return f"Waiting for the study's earlier runs, as Slurm job {job.id}."
-    return f"Waiting in Slurm's queue as job {job.id}" + (f" (reason: {job.reason})." if job.reason else ".")
+    reason = f" (reason: {job.reason})" if job.reason else ""
+    return f"Waiting in Slurm's queue as job {job.id}{reason}."
 
 
 def _entries() -> list[queue.Entry]:
@@ -105,13 +110,14 @@ def keep_job(run_id: str, job: Job) -> None:
 
 def _is_due(what: str, every_s: float) -> bool:
     key = (paths.home(), what)
-    if due := time.monotonic() >= _due.get(key, 0):
-        _due[key] = time.monotonic() + every_s
-    return due
+    if time.monotonic() < _due.get(key, 0):
+        return False
+    _due[key] = time.monotonic() + every_s
+    return True
 
 
 def _may_ask() -> bool:
-    """A file's time says when squeue may next be asked, so that many short commands count as one."""
+    """Whether squeue is due. The next turn is kept as a file's time, so that many short commands count as one."""
     with suppress(FileNotFoundError):
         if 0 < (records.folder() / "next-squeue").stat().st_mtime - time.time() <= SQUEUE_RETRY_S:
             return False
@@ -122,17 +128,18 @@ def _may_ask() -> bool:
 def _put_off(seconds: float) -> None:
     stamp = records.folder() / "next-squeue"
     stamp.touch()
-    os.utime(stamp, (time.time() + seconds,) * 2)
+    next_turn = time.time() + seconds
+    os.utime(stamp, (next_turn, next_turn))
 
 
 def _adopt() -> None:
-    """Enter the runs of a script that was submitted by hand."""
-    tickets = {}
+    """Add to the store the runs of a batch script that was submitted by hand."""
+    arrivals = []
     for file in records.inbox().glob("[!.]*.json"):
         with suppress(FileNotFoundError, ValidationError):  # another command was faster
             if run := logs.read(file.stem):
-                tickets[file] = (run, records.Ticket.model_validate_json(file.read_bytes()))
-    for file, (run, ticket) in sorted(tickets.items(), key=lambda item: item[1][0].created_at):
+                arrivals.append((run, records.Ticket.model_validate_json(file.read_bytes()), file))
+    for run, ticket, file in sorted(arrivals, key=lambda arrival: arrival[0].created_at):
         with suppress(InputError):  # the queue is full, so it waits for a later turn
             if not runs.known([run.id]):  # a rebuild has read its log already
                 context = {"slurm": ticket.job.model_dump()}
@@ -142,7 +149,7 @@ def _adopt() -> None:
 
 
 def _follow(entry: queue.Entry, *, over: bool = False) -> Run | None:
-    """Store what is new in the run's log. None if this home lacks it, as another machine of a shared store does.
+    """Store what is new in the run's log, and return the run; None if the log is on another machine or unreadable.
 
     The engine's ending is followed by the verdict on disturbance, and then by the task's closing copy of the ending.
     The run counts as ended only from that copy on, or once its job is `over`, since nobody reads its log afterwards.
@@ -150,13 +157,16 @@ def _follow(entry: queue.Entry, *, over: bool = False) -> Run | None:
     log = paths.log_path(entry.id)
     # Taken out until the store has it too, so that a failed save is made up for by reading the log again.
     known = _followed.pop(log, None)
-    reader = known.reader if known else EventReader(log)
+    reader, endings = (known.reader, known.endings) if known else (EventReader(log), [])
     try:
-        events = reader.read_new()
-        endings = [*(known.endings if known else ()), *(event for event in events if isinstance(event, Ended))]
-        events = [event for event in events if not isinstance(event, Ended)]
-        events += endings if over or len(endings) > 1 else []
-        run = (advance(known.run, events) if events else known.run) if known else run_from(events)
+        new = reader.read_new()
+        endings += [event for event in new if isinstance(event, Ended)]
+        events = [event for event in new if not isinstance(event, Ended)]
+        if over or len(endings) > 1:
+            events += endings
+        run = known.run if known else run_from(events)
+        if known and events:
+            run = advance(run, events)
     except (FileNotFoundError, InputError):
         return None
     if run.status != "queued" and (events or run.status != entry.status):
@@ -174,10 +184,12 @@ def _save(run: Run) -> None:
 
 
 def _reconcile() -> bool:
-    """Settle the runs whose jobs are over, and pass on cancels. Returns whether a job was cancelled."""
+    """Ask Slurm about our jobs, end the runs of those that are over, and pass on cancels. True if it sent any."""
     jobs = [(entry, _job(entry)) for entry in _entries()]
     ours = [(entry, job) for entry, job in jobs if job and job.cluster == client.cluster_name()]
-    states = {job: state for user in {job.user for _, job in ours} for job, state in client.states(user).items()}
+    states: dict[str, State] = {}
+    for user in {job.user for _, job in ours}:
+        states |= client.states(user)
     if forgotten := [job.id for _, job in ours if job.id not in states]:
         states = client.accounted(forgotten) | states
     doomed = []
@@ -187,9 +199,10 @@ def _reconcile() -> bool:
             _settle(entry, job, state)
         elif entry.cancel_requested:
             doomed.append(job.id)
-        elif (reason := state.reason if state.name == "PENDING" and state.reason != "None" else "") != job.reason:
-            keep_job(entry.id, job.but(reason=reason))
-    for entry in (entry for entry, job in jobs if job is None):
+        elif state.why_pending != job.reason:
+            keep_job(entry.id, job.but(reason=state.why_pending))
+    unsubmitted = [entry for entry, job in jobs if job is None]
+    for entry in unsubmitted:
         run = _follow(entry)
         if run and run.status == "queued" and (now() - run.created_at).total_seconds() > SUBMISSION_S:
             _end(run, Ended(status="interrupted", error="The command that was submitting it to Slurm was ended."))
@@ -203,7 +216,7 @@ def _settle(entry: queue.Entry, job: Job, state: State | None) -> None:
     if (run := _follow(entry)) and not run.active:
         return
     if (state is None or state.ran) and on_network(paths.home()):
-        ended_at = (state and state.ended_at) or job.gone_at
+        ended_at = state.ended_at if state and state.ended_at else job.gone_at
         if ended_at is None:
             keep_job(entry.id, job.but(gone_at=time.time()))
         if ended_at is None or abs(time.time() - ended_at) < NETWORK_LAG_S:
@@ -214,12 +227,13 @@ def _settle(entry: queue.Entry, job: Job, state: State | None) -> None:
     if run is None or not run.active:
         return
     output = records.last_output(job.output)
-    ending = records.ending_for(state and state.name) or records.ending_for(records.fate_in(output))
-    _end(run, records.ending_for("CANCELLED" if entry.cancel_requested else None) or ending or _died(run, job, output))
+    reported = records.ending_for(state.name) if state else None
+    ending = reported or records.ending_in(output) or _died(run, job, output)
+    _end(run, CANCELLED if entry.cancel_requested else ending)
 
 
 def _died(run: Run, job: Job, output: str) -> Ended:
-    """The ending where Slurm names no cause."""
+    """The ending of a run whose job is over for no reason that Slurm gives."""
     if run.started_at or run.notices:
         return Ended(status="interrupted", error=f"Slurm job {job.id} was killed, or its node went down.")
     if output:

@@ -77,22 +77,20 @@ def _sample(run: Run, sampler: Sampler, writer: EventWriter) -> None:
 
 
 def _cores_used(run: Run) -> int:
-    """A GPU run needs only the core that feeds the card."""
-    threads = (run.setup and run.setup.threads) or 1
-    return (threads if run.spec.device == "cpu" else 1) * run.spec.nproc + run.spec.loader_workers
+    """The cores that the run keeps busy. On a GPU, each process needs only the one that feeds the card."""
+    threads = run.setup.threads if run.setup and run.spec.device == "cpu" else None
+    return (threads or 1) * run.spec.nproc + run.spec.loader_workers
 
 
 def _crash(status: int, output: str) -> Ended:
     """The ending of an engine that died without writing one."""
     if -status in _KILLED_FROM_OUTSIDE:
         hint = " If nobody did that, the machine probably ran out of RAM." if -status == signal.SIGKILL else ""
-        return Ended(
-            status="interrupted", error=f"The training process was ended by {signal.Signals(-status).name}.{hint}"
-        )
+        error = f"The training process was ended by {signal.Signals(-status).name}.{hint}"
+        return Ended(status="interrupted", error=error)
     if any(f"[Errno {number}]" in output for number in (errno.ENOSPC, errno.EDQUOT)):
         return Ended(status="failed", error="The disk is full, so the run could not write its log. Free some space.")
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
     last_line = output.rpartition("\n")[2]
-    return Ended(
-        status="failed", error=f"The training process {how}." + (f" It last said: {last_line}" if last_line else "")
-    )
+    said = f" It last said: {last_line}" if last_line else ""
+    return Ended(status="failed", error=f"The training process {how}.{said}")

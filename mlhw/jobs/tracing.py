@@ -1,10 +1,11 @@
-"""Ask a child process, the only kind that imports torch, to trace models or to probe the CPU."""
+"""Trace models and measure the CPU's rates in a child process, since only the engine may import torch."""
 
 import json
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from base64 import b64decode
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ TIME_LIMIT_S = 300.0
 
 
 class Tracer:
-    """Starts its child at the first request and keeps it for the next. One that dies fails only that request."""
+    """Sends requests to a child process, which starts at the first. If it dies, only that request fails."""
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[str] | None = None
@@ -39,13 +40,8 @@ class Tracer:
     def _ask(self, request: dict[str, Any], activity: str) -> dict[str, Any]:
         child = self._child or self._start()
         assert child.stdin is not None and child.stdout is not None
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            child.kill()
-
-        timer = threading.Timer(TIME_LIMIT_S, give_up)
+        deadline = time.monotonic() + TIME_LIMIT_S
+        timer = threading.Timer(TIME_LIMIT_S, child.kill)
         timer.start()
         try:
             with suppress(BrokenPipeError):
@@ -55,7 +51,7 @@ class Tracer:
             timer.cancel()
         if not line.endswith("\n"):
             last_words = self._stop()
-            if late.is_set():
+            if time.monotonic() >= deadline:
                 raise InputError(f"{activity} took over {TIME_LIMIT_S:g} s and was stopped. Try a smaller input.")
             raise InputError(f"{activity} ended its process, with status {child.returncode}. {last_words}".strip())
         answer: dict[str, Any] = json.loads(line)

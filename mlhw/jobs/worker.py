@@ -97,10 +97,8 @@ class Worker:
             return advance(run, [Ended(status="failed", error="This worker was not started with --allow-code.")])
         logs.write(run.model_copy(update={"status": "queued"}))
         # Settings such as PYTHONPATH choose code, so they are taken only from a queue that may run code here anyway.
-        ours = entry.context.get("machine") == self._offer.name and (
-            self._offer.allows_code or not location.is_shared()
-        )
-        context = entry.context if ours else own_context()
+        trusted = self._offer.allows_code or not location.is_shared()
+        context = entry.context if trusted and entry.context.get("machine") == self._offer.name else own_context()
         if self._standby and self._standby.alive and self._standby.context == context:
             engine, self._standby = self._standby, None
         else:
@@ -153,14 +151,16 @@ class Worker:
 
 
 def _failure(error: Exception) -> Ended:
-    if isinstance(error, MlhwError | OSError):
-        return Ended(status="failed", error=str(location.explain(error) if isinstance(error, OSError) else error))
+    if isinstance(error, OSError):
+        error = location.explain(error)
+    if isinstance(error, MlhwError):
+        return Ended(status="failed", error=str(error))
     _log.error("A run could not be supervised", exc_info=error)
     return Ended(status="failed", error=f"Its worker could not run it ({type(error).__name__}: {error}).")
 
 
 def serve_in_foreground(*, allows_code: bool, exit_when_idle: bool) -> None:
-    """`mlhw worker`."""
+    """Serve the queue in this process, as `mlhw worker` does."""
     queue.active()  # fail now, and by name, if the store cannot be used
     with database.storage_errors():
         lock = wait_for_lock(home_lock("worker"), inherited=True, timeout_s=IDLE_EXIT_S + 2)
@@ -180,14 +180,12 @@ def _serve(offer: Offer, lock: int | None, idle_exit_s: float | None) -> None:
             worker.serve()
         finally:
             os.close(lock)
+        if worker.stopping or not paths.home().is_dir():
+            return
         lock = None
         # A run queued as we were leaving found the lock taken, so nobody started a worker for it.
         with suppress(StoreError):
-            if (
-                not worker.stopping
-                and paths.home().is_dir()
-                and any(e.status == "queued" and e.suits(offer) for e in queue.active())
-            ):
+            if any(entry.status == "queued" and entry.suits(offer) for entry in queue.active()):
                 lock = try_lock(home_lock("worker"), inherited=True)
 
 

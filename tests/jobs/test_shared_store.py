@@ -91,7 +91,7 @@ def page(name, monkeypatch):
     from streamlit.testing.v1 import AppTest
 
     monkeypatch.syspath_prepend(paths.bundled("app"))
-    monkeypatch.setattr("ui.access.beyond_loopback", lambda: False)
+    monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: False)
     app = AppTest.from_file(str(paths.bundled("app") / "main.py"), default_timeout=120)
     app.switch_page(f"app_pages/{name}.py").run()
     assert not app.exception

@@ -12,7 +12,7 @@ from mlhw import paths
 from mlhw.events import Ended, Started
 from mlhw.jobs import logs, slurm_jobs
 from mlhw.jobs.slurm import records
-from mlhw.jobs.slurm.client import SlurmError
+from mlhw.jobs.slurm.client import SlurmError, State
 from mlhw.lab.runs import history, queueing
 from mlhw.results import Epoch, Notice
 from mlhw.spec import RunSpec
@@ -163,3 +163,8 @@ def test_a_run_whose_submitter_was_killed_does_not_wait_for_ever(commands, monke
     assert state(run.id) == ("queued", 0)
     monkeypatch.setattr(slurm_jobs, "SUBMISSION_S", 0)
     assert state(run.id) == ("interrupted", 0)
+
+
+def test_only_a_pending_job_has_a_reason_to_wait():
+    states = [State("PENDING", "Priority"), State("PENDING", "None"), State("RUNNING", "Prolog")]
+    assert [state.why_pending for state in states] == ["Priority", "", ""]

@@ -1,4 +1,4 @@
-"""Ask Slurm through its own commands. squeue comes first, since many clusters keep no accounts for sacct."""
+"""Call Slurm's commands and parse their output. squeue comes first: many clusters keep no accounts for sacct."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from mlhw.errors import MlhwError
 from mlhw.jobs.slurm.options import minutes_of
 
 _ANSWER_S = 15
-_OVER = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
+_STOPPED = ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY")
 # A user's default filters would hide jobs from us, and a job that is not listed counts as over.
 _FILTERS = ("SQUEUE_", "SCANCEL_", "SACCT_", "SINFO_", "SLURM_CLUSTERS")
 
@@ -30,7 +30,11 @@ class State(NamedTuple):
 
     @property
     def over(self) -> bool:
-        return self.name in (*_OVER, "OUT_OF_MEMORY")
+        return self.name in ("COMPLETED", "FAILED", *_STOPPED)
+
+    @property
+    def why_pending(self) -> str:
+        return self.reason if self.name == "PENDING" and self.reason != "None" else ""
 
 
 class Partition(NamedTuple):
@@ -50,15 +54,14 @@ def cluster_name() -> str:
 
 def states(user: int) -> dict[str, State]:
     """The user's jobs by id, array tasks singly. Slurm forgets a job some minutes after its end."""
-    listed = _run(
-        "squeue", "--noheader", "--all", "--array", "--states=all", f"--user={user}", "--format=%i|%T|%e|%N|%r"
-    )
+    columns = "--format=%i|%T|%e|%N|%r"
+    listed = _run("squeue", "--noheader", "--all", "--array", "--states=all", f"--user={user}", columns)
     rows = (line.split("|", 4) for line in listed.splitlines() if line.count("|") >= 4)
     return {job: State(name, reason, _time(end), bool(nodes)) for job, name, end, nodes, reason in rows}
 
 
 def accounted(jobs: Collection[str]) -> dict[str, State]:
-    """Those of the forgotten jobs whose end the cluster's accounts record, if it keeps any."""
+    """The final states that sacct records for jobs that squeue has forgotten, if the cluster keeps accounts."""
     arrays = ",".join(sorted({job.partition("_")[0] for job in jobs}))
     with suppress(SlurmError):
         listed = _run("sacct", "-nPX", f"--jobs={arrays}", "--format=JobID,State,End")
@@ -73,17 +76,18 @@ def cancel(jobs: Collection[str]) -> None:
 
 
 def partitions() -> list[Partition]:
-    """The default first."""
+    """The cluster's partitions, the default first."""
     found: dict[str, Partition] = {}
     for line in _run("sinfo", "--noheader", "--exact", "--format=%P|%c|%l").splitlines():
         if row := re.fullmatch(r"([^|*]+)(\*?)\|([0-9]+)\+?\|(.*)", line):
-            cpus = max(int(row[3]), found[row[1]].most_cpus if row[1] in found else 0)
-            found[row[1]] = Partition(row[1], bool(row[2]), cpus, minutes_of(row[4]))
+            name, star, cpus, limit = row.groups()
+            most_cpus = max(int(cpus), found[name].most_cpus if name in found else 0)
+            found[name] = Partition(name, star == "*", most_cpus, minutes_of(limit))
     return sorted(found.values(), key=lambda partition: not partition.is_default)
 
 
 def own_words(output: str) -> str:
-    """An error without the program's name before each line."""
+    """Slurm's error output as sentences, without the program's name before each line."""
     lines = (re.sub(r"^(\w+: )?(error|fatal): ", "", line.strip()) for line in output.splitlines())
     return " ".join(line.rstrip(".") + "." for line in dict.fromkeys(lines) if line)[:1000]
 

@@ -1,5 +1,6 @@
-"""What a study asks of Slurm for each of its runs."""
+"""The Slurm options of a study, and Slurm's formats for a time limit."""
 
+import math
 import re
 from typing import Self
 
@@ -16,7 +17,7 @@ _RESERVED = (
 
 
 class SlurmOptions(Record):
-    """Each field's description is also its form help and --help text."""
+    """The resources to ask for each run. Each field's description is also its form help and --help text."""
 
     partition: str | None = Field(None, description="The partition. By default, the cluster's.")
     account: str | None = Field(None, description="The account to charge.")
@@ -83,7 +84,7 @@ class SlurmOptions(Record):
 
 
 def minutes_of(time: str) -> int | None:
-    """A limit in any of Slurm's forms, rounded up as Slurm rounds it. None for anything else, such as "infinite"."""
+    """The minutes in a Slurm time limit, rounded up as Slurm does. None for anything else, such as "infinite"."""
     parts = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,2}){0,2})", time)
     if not parts:
         return None
@@ -91,4 +92,4 @@ def minutes_of(time: str) -> int | None:
     # After days, or with three fields, the first is hours. Otherwise it is minutes: 1:30 is ninety seconds.
     units_s = (3600, 60, 1) if parts[1] or len(numbers) == 3 else (60, 1)
     seconds = int(parts[1] or 0) * 86_400 + sum(n * unit_s for n, unit_s in zip(numbers, units_s, strict=False))
-    return -(-seconds // 60)
+    return math.ceil(seconds / 60)

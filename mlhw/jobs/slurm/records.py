@@ -1,4 +1,4 @@
-"""What is kept of a run's Slurm job, and the ending that a job's fate gives its run."""
+"""The stored record of a run's Slurm job, and the run's ending for each way in which Slurm stops a job."""
 
 import re
 from contextlib import suppress
@@ -10,14 +10,9 @@ from mlhw.jobs.engine_process import tail
 from mlhw.results import SavedStudy
 from mlhw.spec import Record
 
-# How slurmstepd words each fate in the job's output, which outlasts squeue's memory and needs no accounting.
+# How slurmstepd says in a job's output why it stopped the job. That outlasts squeue's memory and needs no accounting.
 _STOPPED = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT (.*)\*\*\*")
-_DUE_TO = {
-    "TIME LIMIT": "TIMEOUT",
-    "PREEMPTION": "PREEMPTED",
-    "NODE FAILURE": "NODE_FAIL",
-    "JOB REQUEUE": "REQUEUED",
-}
+_DUE_TO = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "JOB REQUEUE": "REQUEUED"}
 _INTERRUPTIONS = {
     "TIMEOUT": "It reached its Slurm time limit. Submit it again with a longer --time.",
     "DEADLINE": "It could not end before its Slurm deadline.",
@@ -38,7 +33,7 @@ class Job(Record):
 
 
 class Ticket(Record):
-    """Left by a job that was submitted by hand, so that the store learns of its run."""
+    """A note that a job submitted by hand leaves in the inbox, so that the store learns of its run."""
 
     job: Job
     study: SavedStudy
@@ -60,14 +55,14 @@ def last_output(file: str | Path) -> str:
     return ""
 
 
-def fate_in(output: str) -> str | None:
-    """The state that Slurm announced in a job's output as it stopped the job."""
+def ending_in(output: str) -> Ended | None:
+    """The ending that Slurm announced in a job's output as it stopped the job, if it did."""
     if stopped := _STOPPED.search(output):
-        return next((state for cause, state in _DUE_TO.items() if cause in stopped[1]), "CANCELLED")
-    return "OUT_OF_MEMORY" if re.search("Detected [0-9]+ oom.kill", output) else None
+        return ending_for(next((state for cause, state in _DUE_TO.items() if cause in stopped[1]), "CANCELLED"))
+    return ending_for("OUT_OF_MEMORY") if re.search("Detected [0-9]+ oom.kill", output) else None
 
 
-def ending_for(state: str | None) -> Ended | None:
+def ending_for(state: str) -> Ended | None:
     """The ending of a run whose job Slurm stopped. None where the job ended by itself, or nobody knows how."""
     if state == "CANCELLED":
         return Ended(status="cancelled")

@@ -19,12 +19,13 @@ from submitit.slurm.slurm import SlurmExecutor
 
 from mlhw import paths
 from mlhw.errors import InputError
+from mlhw.jobs.engine_process import SECRETS
 from mlhw.jobs.slurm import client
 from mlhw.jobs.slurm.options import SlurmOptions
 
 # The job has no use for the secrets, and the rest describe the login node or an allocation that we are inside.
 _NOT_INHERITED = (
-    *("MLHW_DB_URL", "MLHW_PASSWORD", "PGPASSWORD", "CUDA_VISIBLE_DEVICES", "SLURM_CLUSTERS", "SBATCH_WAIT"),
+    *(*SECRETS, "CUDA_VISIBLE_DEVICES", "SLURM_CLUSTERS", "SBATCH_WAIT"),
     *("SLURM_CPUS_PER_TASK", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPU_BIND"),
 )
 _printing = threading.Lock()
@@ -59,7 +60,7 @@ def script(name: str, tasks: Sequence[str], options: SlurmOptions, *, study: str
 
 
 def submit(name: str, run_ids: Sequence[str], options: SlurmOptions, folder: Path) -> str:
-    """Returns the array's id. Task N runs the Nth run, and prints to `output_file(folder, N)`."""
+    """Submit a job array and return its id. Task N runs the Nth run, and prints to `output_file(folder, N)`."""
     output = str(output_file(Path(str(folder).replace("%", "%%")), "%a"))
     executor = _executor(name, len(run_ids), options, folder, output)
     try:
@@ -74,7 +75,10 @@ def output_file(folder: Path, task: int | str) -> Path:
 
 
 def _executor(name: str, n_tasks: int, options: SlurmOptions, folder: Path, output: str) -> _Executor:
-    extra = {key.replace("-", "_"): value or True for key, _, value in (one.partition("=") for one in options.extra)}
+    extra = {}
+    for option in options.extra:
+        key, _, value = option.partition("=")
+        extra[key.replace("-", "_")] = value or True  # submitit writes True as a bare flag
     own_gpus = any(key.startswith(("gres", "gpus")) and not key.endswith("flags") for key in extra)
     parameters: dict[str, Any] = {
         "job_name": name,
@@ -104,16 +108,14 @@ def _executor(name: str, n_tasks: int, options: SlurmOptions, folder: Path, outp
 
 
 def _command(tasks: Sequence[str], study: str | None = None) -> str:
+    """The body of the batch script, which runs the task at the array's index."""
     settings = {"MLHW_HOME": str(paths.home()), "MLHW_MACHINE": os.environ.get("MLHW_MACHINE")}
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in settings.items() if value]
+    lines.append("unset OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS  # threads follow the job's cores")
+    arguments = '"${RUNS[$SLURM_ARRAY_TASK_ID]}"'
+    if study:
+        lines.append(f"STUDY={shlex.quote(study)}")
+        arguments += ' "$STUDY"'
+    lines += ["RUNS=(", *(f"  {shlex.quote(task)}" for task in tasks), ")"]
     python = shlex.join([sys.executable, "-P", "-m", "mlhw.jobs.slurm.task"])
-    return "\n".join(
-        [
-            *(f"export {name}={shlex.quote(value)}" for name, value in settings.items() if value),
-            "unset OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS  # threads follow the job's cores",
-            *([f"STUDY={shlex.quote(study)}"] if study else []),
-            "RUNS=(",
-            *(f"  {shlex.quote(task)}" for task in tasks),
-            ")",
-            f'exec {python} "${{RUNS[$SLURM_ARRAY_TASK_ID]}}"' + (' "$STUDY"' if study else ""),
-        ]
-    )
+    return "\n".join([*lines, f"exec {python} {arguments}"])

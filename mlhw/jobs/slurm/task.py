@@ -26,7 +26,7 @@ _SHARED_NODE = Notice(
 )
 
 
-class _Company:
+class _OtherTasks:
     """Tells whether another of the user's tasks is on this node. Waiting for it to end would use up the time limit."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class _Company:
             self._file = file
 
     def present(self) -> bool:
-        """Every task holds the lock shared, so only one that is alone can have it to itself for a moment."""
+        # Every task holds the lock shared, so only one that is alone can have it to itself for a moment.
         if self._file is None:
             return False
         try:
@@ -49,9 +49,11 @@ class _Company:
 
 
 class _Watch:
+    """The supervisor's callback: it notes a shared node once, and ends the run when Slurm stops the job."""
+
     def __init__(self, log: Path) -> None:
         self._log = log
-        self._company: _Company | None = _Company()
+        self._others: _OtherTasks | None = _OtherTasks()
         self._terminated = False
         signal.signal(signal.SIGTERM, self._terminate)
         self.engine: EngineProcess | None = None
@@ -60,12 +62,12 @@ class _Watch:
         self._terminated = True
 
     def __call__(self, run: Run) -> Ended | None:
-        if self._company and run.setup and self._company.present():
-            self._company = None
+        if self._others and run.setup and self._others.present():
+            self._others = None
             _append(self._log, _SHARED_NODE)
         # Slurm signals every process of the job, so the engine may die before our own signal comes.
         if self._terminated or (self.engine and not self.engine.alive):
-            stopped = records.ending_for(records.fate_in(records.last_output(_own_output())))
+            stopped = records.ending_in(records.last_output(_own_output()))
             return stopped or (_TERMINATED if self._terminated else None)
         return None
 
@@ -83,7 +85,8 @@ def run_task(run_id: str) -> Run:
     _append(log, Notice(code="slurm", text=f"Slurm job {_job_id()}, on the node {os.environ.get('SLURMD_NODENAME')}."))
     # Repeats land on any node of the partition, and must still count as repeats on one machine.
     cluster = os.environ.get("MLHW_MACHINE") or os.environ.get("SLURM_CLUSTER_NAME", "slurm")
-    os.environ["MLHW_MACHINE"] = "-".join(filter(None, (cluster, os.environ.get("SLURM_JOB_PARTITION"))))
+    partition = os.environ.get("SLURM_JOB_PARTITION")
+    os.environ["MLHW_MACHINE"] = "-".join(part for part in (cluster, partition) if part)
     watch.engine = EngineProcess()
     return supervise(watch.engine, log, watch)
 
@@ -122,7 +125,7 @@ def main(run: str, study: str | None = None) -> None:
     # The first ending holds. This copy tells a reader that nothing more will come.
     _append(paths.log_path(run_id), Ended(status=ended.status))
     print(f"Run {ended.id} ({ended.title}): {ended.status}. {ended.error or ''}")
-    sys.exit(ended.status != "succeeded")
+    sys.exit(0 if ended.status == "succeeded" else 1)
 
 
 if __name__ == "__main__":
