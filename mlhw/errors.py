@@ -9,7 +9,7 @@ class MlhwError(Exception):
 
 
 class InputError(MlhwError, ValueError):
-    """What was asked for cannot be done as asked. Nothing was queued or changed."""
+    """The user's input is invalid. Nothing was queued or changed."""
 
 
 class StoreError(MlhwError):
@@ -23,5 +23,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     if near:
         return InputError(f"Unknown {kind} {name!r}. Did you mean {' or '.join(near)}?")
     names = list(by_lower.values())
-    listed = ", ".join(names[:15]) + (", …" if len(names) > 15 else "")
-    return InputError(f"Unknown {kind} {name!r}." + (f" Choose from: {listed}." if names else ""))
+    if not names:
+        return InputError(f"Unknown {kind} {name!r}.")
+    more = ", …" if len(names) > 15 else ""
+    return InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names[:15])}{more}.")

@@ -14,7 +14,7 @@ def home() -> Path:
 
 
 def expand(path: str | Path) -> Path:
-    """With `~` spelled out. As in a shell, `~name` stays as it is when there is no such user."""
+    """Expand a leading `~`. As in a shell, `~name` stays as it is when there is no such user."""
     try:
         return Path(path).expanduser()
     except (RuntimeError, ValueError):
@@ -26,7 +26,7 @@ def datasets_dir() -> Path:
 
 
 def cache_dir() -> Path:
-    """Whatever can be worked out again: model profiles, tuning choices, decoded images."""
+    """The folder for whatever can be computed again: model profiles, tuning choices, decoded images."""
     return home() / "cache"
 
 
@@ -46,7 +46,7 @@ def bundled(folder: Literal["app", "data"]) -> Path:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace a file so that a reader, or a crash, meets the old content or the new and never a part."""
+    """Write a file so that a reader, even after a crash, finds the old content or the new, and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}")
     try:

@@ -1,6 +1,6 @@
-"""What was seen: raw records, and the run that they add up to."""
+"""The records of what a run measured, and the `Run` that holds them all."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from datetime import UTC, datetime
 from statistics import fmean, median
 from typing import Annotated, Literal, NamedTuple, Self
@@ -47,7 +47,7 @@ class Machine(Record):
 
 
 class Setup(Record):
-    """What the engine really used, which the spec may have left open. The latest in a log holds."""
+    """The settings that the engine really used, which the spec may have left open. The latest in a log counts."""
 
     device_name: str
     threads: int | None = None
@@ -118,7 +118,7 @@ class Breakdown(Record):
 
 
 class Sample(Record):
-    """Telemetry, read from outside the timed process."""
+    """One telemetry sample, taken from outside the timed process."""
 
     t_s: float  # since the run started
     epoch: int = 0  # the epoch under way; 0 before training
@@ -185,12 +185,12 @@ class Run(Record):
 
     @property
     def has_preset(self) -> bool:
-        """Only a network that our own loop trains has one."""
+        """Whether the preset applies, which it does only to a network that our own loop trains."""
         return self.spec.task == "train" and "preset" not in self.unstated and self.spec.model not in CLASSICAL
 
     @property
     def title(self) -> str:
-        return self.name or default_title(self.spec, with_preset=self.has_preset)
+        return self.name or _default_title(self.spec, with_preset=self.has_preset)
 
     @property
     def first_epoch_s(self) -> float | None:
@@ -198,7 +198,10 @@ class Run(Record):
 
     @property
     def steady_epoch_s(self) -> float | None:
-        return self.summary.steady_epoch_s if self.summary else steady_epoch_s(self.epochs)
+        """The median time of all epochs but the first, which carries the one-off costs."""
+        if self.summary:
+            return self.summary.steady_epoch_s
+        return median(epoch.train_s for epoch in self.epochs[1:]) if len(self.epochs) > 1 else None
 
     @property
     def mean_epoch_s(self) -> float | None:
@@ -208,7 +211,7 @@ class Run(Record):
 
     @property
     def best_accuracy(self) -> float | None:
-        """None for a diverged run, so that it can never rank best."""
+        """The highest accuracy reached. A diverged run has none, so that it can never rank best."""
         if self.status == "diverged":
             return None
         if self.summary:
@@ -257,15 +260,12 @@ class SavedStudy(Record):
         return self.but(runs=[run_id for run_id in self.runs if run_id in run_ids])
 
 
-def steady_epoch_s(epochs: Sequence[Epoch]) -> float | None:
-    """The median of all epochs but the first, which carries the one-off costs."""
-    return median(epoch.train_s for epoch in epochs[1:]) if len(epochs) > 1 else None
-
-
-def default_title(spec: RunSpec, *, with_preset: bool = True) -> str:
+def _default_title(spec: RunSpec, *, with_preset: bool) -> str:
     job, device = job_title(spec.model, spec.dataset), device_title(spec.device)
     if spec.task == "train":
-        return f"{job}, {device}" + (f", {spec.preset}" if with_preset else "")
+        return f"{job}, {device}, {spec.preset}" if with_preset else f"{job}, {device}"
     if spec.task == "probe":
         return f"Probe of {job}, {device}"
-    return f"{spec.task.capitalize()}{'' if spec.task == 'self-test' else ' benchmark'}, {device}"
+    if spec.task == "self-test":
+        return f"Self-test, {device}"
+    return f"{spec.task.capitalize()} benchmark, {device}"

@@ -1,4 +1,4 @@
-"""Keep users' text as text wherever something would read it as markup or a formula."""
+"""Escape users' text, so that Markdown, spreadsheets and terminals show it and do not interpret it."""
 
 import csv
 import io
@@ -23,8 +23,8 @@ def for_markdown(text: str) -> str:
 
 def message_for_markdown(text: str) -> str:
     """As `for_markdown`, but a command that the message quotes in backticks is shown as code."""
-    parts = _COMMAND.split(" ".join(text.split()))
-    return "".join(part if at % 2 else _escaped(part) for at, part in enumerate(parts))
+    parts = _COMMAND.split(" ".join(text.split()))  # text and commands alternate
+    return "".join(_escaped(part) if index % 2 == 0 else part for index, part in enumerate(parts))
 
 
 def for_spreadsheet(text: str) -> str:
@@ -33,7 +33,7 @@ def for_spreadsheet(text: str) -> str:
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    """A table in which no text can act as a formula."""
+    """The rows as CSV, in which no text can act as a formula."""
     text = io.StringIO()
     csv.writer(text).writerows([for_spreadsheet(c) if isinstance(c, str) else c for c in row] for row in rows)
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""What is asked for: one run, or a study of many. Each field's description is also its form help and --help text."""
+"""The settings of a run and of a study. Each field's description is also its form help and --help text."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")  # a surrogate is how Python hold
 
 
 class Record(BaseModel):
-    """Frozen, and strict about names, so that a typing mistake is an error and never a default."""
+    """The base of all records: frozen, and refusing unknown fields, so that a typo never falls back on a default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -141,7 +141,7 @@ class RunSpec(Record):
 
 
 def help_for(field: str) -> str:
-    """The one description of a `RunSpec` field."""
+    """The description of a `RunSpec` field, for forms and --help."""
     return RunSpec.model_fields[field].description or ""
 
 
@@ -168,7 +168,7 @@ class Study(Record):
     @field_validator("name", mode="before")
     @classmethod
     def _one_spelling(cls, name: object) -> object:
-        """The name is part of the study's id on every machine, and is typed to find it again."""
+        """Normalise the name, which is part of the study's id on every machine and is typed to find it again."""
         return " ".join(unicodedata.normalize("NFC", name).split()) if isinstance(name, str) else name
 
 

@@ -1,8 +1,10 @@
-"""Numbers as people read them: with a unit, and no more digits than a timing deserves."""
+"""Format numbers for people: with a unit, and with no more digits than a timing justifies."""
 
 import math
 
 MISSING = "–"
+# Each unit of time, its length, and the duration from which the next unit takes over, both in seconds.
+_TIME_UNITS = (("µs", 1e-6, 1e-3), ("ms", 1e-3, 1), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 172_800))
 
 
 def figure(value: float, digits: int = 3) -> str:
@@ -21,14 +23,9 @@ def duration(seconds: float | None, digits: int = 3) -> str:
         return MISSING
     if seconds == 0:
         return "0 s"
-    for below, unit_s, unit in (
-        (1e-3, 1e-6, "µs"),
-        (1, 1e-3, "ms"),
-        (120, 1, "s"),
-        (7200, 60, "min"),
-        (172_800, 3600, "h"),
-    ):
-        if abs(float(f"{seconds:.{digits}g}")) < below:
+    rounded_s = float(f"{seconds:.{digits}g}")
+    for unit, unit_s, limit_s in _TIME_UNITS:
+        if abs(rounded_s) < limit_s:
             return f"{figure(seconds / unit_s, digits)} {unit}"
     return f"{figure(seconds / 86_400, digits)} days"
 
@@ -45,6 +42,11 @@ def times(ratio: float | None) -> str:
         return MISSING
     rounded = float(f"{ratio:.2g}") if ratio < 1 else ratio
     return f"{figure(rounded, 2 if rounded < 1 else 3)}×"
+
+
+def counted(number: int, noun: str) -> str:
+    """A number of things with a regular plural: "1 run", "1,200 runs"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def percent(fraction: float | None, decimals: int = 1) -> str:

@@ -47,3 +47,7 @@ def test_addresses_and_emoji_codes_are_broken_up_since_streamlit_finds_them_thro
 
 def test_a_message_shows_its_command_as_code_and_the_rest_as_text():
     assert safe_text.message_for_markdown("No *a* `b`: `mlhw runs`.") == r"No \*a\* \`b\`\: `mlhw runs`\."
+
+
+def test_a_count_takes_the_plural_unless_it_is_one():
+    assert [units.counted(number, "run") for number in (0, 1, 1200)] == ["0 runs", "1 run", "1,200 runs"]

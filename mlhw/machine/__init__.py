@@ -1,1 +1,1 @@
-"""This machine: what it has, what it allots us, and what it does during a run. No torch."""
+"""This machine's hardware, our share of it, its locks, and its load during a run. Nothing here imports torch."""

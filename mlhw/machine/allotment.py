@@ -1,4 +1,4 @@
-"""How much of this machine is ours: a container or a Slurm job sees every core and byte, but may use only some."""
+"""The cores and RAM that this process may use. A container or a Slurm job sees all of them, but gets only some."""
 
 import os
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def allowed_cpus() -> list[int]:
 
 
 def allotment() -> Allotment:
-    """The tightest of affinity, cgroup quota and Slurm's grant."""
+    """The cores that we may use, by the tightest of three limits: affinity, cgroup quota and Slurm's grant."""
     limits = [Allotment(len(allowed_cpus()), "affinity")]
     # Rounded down: two threads on a quota of 1.5 cores are both stopped for a quarter of every period.
     limits += [Allotment(max(1, int(quota)), "cgroup") for quota in _cpu_quotas()]
@@ -40,12 +40,14 @@ def allotted_cores() -> int:
 
 
 def allotted_ram_mib() -> float:
-    return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())]) / _MIB
+    limits = [limit for limit, _ in _memory_limits()]
+    return min([psutil.virtual_memory().total, *limits]) / _MIB
 
 
 def available_ram_mib() -> float:
-    """What a new job could take now without swapping or being killed."""
-    return max(0, min([psutil.virtual_memory().available, *(limit - used for limit, used in _memory_limits())])) / _MIB
+    """The RAM that a new job could take now without swapping or being killed."""
+    unused = [max(0, limit - used) for limit, used in _memory_limits()]
+    return min([psutil.virtual_memory().available, *unused]) / _MIB
 
 
 def _cpu_quotas() -> Iterator[float]:
@@ -56,7 +58,7 @@ def _cpu_quotas() -> Iterator[float]:
 
 
 def _memory_limits() -> Iterator[tuple[int, int]]:
-    """Each limit in bytes, with the anonymous memory charged to it. Page cache gives way, so it does not count."""
+    """Each cgroup's memory limit and anonymous memory in use, in bytes. Page cache can be evicted, so is left out."""
     for folder in _cgroups("memory"):
         limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
         if limit and limit[0].isdecimal():
@@ -66,7 +68,7 @@ def _memory_limits() -> Iterator[tuple[int, int]]:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """Our cgroup and each above it, in versions 1 and 2: a limit on any of them binds us."""
+    """The folders of our cgroup and its ancestors, in cgroup v1 and v2. A limit on any of them applies to us."""
     for line in _words(OWN_CGROUPS):
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):

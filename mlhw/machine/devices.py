@@ -36,7 +36,7 @@ def usable_devices() -> list[Device]:
 
 
 def require(device_id: str) -> Device:
-    """The device, or an `InputError` that says why not: there is never a silent fall back to the CPU."""
+    """Return the device, or raise an `InputError` that says why it is unusable. It never falls back on the CPU."""
     devices = list_devices()
     kind = device_id.partition(":")[0]
     of_kind = [device for device in devices if device.id.partition(":")[0] == kind]
@@ -48,15 +48,15 @@ def require(device_id: str) -> Device:
         raise InputError(f"{device_id} was asked for, but this machine has only {present}.")
     absent = exact or of_kind[0]
     way_out = "Use `--device cpu`, or `mlhw advise` for a prediction."
-    raise InputError(
-        " ".join(filter(None, [f"{device_id} was asked for, but {absent.reason}.", absent.remedy, way_out]))
-    )
+    if absent.remedy:
+        way_out = f"{absent.remedy} {way_out}"
+    raise InputError(f"{device_id} was asked for, but {absent.reason}. {way_out}")
 
 
 def _cuda_devices() -> list[Device]:
     driver = nvidia.driver()
     if isinstance(driver, nvidia.Driver) and driver.gpus:
-        return [_judge(gpu, driver) for gpu in driver.gpus]
+        return [_cuda_device(gpu, driver) for gpu in driver.gpus]
     reason, remedy = _why_no_gpu(driver)
     return [Device(id="cuda:0", name="NVIDIA GPU", reason=reason, remedy=remedy)]
 
@@ -81,7 +81,7 @@ def _why_no_gpu(driver: nvidia.Driver | nvidia.NoDriver) -> tuple[str, str | Non
 
 
 def _nvidia_card_on_bus() -> bool | None:
-    """None where the bus does not tell, as in Docker Desktop's virtual machine."""
+    """Whether the PCI bus has an NVIDIA card; None where it does not tell, as in Docker Desktop's virtual machine."""
     if "microsoft" in platform.release().lower():
         return None
     with suppress(OSError):
@@ -91,7 +91,7 @@ def _nvidia_card_on_bus() -> bool | None:
     return None
 
 
-def _judge(gpu: Gpu, driver: nvidia.Driver) -> Device:
+def _cuda_device(gpu: Gpu, driver: nvidia.Driver) -> Device:
     built = snapshot.torch_cuda_version()
     reason = remedy = None
     if built is None:
@@ -113,7 +113,9 @@ def _judge(gpu: Gpu, driver: nvidia.Driver) -> Device:
 
 def oldest_capability(built: tuple[int, int]) -> float:
     """The oldest architecture that PyTorch's own wheels for a CUDA version have kernels for."""
-    return 7.5 if built >= (13, 0) else 7.0 if built >= (12, 8) else 5.0
+    if built >= (13, 0):
+        return 7.5
+    return 7.0 if built >= (12, 8) else 5.0
 
 
 def _build_needed(gpu: Gpu, built: tuple[int, int]) -> str | None:

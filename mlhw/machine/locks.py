@@ -1,4 +1,4 @@
-"""Locks that the kernel frees when their holder dies, which a process id in a file cannot promise."""
+"""File locks. The kernel frees them when their holder dies, which it would not do for a pid file."""
 
 import errno
 import fcntl
@@ -18,27 +18,27 @@ def home_lock(role: str) -> Path:
 
 
 def timing_lock() -> Path:
-    """Held during a timed run. It lies outside the home, so that two homes on one machine take turns too."""
+    """The lock held during a timed run. It is outside the home, so that two homes on one machine take turns too."""
     return Path("/tmp") / f"mlhw-{os.getuid()}-{quote(machine_name(), safe='')}.lock"
 
 
 def try_lock(path: Path, *, inherited: bool) -> int | None:
-    """The open, locked file, or None if another holds it. Closing the file frees the lock.
+    """Lock a file and return its descriptor, or None if another holds the lock. Closing the descriptor frees it.
 
     An `inherited` lock passes to a child that is handed the file. The other kind stays with this process, so that a
     forked data loader that outlives it holds nothing.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    lock = fcntl.flock if inherited else fcntl.lockf
     try:
-        (fcntl.flock if inherited else fcntl.lockf)(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         os.close(file)
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return None
-        raise StoreError(
-            f"{path.parent} does not support file locks ({error.strerror}). Set MLHW_HOME elsewhere."
-        ) from None
+        message = f"{path.parent} does not support file locks ({error.strerror}). Set MLHW_HOME elsewhere."
+        raise StoreError(message) from None
     return file
 
 

@@ -43,7 +43,7 @@ def driver() -> Driver | NoDriver:
 
 
 def optional(query: Callable[..., T], *arguments: Any) -> T | None:
-    """An NVML query that some cards do not support."""
+    """Make an NVML query, and return None if this card does not support it."""
     try:
         return query(*arguments)
     except (pynvml.NVMLError, UnicodeDecodeError):  # under WSL 2, driver 555 garbles the card's name

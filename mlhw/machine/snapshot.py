@@ -18,9 +18,10 @@ _LIBRARIES = ("torch", "torchvision", "numpy", "scikit-learn", "timm", "transfor
 
 
 def machine_name() -> str:
-    """MLHW_MACHINE, or else the host's name. Colab's hosts have a new random one each time."""
-    on_colab = "COLAB_RELEASE_TAG" in os.environ
-    return os.environ.get("MLHW_MACHINE") or ("Colab" if on_colab else platform.node().partition(".")[0]) or "local"
+    """This machine's name: MLHW_MACHINE, or else the host's name."""
+    on_colab = "COLAB_RELEASE_TAG" in os.environ  # whose hosts have a new random name each time
+    host = "Colab" if on_colab else platform.node().partition(".")[0]
+    return os.environ.get("MLHW_MACHINE") or host or "local"
 
 
 def snapshot() -> Machine:
@@ -54,7 +55,7 @@ def cpu_model() -> str:
 
 @cache
 def cpu_features() -> str:
-    """Its instruction sets, which tell apart CPUs that a hypervisor, or Linux on Arm, gives one name."""
+    """The CPU's instruction sets, which tell apart CPUs that a hypervisor, or Linux on Arm, gives one name."""
     with suppress(OSError):
         if found := re.search(r"^(?:flags|Features)\s*:.*$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return found[0]

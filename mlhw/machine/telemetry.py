@@ -1,4 +1,4 @@
-"""What the machine does during a run, read from outside the timed process."""
+"""Sample CPU, RAM and GPU use during a run, from outside the timed process, and flag disturbed runs."""
 
 import time
 from collections.abc import Sequence
@@ -23,13 +23,12 @@ _IDLE_FIELDS = ("idle", "iowait", "guest", "guest_nice")  # guest time is alread
 
 
 class Sampler:
-    """Each `sample()` covers the time since the one before."""
+    """Measures a process, its children and the machine. Each `sample()` covers the time since the one before."""
 
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
-        self.cpus: list[int] = (
-            self._process.cpu_affinity() if hasattr(self._process, "cpu_affinity") else allowed_cpus()
-        )
+        has_affinity = hasattr(self._process, "cpu_affinity")
+        self.cpus: list[int] = self._process.cpu_affinity() if has_affinity else allowed_cpus()
         self._gpu: Any = None
         self._first_energy_mj: int | None = None
         self._started = self._last = time.monotonic()
@@ -43,7 +42,8 @@ class Sampler:
                 self._first_energy_mj = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._gpu)
 
     def sample(self, epoch: int) -> Sample:
-        now, busy_s, (own_s, ram_mib) = time.monotonic(), self._machine_busy_s(), self._tree_usage()
+        now, busy_s = time.monotonic(), self._machine_busy_s()
+        own_s, ram_mib = self._tree_usage()
         span_s = max(now - self._last, 1e-3)
         own, busy = (own_s - self._own_s) / span_s, (busy_s - self._busy_s) / span_s
         self._last, self._busy_s, self._own_s = now, busy_s, own_s

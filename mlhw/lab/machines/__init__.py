@@ -1,1 +1,1 @@
-"""The machines that serve a store: who they are, whether they are sound, and how the dashboard is served."""
+"""Use cases about machines: list those that serve a store, check this one, and read the dashboard's settings."""

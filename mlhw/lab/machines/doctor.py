@@ -23,7 +23,7 @@ class Finding(Record):
 
 
 def check_machine() -> list[Finding]:
-    """What works here, what does not, and why."""
+    """Check this machine's devices, libraries and store, and say why anything does not work."""
     return [*_hardware(), *_storage()]
 
 
@@ -50,12 +50,11 @@ def _hardware() -> list[Finding]:
         else:
             found.append(Finding(level="ok", title=device.id, text=f"{device.name}{memory.get(device.id, '')}."))
     versions = ", ".join(f"{library} {version}" for library, version in machine.versions.items())
-    if "torch" not in machine.versions:
-        return [
-            *found,
-            Finding(level="error", title="Libraries", text="torch is not installed, so no network can train."),
-        ]
-    return [*found, Finding(level="ok", title="Libraries", text=f"{versions}.")]
+    if "torch" in machine.versions:
+        found.append(Finding(level="ok", title="Libraries", text=f"{versions}."))
+    else:
+        found.append(Finding(level="error", title="Libraries", text="torch is not installed, so no network can train."))
+    return found
 
 
 def _storage() -> list[Finding]:
@@ -64,9 +63,8 @@ def _storage() -> list[Finding]:
     found = [Finding(level="ok", title="Store", text=f"{location.describe()} is sound.")]
     home = paths.home()
     if home.is_dir() and (free_mib := shutil.disk_usage(home).free / 2**20) < LOW_DISK_MIB:
-        found.append(
-            Finding(level="warning", title="Disk", text=f"Only {units.memory(free_mib)} are free under {home}.")
-        )
+        text = f"Only {units.memory(free_mib)} are free under {home}."
+        found.append(Finding(level="warning", title="Disk", text=text))
     if on_network(home) and not location.is_shared():
         text = f"{home} is on a network file system, so SQLite uses its slower journal, which is safe there."
         found.append(Finding(level="info", title="Disk", text=text))

@@ -2,16 +2,19 @@
 
 from typing import Literal, NamedTuple
 
+from mlhw import units
 from mlhw.jobs import launcher, slurm_jobs
 from mlhw.lab.runs import history
 from mlhw.results import Machine
 from mlhw.store import database, location, queue, workers
 
+State = Literal["busy", "idle", "offline"]
+
 
 class MachineState(NamedTuple):
     machine: Machine
     devices: tuple[str, ...]
-    state: Literal["busy", "idle", "offline"]
+    state: State
     is_this: bool
     allows_code: bool
     silent_s: float | None  # since its worker last reported, by the database's clock
@@ -20,24 +23,26 @@ class MachineState(NamedTuple):
 
 
 def list_machines() -> list[MachineState]:
-    """This machine first, which starts a worker whenever it needs one; then each that has served the store."""
+    """The state of this machine, then of each other that has served the store."""
     history.refresh()
     entries = queue.active()
     with database.storage_errors():
         own = launcher.automatic_offer()
+    # Of several workers under one name, an online one comes last and so is kept.
     latest = {seen.offer.name: seen for seen in sorted(workers.sightings(), key=lambda seen: seen.online)}
     states = []
     for name in dict.fromkeys([own.name, *sorted(latest)]):
-        seen = latest.get(name)
-        online = bool(seen and seen.online)
-        offer = seen.offer if seen and (online or name != own.name) else own
+        seen, is_this = latest.get(name), name == own.name
+        online = seen is not None and seen.online
+        offer = seen.offer if seen and (online or not is_this) else own
         running = next((entry.id for entry in entries if entry.claimed_by == offer.id), None)
+        when_free: State = "idle" if online or is_this else "offline"  # this one starts a worker when it needs one
         states.append(
             MachineState(
                 machine=offer.machine,
                 devices=offer.devices,
-                state="busy" if running else "idle" if online or name == own.name else "offline",
-                is_this=name == own.name,
+                state="busy" if running else when_free,
+                is_this=is_this,
                 allows_code=offer.allows_code,
                 silent_s=seen.silent_s if seen else None,
                 running=running,
@@ -47,23 +52,23 @@ def list_machines() -> list[MachineState]:
     return states
 
 
-def why_waiting(run_id: str) -> str | None:
-    """One sentence on what a queued run waits for; None for any other run."""
+def why_waiting(run_id: str, *, if_next: str | None = "Starting.") -> str | None:
+    """One sentence on what a queued run waits for: `if_next` when nothing holds it up, None when it is not queued."""
     entries = queue.active()
     entry = next((entry for entry in entries if entry.id == run_id and entry.status == "queued"), None)
     if entry is None:
         return None
     if entry.runner == "slurm":
         return slurm_jobs.why_waiting(entry)
-    online = [seen.offer for seen in workers.sightings() if seen.online]
+    offers = [seen.offer for seen in workers.sightings() if seen.online]
     with database.storage_errors():
         own = launcher.automatic_offer()
     ours = not location.is_shared() or entry.context.get("machine") == own.name
-    offers = online + ([own] if ours and own.id not in {offer.id for offer in online} else [])
-    able = [offer for offer in offers if entry.suits(offer)]
-    if able:
-        ahead = sum(any(map(other.suits, able)) for other in entries[: entries.index(entry)])
-        return f"Waiting behind {ahead} other run{'s' * (ahead > 1)}." if ahead else "Starting."
+    if ours and own.id not in {offer.id for offer in offers}:
+        offers.append(own)
+    if able := [offer for offer in offers if entry.suits(offer)]:
+        ahead = [other for other in entries[: entries.index(entry)] if any(other.suits(offer) for offer in able)]
+        return f"Waiting behind {units.counted(len(ahead), 'other run')}." if ahead else if_next
     if any(entry._replace(users_code=False).suits(offer) for offer in offers):
         return "It runs a model file, and no worker that allows that is online. Start `mlhw worker --allow-code`."
     if entry.wanted_machine and entry.wanted_machine not in {offer.name for offer in offers}:

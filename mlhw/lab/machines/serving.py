@@ -1,4 +1,4 @@
-"""What `mlhw serve` and the dashboard must agree on: what is loopback, and how the owner sets the login."""
+"""The login settings and the loopback test, which `mlhw serve` and the dashboard share."""
 
 import os
 from ipaddress import ip_address

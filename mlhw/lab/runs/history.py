@@ -16,7 +16,7 @@ _Name = TypeVar("_Name", bound=str)
 
 
 def refresh() -> None:
-    """Make the statuses true before they are read. A store that cannot be written to can still be read."""
+    """Bring the stored statuses up to date before they are read. A read-only store is left as it is."""
     with suppress(StoreError):
         launcher.tend()
         slurm_jobs.catch_up()
@@ -24,7 +24,7 @@ def refresh() -> None:
 
 
 def listed(one_or_more: Sequence[_Name]) -> Sequence[_Name]:
-    """A lone string is one name. Taken letter by letter, each would stand for whichever run begins with it."""
+    """Wrap a lone string in a list. Taken letter by letter, it would name whichever runs begin with those letters."""
     return [cast(_Name, one_or_more)] if isinstance(one_or_more, str) else one_or_more
 
 
@@ -37,7 +37,7 @@ def get_runs(run_ids: Sequence[str]) -> list[Run]:
     refresh()
     run_ids = listed(run_ids)
     found = runs.get(run_ids)
-    return [found.get(run_id) or _elsewhere(run_id) for run_id in run_ids]
+    return [found.get(run_id) or _published_or_by_prefix(run_id) for run_id in run_ids]
 
 
 def list_runs(*, statuses: Sequence[Status] = (), search: str = "", limit: int | None = None) -> list[RunRow]:
@@ -62,9 +62,8 @@ def annotate(run_id: str, *, name: str | None = None, note: str | None = None) -
     """Change a run's name, its note, or both. An empty name brings back the default."""
     run = get_run(run_id)
     _require_stored([run])
-    label = Label.parse(
-        {"name": " ".join((run.name if name is None else name).split()), "note": run.note if note is None else note}
-    )
+    name = run.name if name is None else name
+    label = Label.parse({"name": " ".join(name.split()), "note": run.note if note is None else note})
     runs.label(run.id, label.name, label.note)
     if not slurm_jobs.writes_log(run.id):  # its log gets the label when the job ends
         logs.append(run.id, label)
@@ -86,8 +85,7 @@ def runs_csv(rows: Iterable[RunRow]) -> str:
     return as_csv([RunRow._fields, *lines])
 
 
-def _elsewhere(run_id: str) -> Run:
-    """A published run, or the one whose id begins so."""
+def _published_or_by_prefix(run_id: str) -> Run:
     for run in published.runs():
         if run.id == run_id:
             return run

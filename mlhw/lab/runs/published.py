@@ -22,7 +22,7 @@ def runs() -> list[Run]:
 
 
 def assumed_flops_per_epoch(run: Run) -> float | None:
-    """The arithmetic in an epoch of a published run, if its network is taken to be ours of that name."""
+    """The FLOPs in one epoch of a published run, assuming that its network is our built-in one of that name."""
     source = next((source for source in _sources() if source["id"] == run.study_id), {})
     flops: float | None = source.get("assumed_flops_per_epoch", {}).get(run.spec.dataset)
     return flops

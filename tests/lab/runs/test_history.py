@@ -8,7 +8,7 @@ from mlhw import paths, workloads
 from mlhw.errors import InputError, StoreError
 from mlhw.jobs import launcher
 from mlhw.lab.exchange import bundles
-from mlhw.lab.machines import doctor
+from mlhw.lab.machines import doctor, overview
 from mlhw.lab.runs import history, published, queueing
 from mlhw.lab.studies import saved_studies
 from mlhw.spec import RunSpec
@@ -163,3 +163,9 @@ def test_a_lease_that_is_no_number_queues_nothing(monkeypatch):
 @pytest.mark.parametrize("model", [*workloads.MODELS, "transformers:bert-large", "torchvision:vit_l_16"])
 def test_every_network_has_a_preset_and_no_classical_model_does(model):
     assert finished(model=model).has_preset != workloads.is_classical(model)
+
+
+def test_a_run_that_nothing_holds_up_has_no_reason_to_wait(no_worker):
+    first, _, third = (queueing.submit(RunSpec()).id for _ in range(3))
+    assert (overview.why_waiting(first), overview.why_waiting(first, if_next=None)) == ("Starting.", None)
+    assert overview.why_waiting(third, if_next=None) == "Waiting behind 2 other runs."
