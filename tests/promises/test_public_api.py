@@ -30,7 +30,12 @@ def surface():
 
 def _commands(path, command):
     yield path
-    yield from (f"{path} {flag}" for parameter in command.params for flag in parameter.opts if flag.startswith("-"))
+    for parameter in command.params:
+        yield from (f"{path} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts) if flag.startswith("-"))
+    positionals = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
+    for place, argument in enumerate(positionals):
+        optional = "" if argument.required else "="
+        yield f"{path} ({place} {(argument.metavar or argument.name).upper()}{optional})"
     for name, child in getattr(command, "commands", {}).items():
         yield from _commands(f"{path} {name}", child)
 
