@@ -11,7 +11,7 @@ _WARM_UP_STEPS = 3  # they let cuDNN choose its algorithms, and create the optim
 
 
 class GraphStep:
-    """A step for batches shaped like `x`. Building it trains the model, so build it inside a rehearsal."""
+    """Replays a CUDA graph on batches shaped like `x`. Building it trains the model, so do that in a rehearsal."""
 
     def __init__(self, eager: EagerStep, x: torch.Tensor, y: torch.Tensor) -> None:
         self._x, self._y = x.clone(), y.clone()
@@ -52,7 +52,7 @@ class GraphStep:
 
 
 def _step_without_waiting(eager: EagerStep, x: torch.Tensor, y: torch.Tensor) -> None:
-    """Raises if the step waits for the GPU. Finding that out in a capture can leave the random generator unusable."""
+    """Take a step, and raise if it waits for the GPU. In a capture, that can leave the random generator unusable."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")

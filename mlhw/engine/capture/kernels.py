@@ -1,6 +1,6 @@
 """Equivalent kernels for a tape's heavy calls. Which is fastest depends on the CPU and the shapes, so each is timed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -10,7 +10,7 @@ import torch
 
 from mlhw.engine.capture import small_maps
 from mlhw.engine.capture.products import mm_as_convolution, onednn_addmm, onednn_mm, onednn_mm_transposed
-from mlhw.engine.capture.tape import Call, Tape, Value, aten
+from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo, fastest_times, winner
 
@@ -20,6 +20,7 @@ _BUDGET_S = 0.04
 
 
 def bias_gradient_apart(gradient: torch.Tensor, *args: Any) -> tuple[torch.Tensor, ...]:
+    """A convolution's backward call, with the bias's gradient taken by a plain sum."""
     *same, (for_input, for_weight, _) = args
     of_input, of_weight, _ = aten.convolution_backward.default(gradient, *same, [for_input, for_weight, False])
     return of_input, of_weight, gradient.sum([0, *range(2, gradient.dim())])
@@ -37,26 +38,29 @@ def _alternatives(call: Call) -> list[Kernel]:
         if left.strides[0] == 1 and right.strides[1] == 1:
             return [onednn_mm, onednn_mm_transposed, mm_as_convolution]
         return [onednn_mm]
-    if call.function is aten.convolution.default and _is_small_map(call.result, call.args[1], *call.args[5:]):
-        return [small_maps.convolution_by_matrices]
+    kernels: list[Kernel] = []
+    if call.function is aten.convolution.default and _is_small_map(Convolution.of(call)):
+        kernels.append(small_maps.convolution_by_matrices)
     if call.function is aten.convolution_backward.default:
-        is_small = _is_small_map(call.args[0], call.args[2], *call.args[6:10])
-        return [bias_gradient_apart] * call.args[-1][2] + [small_maps.gradients_by_matrices] * is_small
-    return []
+        _, _, for_bias = call.args[-1]
+        if for_bias:
+            kernels.append(bias_gradient_apart)
+        if _is_small_map(Convolution.of(call)):
+            kernels.append(small_maps.gradients_by_matrices)
+    return kernels
 
 
-def _is_small_map(output: Value, weight: Value, dilation: list[int], transposed: bool, _: Any, groups: int) -> bool:
-    is_plain = len(weight.shape) == 4 and set(dilation) == {1} and not transposed and groups == 1
-    is_heavy = prod(output.shape) * prod(weight.shape[1:]) >= _WORTH_TIMING
-    return is_plain and is_heavy and prod(output.shape[2:]) <= small_maps.MAX_PLACES
+def _is_small_map(convolution: Convolution) -> bool:
+    is_small = prod(convolution.output.shape[2:]) <= small_maps.MAX_PLACES
+    return is_small and convolution.is_plain_2d and convolution.multiplications >= _WORTH_TIMING
 
 
 def pick_kernels(tape: Tape, backend: Backend) -> int:
     """Swap in each kernel that is clearly faster, and return how many calls changed."""
     memo = Memo(backend, "kernels")
     changed = 0
-    for call in tape.calls:
-        if isinstance(call, Call) and (others := {kernel.__name__: kernel for kernel in _alternatives(call)}):
+    for call in tape.kernel_calls():
+        if others := {kernel.__name__: kernel for kernel in _alternatives(call)}:
             shapes = [(arg.shape, arg.strides, arg.dtype) if isinstance(arg, Value) else arg for arg in call.args]
             best = memo.recall(f"{call.function} {shapes} {list(others)}", partial(_time_call, call, others, backend))
             if best in others:
@@ -67,8 +71,7 @@ def pick_kernels(tape: Tape, backend: Backend) -> int:
 
 
 def _time_call(call: Call, others: dict[str, Kernel], backend: Backend) -> str:
-    args = [example(arg) if isinstance(arg, Value) else arg for arg in call.args]
-    return fastest(call.function, others, args, backend)
+    return fastest(call.function, others, examples(call.args), backend)
 
 
 def fastest(usual: Kernel, others: Mapping[str, Kernel], args: list[Any], backend: Backend, credit: float = 0) -> str:
@@ -83,16 +86,21 @@ def fastest(usual: Kernel, others: Mapping[str, Kernel], args: list[Any], backen
             if _agrees(kernel(*args), expected):
                 candidates[name] = partial(kernel, *args)
     times = fastest_times(candidates, backend, _BUDGET_S, max_rounds=12)
-    return winner({name: seconds * (1 - credit * (name in others)) for name, seconds in times.items()})
+    return winner({name: seconds * (1 - credit) if name in others else seconds for name, seconds in times.items()})
 
 
-def example(value: Value) -> torch.Tensor:
+def examples(arguments: Iterable[Any]) -> list[Any]:
+    """The arguments of a recorded call, with a random tensor of the same layout in place of each `Value`."""
+    return [_example(argument) if isinstance(argument, Value) else argument for argument in arguments]
+
+
+def _example(value: Value) -> torch.Tensor:
     span = 1 + sum((size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True))
     return torch.empty(span, dtype=value.dtype).uniform_(-1, 1).as_strided(value.shape, value.strides)
 
 
 def _agrees(found: Any, expected: Any) -> bool:
-    """In values to rounding, and in layout exactly, since later views rely on it."""
+    """Whether two results have the same values, up to rounding, and the same layout, which later views rely on."""
     if isinstance(expected, tuple | list):
         return all(map(_agrees, found, expected))
     if expected is None or found is None:  # a gradient that was not asked for, which torch may return anyway

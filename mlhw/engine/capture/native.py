@@ -2,18 +2,18 @@
 
 import ctypes
 import hashlib
-import os
 import shutil
 import subprocess
 from contextlib import suppress
 from math import prod
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from mlhw import paths
-from mlhw.engine.capture.tape import Value
+from mlhw.engine.capture.tape import Convolution
 from mlhw.machine import snapshot
 
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
@@ -25,19 +25,20 @@ _MAX_KERNEL = 7
 
 
 class NoCompilerError(Exception):
-    """The message is a reason in lower case, for a notice."""
+    """A C kernel cannot be built. The message is the reason, in lower case, for a notice."""
 
 
-def suits(source: Value, weight: Value, output: Value) -> bool:
-    """Whether a convolution is two-dimensional, float32, channels-last, and of a size that can gain."""
+def suits(convolution: Convolution) -> bool:
+    """Whether a convolution is plain and two-dimensional, float32, channels-last, and of a size that can gain."""
+    source, weight, output = convolution.source, convolution.weight, convolution.output
     return (
-        len(weight.shape) == 4
+        convolution.is_plain_2d
         and source.dtype == weight.dtype == output.dtype == torch.float32
         and output.strides[1] == 1
         and max(weight.shape[2:]) <= _MAX_KERNEL
         and prod(weight.shape) <= _MAX_WEIGHTS
         and max(prod(source.shape[1:]), prod(output.shape[1:])) <= _MAX_IMAGE
-        and prod(output.shape) * prod(weight.shape[1:]) >= _WORTH_COMPILING
+        and convolution.multiplications >= _WORTH_COMPILING
     )
 
 
@@ -56,19 +57,18 @@ def convolution_sizes(
 
 def run(kernel: Any, n_images: int, *arguments: torch.Tensor | int | None) -> None:
     """Call a kernel on torch's threads, with each tensor as the address of its channels-last values."""
-    laid_out = [
-        given.contiguous(memory_format=torch.channels_last if given.dim() == 4 else torch.contiguous_format)
-        if isinstance(given, torch.Tensor)
-        else given
-        for given in arguments
-    ]
+    laid_out = [_dense(given) if isinstance(given, torch.Tensor) else given for given in arguments]
     plain = [given.data_ptr() if isinstance(given, torch.Tensor) else given for given in laid_out]
     if kernel(n_images, min(n_images, torch.get_num_threads()), *plain):
         raise MemoryError
 
 
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last if tensor.dim() == 4 else torch.contiguous_format)
+
+
 def library(source: Path, sizes: dict[str, int]) -> ctypes.CDLL:
-    """Built with GCC, whose OpenMP runtime is torch's own on Linux, so both use one pool of threads."""
+    """Build and load a kernel. GCC's OpenMP runtime is torch's own on Linux, so both use one pool of threads."""
     options = [*_FLAGS, *(f"-D{name}={size:d}" for name, size in sizes.items())]
     # A cluster's nodes share a home folder, and one node's instructions can crash another.
     key = hashlib.sha256(source.read_bytes() + repr((options, snapshot.cpu_features())).encode()).hexdigest()[:24]
@@ -77,16 +77,14 @@ def library(source: Path, sizes: dict[str, int]) -> ctypes.CDLL:
         return ctypes.CDLL(str(built))
     if not (compiler := shutil.which("gcc")):
         raise NoCompilerError("it needs gcc, which is not installed")
-    draft = built.with_suffix(f".{os.urandom(4).hex()}")
     try:
-        built.parent.mkdir(parents=True, exist_ok=True)
-        command = [compiler, *options, str(source), "-o", str(draft)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
-        if done.returncode:
-            raise NoCompilerError(f"gcc failed: {done.stderr.partition('error: ')[2] or done.stderr}")
-        return ctypes.CDLL(str(draft.replace(built)))
+        with TemporaryDirectory() as folder:
+            draft = Path(folder) / built.name
+            command = [compiler, *options, str(source), "-o", str(draft)]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
+            if done.returncode:
+                raise NoCompilerError(f"gcc failed: {done.stderr.partition('error: ')[2] or done.stderr}")
+            paths.write_atomically(built, draft.read_bytes())
+        return ctypes.CDLL(str(built))
     except (OSError, subprocess.TimeoutExpired) as error:
         raise NoCompilerError(f"its kernel could not be built: {error}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()

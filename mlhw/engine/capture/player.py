@@ -1,12 +1,11 @@
 """Turn a tape into one straight Python function: a line for each kernel, and no modules, autograd or optimizer."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
 
-from mlhw.engine.capture.tape import Call, Tape, Value, aten
+from mlhw.engine.capture.tape import Tape, Value, aten
 from mlhw.engine.loop.feeds import Mark, no_mark
 
 # Any kernel can be called through torch.ops. These take the same arguments in torch's own bindings, for 1 µs less.
@@ -24,17 +23,14 @@ _DIRECT: dict[Any, Any] = {
     aten._log_softmax.default: torch._log_softmax,
     aten._log_softmax_backward_data.default: torch._log_softmax_backward_data,
     aten._foreach_add_.Scalar: torch._foreach_add_,
+    aten._fused_adam_.default: torch._fused_adam_,
+    aten._fused_adamw_.default: torch._fused_adamw_,
+    aten._fused_sgd_.default: torch._fused_sgd_,
 }
-with suppress(AttributeError):
-    _DIRECT |= {
-        aten._fused_adam_.default: torch._fused_adam_,
-        aten._fused_adamw_.default: torch._fused_adamw_,
-        aten._fused_sgd_.default: torch._fused_sgd_,
-    }
 
 
 class TapeStep:
-    """A step for batches shaped like the recorded one."""
+    """Replays a tape on batches shaped like the recorded one."""
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
@@ -52,12 +48,14 @@ class TapeStep:
 
 
 def _compile(tape: Tape, wanted: Value | list[Value], *, marks: bool) -> Callable[..., Any]:
-    """The source holds only names made here. Every object of the model's, even a string, is passed by reference."""
+    """Generate the function `step(x, y, mark)`, which makes the tape's calls and returns `wanted`."""
+    # The source holds only names made here. Every object of the model's, even a string, is passed by reference.
     objects: dict[str, Any] = {}
     names = {tape.x: "x", tape.y: "y"}
 
     def bound(thing: Any) -> str:
-        objects[name := f"k{len(objects)}"] = thing
+        name = f"k{len(objects)}"
+        objects[name] = thing
         return name
 
     def spelled(thing: Any) -> str:
@@ -74,7 +72,7 @@ def _compile(tape: Tape, wanted: Value | list[Value], *, marks: bool) -> Callabl
             return f"[{', '.join(map(target, result))}]"
         return "_" if result is None else spelled(result)
 
-    calls = [call for call in tape.calls if isinstance(call, Call)]
+    calls = tape.kernel_calls()
     last_use = {value: call for call in calls for value in (*call.inputs, *call.outputs) if value.constant is None}
     for value in wanted if isinstance(wanted, list) else [wanted]:
         last_use.pop(value, None)
@@ -82,7 +80,8 @@ def _compile(tape: Tape, wanted: Value | list[Value], *, marks: bool) -> Callabl
     lines = []
     for call in tape.calls:
         if isinstance(call, str):
-            lines += [f"mark({bound(call)})"] if marks else []
+            if marks:
+                lines.append(f"mark({bound(call)})")
             continue
         function = _DIRECT.get(call.function) or getattr(call.function, "_op", call.function)
         arguments = [*map(spelled, call.args), *(f"{name}={spelled(value)}" for name, value in call.kwargs.items())]

@@ -2,15 +2,15 @@
 
 import ctypes
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from mlhw.engine.capture import native
-from mlhw.engine.capture.kernels import example, fastest
-from mlhw.engine.capture.rewrites import is_changed_between, readers
-from mlhw.engine.capture.tape import Call, Tape, Value, aten
+from mlhw.engine.capture.kernels import examples, fastest
+from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo
 
@@ -20,7 +20,7 @@ _CACHE_CREDIT = 0.1  # the feature map that is never stored does not push the re
 
 
 class PooledConvolution:
-    """Returns the pooled values and, as `max_pool2d_with_indices` does, where each came from."""
+    """The compiled kernel. A call returns the pooled values and their indices, as `max_pool2d_with_indices` does."""
 
     def __init__(self, source: Value, weight: Value, stride: list[int], padding: list[int], *, relu: bool) -> None:
         self.__name__ = "pooled_convolution"
@@ -43,6 +43,8 @@ class PooledConvolution:
 
 
 class _Chain(NamedTuple):
+    """The forward calls of a convolution, its max-pooling and perhaps a ReLU in place."""
+
     convolution: Call
     pool: Call
     relu: Call | None
@@ -54,10 +56,9 @@ def fuse_pooling(tape: Tape, backend: Backend) -> int:
     changed = 0
     for chain in list(_chains(tape)):
         sizes = [arg.shape if isinstance(arg, Value) else arg for arg in chain.convolution.args]
-        if memo.recall(str(sizes), lambda: _is_faster(chain, backend)):  # noqa: B023
-            fused = Call(_kernel_for(chain), chain.convolution.args[:3], result=chain.pool.result)
-            skipped = (chain.convolution, chain.relu)
-            tape.calls = [fused if call is chain.pool else call for call in tape.calls if call not in skipped]
+        if memo.recall(str(sizes), partial(_is_faster, chain, backend)):
+            tape.replace(chain.pool, Call(_kernel_for(chain), chain.convolution.args[:3], result=chain.pool.result))
+            tape.remove([chain.convolution, chain.relu])
             changed += 1
     memo.save()
     return changed
@@ -70,18 +71,15 @@ def _kernel_for(chain: _Chain) -> PooledConvolution:
 
 def _chains(tape: Tape) -> Iterator[_Chain]:
     """Convolutions whose output only the pooling reads, which is so once the backward pass skips its zeros."""
-    read_by = readers(tape)
-    for call in tape.calls:
-        if not isinstance(call, Call) or call.function is not aten.convolution.default:
+    read_by = tape.readers()
+    for call in tape.kernel_calls():
+        if call.function is not aten.convolution.default or len(read_by[call.result]) != 1:
             continue
-        source, weight, _, _, _, dilation, transposed, _, groups = call.args
-        is_plain = set(dilation) == {1} and not transposed and groups == 1
-        if not (is_plain and native.suits(source, weight, call.result)) or weight.shape[0] % _CHANNEL_MULTIPLE:
-            continue
-        pool, *others = read_by[call.result] or [call]
-        if not others and _is_two_by_two(pool) and not is_changed_between(tape, call, pool):
-            first = next(iter(read_by[pool.result[0]]), None)
-            yield _Chain(call, pool, first if first and first.function is aten.relu_.default else None)
+        convolution, pool = Convolution.of(call), read_by[call.result][0]
+        is_supported = native.suits(convolution) and convolution.weight.shape[0] % _CHANNEL_MULTIPLE == 0
+        if is_supported and _is_two_by_two(pool) and not tape.writes_between(call, pool):
+            users = read_by[pool.result[0]]
+            yield _Chain(call, pool, users[0] if users and users[0].function is aten.relu_.default else None)
 
 
 def _is_two_by_two(pool: Call) -> bool:
@@ -97,5 +95,5 @@ def _is_faster(chain: _Chain, backend: Backend) -> bool:
         pooled: torch.Tensor = chain.pool.function(aten.convolution(*inputs, *chain.convolution.args[3:]), [2, 2])[0]
         return pooled.relu_() if chain.relu else pooled
 
-    inputs = [value and example(value) for value in chain.convolution.args[:3]]
+    inputs = examples(chain.convolution.args[:3])
     return fastest(apart, {"fused": lambda *inputs: kernel(*inputs)[0]}, inputs, backend, _CACHE_CREDIT) == "fused"

@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 import torch
 
 from mlhw.engine.capture import native
-from mlhw.engine.capture.kernels import example, fastest
-from mlhw.engine.capture.rewrites import is_changed_between, readers
-from mlhw.engine.capture.tape import Call, Tape, Value, aten
+from mlhw.engine.capture.kernels import examples, fastest
+from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo
 
 _SOURCE = Path(__file__).with_suffix(".c")
-_CHANNELS_LAST = torch.channels_last
 _MAX_BLOCK = 32
 
 
@@ -43,17 +41,18 @@ class PooledGradients:
         weight: torch.Tensor,
         for_input: bool,
     ) -> tuple[torch.Tensor | None, torch.Tensor, torch.Tensor]:
-        """`pooled` is the output of a ReLU after the pooling, if there is one."""
+        """Compute the three gradients. `pooled` is the output of a ReLU after the pooling, if there is one."""
         if (gradient.shape, maxima.shape, source.shape, weight.shape) != self._shapes:
             raise RuntimeError("this kernel was compiled for other sizes")
-        # A gradient that comes back through a flatten has its channels first, and is read as it lies.
-        channels_first = gradient.is_contiguous()
-        laid_out = (
-            (gradient.view(-1), prod(gradient.shape[2:]), 1) if channels_first else (gradient, 1, gradient.shape[1])
-        )
-        of_input = torch.empty_like(source, memory_format=_CHANNELS_LAST) if for_input else None
-        results = of_input, torch.empty_like(weight, memory_format=_CHANNELS_LAST), weight.new_empty(weight.shape[0])
-        native.run(self._kernel, source.shape[0], *laid_out, pooled, maxima, source, weight, *results)
+        if gradient.is_contiguous():  # it came back through a flatten with its channels first, and needs no copy
+            values, channel_stride, place_stride = gradient.view(-1), prod(gradient.shape[2:]), 1
+        else:
+            values, channel_stride, place_stride = gradient, 1, gradient.shape[1]
+        of_input = torch.empty_like(source, memory_format=torch.channels_last) if for_input else None
+        of_weight = torch.empty_like(weight, memory_format=torch.channels_last)
+        results = of_input, of_weight, weight.new_empty(weight.shape[0])
+        inputs = values, channel_stride, place_stride, pooled, maxima, source, weight
+        native.run(self._kernel, source.shape[0], *inputs, *results)
         return results
 
 
@@ -66,6 +65,7 @@ class _Chain(NamedTuple):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
+        """The arguments of `PooledGradients.__call__`."""
         gradient, pooled = self.mask.args[:2] if self.mask else (self.unpool.args[0], None)
         return gradient, pooled, self.unpool.args[-1], *self.convolution.args[1:3], self.convolution.args[-1][0]
 
@@ -79,43 +79,35 @@ def skip_zeros(tape: Tape, backend: Backend) -> int:
         build = partial(PooledGradients, source, weight, chain.unpool.args[0], stride, padding)
         sizes = [value.shape if isinstance(value, Value) else value for value in (*chain.arguments, stride, padding)]
         if memo.recall(str(sizes), lambda: _is_faster(build(), chain, backend)):  # noqa: B023
-            fused = Call(build(), chain.arguments, result=chain.convolution.result)
-            skipped = (chain.mask, chain.unpool)
-            tape.calls = [fused if call is chain.convolution else call for call in tape.calls if call not in skipped]
+            tape.replace(chain.convolution, Call(build(), chain.arguments, result=chain.convolution.result))
+            tape.remove([chain.mask, chain.unpool])
             changed += 1
     memo.save()
     return changed
 
 
 def _chains(tape: Tape) -> Iterator[_Chain]:
-    read_by = readers(tape)
-    calls = [call for call in tape.calls if isinstance(call, Call)]
-    made_by = {value: call for call in calls for value in call.outputs}
+    read_by, made_by = tape.readers(), tape.makers()
 
     def sole_source(call: Call, function: object) -> Call | None:
         maker = made_by.get(call.args[0])
         return maker if maker and maker.function is function and read_by[call.args[0]] == [call] else None
 
-    for call in calls:
-        if call.function is not aten.convolution_backward.default or not _is_supported(call):
+    for call in tape.kernel_calls():
+        if call.function is not aten.convolution_backward.default or not native.suits(Convolution.of(call)):
             continue
-        if unpool := sole_source(call, aten.max_pool2d_with_indices_backward.default):
+        _, for_weight, _ = call.args[-1]
+        if for_weight and (unpool := sole_source(call, aten.max_pool2d_with_indices_backward.default)):
             mask = sole_source(unpool, aten.threshold_backward.default)
             chain = _Chain(mask if mask and mask.args[2] == 0 else None, unpool, call)
-            if not is_changed_between(tape, chain.mask or unpool, call):
+            if not tape.writes_between(chain.mask or unpool, call):
                 yield chain
 
 
-def _is_supported(call: Call) -> bool:
-    gradient, source, weight, _, _, _, dilation, transposed, _, groups, wanted = call.args
-    is_plain = set(dilation) == {1} and not transposed and groups == 1 and wanted[1]
-    return bool(is_plain) and native.suits(source, weight, gradient)
-
-
 def _is_faster(kernel: PooledGradients, chain: _Chain, backend: Backend) -> bool:
-    *pooling, _, source, weight, for_input = chain.arguments
-    gradient, pooled, source, weight = (value and example(value) for value in (*pooling, source, weight))
-    unpooled, window = example(chain.unpool.args[1]), chain.unpool.args[2:-1]
+    gradient, pooled, _, source, weight, for_input = chain.arguments
+    gradient, pooled, source, weight, unpooled = examples([gradient, pooled, source, weight, chain.unpool.args[1]])
+    window = chain.unpool.args[2:-1]
     _, maxima = aten.max_pool2d_with_indices(unpooled, *window)
 
     def dense(*_: object) -> object:

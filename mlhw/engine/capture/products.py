@@ -1,5 +1,7 @@
 """Matrix products through oneDNN, which on some CPUs is twice as fast as the library behind `torch.mm`."""
 
+from math import gcd
+
 import torch
 
 from mlhw.engine.capture.tape import aten
@@ -15,16 +17,16 @@ def onednn_addmm(bias: torch.Tensor, left: torch.Tensor, right: torch.Tensor) ->
 
 
 def onednn_mm_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """oneDNN copies a first factor that is transposed. This way round it copies the other, which may be smaller."""
+    """The product as (BᵀAᵀ)ᵀ. oneDNN copies a transposed first factor; here it copies the other, maybe smaller, one."""
     return onednn_mm(right.t(), left.t()).t().contiguous()
 
 
 def mm_as_convolution(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """A linear layer's weight gradient is a 1×1 convolution's, whose kernel reads both factors as they lie."""
+    """A linear layer's weight gradient, computed as a 1×1 convolution's, whose kernel copies neither factor."""
     (n_out, n_rows), n_in = left.shape, right.shape[1]
-    gradient, source = (
-        rows.view(-1, _width(n_rows), 1, rows.shape[1]).permute(0, 3, 1, 2) for rows in (left.t(), right)
-    )
+    height = gcd(n_rows, 64)  # the rows are cut into images this many pixels high
+    gradient = left.t().view(-1, height, 1, n_out).permute(0, 3, 1, 2)
+    source = right.view(-1, height, 1, n_in).permute(0, 3, 1, 2)
     weight = right.new_empty(n_out, 1, 1, n_in).permute(0, 3, 1, 2)
     wanted = [False, True, False]
     gradients = aten.convolution_backward(
@@ -32,7 +34,3 @@ def mm_as_convolution(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     )
     product: torch.Tensor = gradients[1].view(n_out, n_in)
     return product
-
-
-def _width(n_rows: int) -> int:
-    return next(width for width in (64, 32, 16, 8, 4, 2, 1) if n_rows % width == 0)

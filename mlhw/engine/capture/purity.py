@@ -1,4 +1,4 @@
-"""Whether a model's Python can be skipped. A replay repeats its tensor operations, and nothing else that it does."""
+"""Find the side effects of a model's forward pass. A replay repeats only tensor operations, and would skip them."""
 
 import dis
 import sys
@@ -25,21 +25,22 @@ _STORES = frozenset({
 @contextmanager
 def side_effects(model: nn.Module) -> Iterator[list[str]]:
     """Watch a forward pass, and list what it does besides tensor operations. When in doubt, it lists it."""
-    found = [reason for module in model.modules() if (reason := _hidden_state(module))]
+    found = [reason for module in model.modules() for reason in _hidden_state(module)]
     checked: set[CodeType] = set()
     importing = 0
 
     def watch(frame: FrameType, event: str, callee: Any) -> None:
         nonlocal importing
-        if frame.f_code.co_name == "_find_and_load":  # a library's lazy import happens once, whatever it does
-            importing += {"call": 1, "return": -1}.get(event, 0)
+        # A library's lazy import happens once, whatever it does.
+        if frame.f_code.co_name == "_find_and_load" and event in ("call", "return"):
+            importing += 1 if event == "call" else -1
         if importing or found:
             return
         if event == "c_call" and _has_effect(frame, callee):
             found.append(f"calls {callee.__name__}()")
         elif event == "call" and frame.f_code not in checked and _is_users(frame):
             checked.add(frame.f_code)
-            found.extend(_in_code(frame))
+            found.extend(_effects_in_code(frame))
 
     before = sys.getprofile()
     sys.setprofile(watch)
@@ -54,10 +55,10 @@ def _package(name: str | None) -> str:
 
 
 def _is_users(frame: FrameType | None) -> bool:
-    """The user's own code, or another package's that it calls."""
+    """Whether the frame runs the user's own code, or another package's code that the user's has called."""
     while frame:
-        module = sys.modules.get(name := frame.f_globals.get("__name__", ""))
-        package = _package(name) if module else ""
+        name = frame.f_globals.get("__name__", "")
+        package = _package(name) if sys.modules.get(name) else ""
         if package in _LIBRARIES:
             return False
         if package not in sys.stdlib_module_names and not _is_installed(frame):
@@ -67,7 +68,7 @@ def _is_users(frame: FrameType | None) -> bool:
 
 
 def _is_installed(frame: FrameType) -> bool:
-    """A helper that torch itself calls. One that defines layers, and so imports torch, is judged like a user's."""
+    """Whether the frame is an installed helper's. One that imports torch may define layers, and counts as a user's."""
     path = frame.f_code.co_filename
     return path.startswith("<") or ("-packages" in path and not {"torch", "nn"} & frame.f_globals.keys())
 
@@ -88,8 +89,8 @@ def _is_harmless(callee: Any) -> bool:
     return _package(module) in _HARMLESS_MODULES or callee.__name__ in _HARMLESS_BUILTINS
 
 
-def _in_code(frame: FrameType) -> Iterator[str]:
-    """Reads every branch, since the one that changes something may not be taken until a later epoch."""
+def _effects_in_code(frame: FrameType) -> Iterator[str]:
+    """The side effects in a function's bytecode, in every branch: one may not be taken until a later epoch."""
     code = frame.f_code
     scopes = {"LOAD_GLOBAL": frame.f_globals, "LOAD_DEREF": frame.f_locals}
     for instruction in dis.get_instructions(code):
@@ -109,15 +110,15 @@ def _is_foreign(value: object) -> bool:
 
 
 def _is_stateful(value: object) -> bool:
-    return isinstance(value, Iterator | torch.Generator) or type(value).__module__.startswith(
-        ("random", "numpy.random")
-    )
+    is_random = type(value).__module__.startswith(("random", "numpy.random"))
+    return is_random or isinstance(value, Iterator | torch.Generator)
 
 
-def _hidden_state(module: nn.Module) -> str | None:
+def _hidden_state(module: nn.Module) -> Iterator[str]:
     if isinstance(module, torch.jit.ScriptModule):
-        return "may keep state in TorchScript"
+        yield "may keep state in TorchScript"
+        return
     for method in (type(module).train, type(module).eval):
         if _package(method.__module__) not in _LIBRARIES:
-            return f"has its own {method.__name__}()"
-    return next((f"keeps state in {name}" for name, value in vars(module).items() if _is_stateful(value)), None)
+            yield f"has its own {method.__name__}()"
+    yield from (f"keeps state in {name}" for name, value in vars(module).items() if _is_stateful(value))

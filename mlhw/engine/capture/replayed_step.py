@@ -1,7 +1,6 @@
 """Record a step, improve it, and accept it only if it gives PyTorch's own gradients on another batch."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -30,7 +29,7 @@ class Captured(NamedTuple):
 
 
 def capture(eager: EagerStep, batch: Batch, other: Batch, memo: Memo, passes: Collection[str]) -> Captured:
-    """The step for batches like these two. The model is left as it was."""
+    """Record a step on `batch`, and check it on `other`. The model is left as it was."""
     step: GraphStep | TapeStep
     used = {}
     not_compiled = {}
@@ -48,30 +47,36 @@ def capture(eager: EagerStep, batch: Batch, other: Batch, memo: Memo, passes: Co
                 except NoCompilerError as error:
                     not_compiled[name] = error
                     break
-            rewrites.trim(tape)
+            rewrites.drop_small_calls(tape)
             rewrites.reuse_memory(tape)
             used["pick_kernels"] = "pick_kernels" in passes and kernels.pick_kernels(tape, eager.backend) > 0
             step = TapeStep(tape)
-    check = partial(_is_faithful, step, eager, other)
     if isinstance(step, TapeStep):
-        check = partial(memo.recall, f"faithful {fingerprint(step.tape)}", check)
-    if not check():
+        is_faithful = memo.recall(f"faithful {fingerprint(step.tape)}", lambda: _is_faithful(step, eager, other))
+    else:
+        is_faithful = _is_faithful(step, eager, other)
+    if not is_faithful:
         raise NotReplayableError("the replay did not give the same gradients as the model")
     return Captured(step, used, not_compiled)
 
 
 def _is_faithful(step: GraphStep | TapeStep, eager: EagerStep, batch: Batch) -> bool:
+    """Whether the replay's gradients, taken together as one vector, are close to the model's own."""
     x, y = batch
     with eager.rehearsal():
         eager(x.clone(), y)  # a model may change its input in place
         expected = [weight.grad for weight in eager.model.parameters() if weight.grad is not None]
     with eager.rehearsal():
         found = step.gradients(x, y)
-    # A loss scaler's first steps overflow on purpose, and then both sides are left out alike.
-    finite = partial(torch.nan_to_num, posinf=0.0, neginf=0.0)
-    error = sum(finite(ours - theirs).double().square().sum() for ours, theirs in zip(found, expected, strict=True))
-    length = sum(finite(gradient).double().square().sum() for gradient in expected)
-    same_nans = eager.scaler is not None or all(
-        ours.isfinite().all() == theirs.isfinite().all() for ours, theirs in zip(found, expected, strict=True)
-    )
-    return same_nans and bool(error <= length * _TOLERANCE.get(eager.backend.precision, _HALF_TOLERANCE) ** 2)
+    squared_error = squared_length = 0.0
+    for ours, theirs in zip(found, expected, strict=True):
+        # A loss scaler's first steps overflow on purpose, and then both sides are left out alike.
+        if eager.scaler is None and ours.isfinite().all() != theirs.isfinite().all():
+            return False
+        squared_error += _sum_of_finite_squares(ours - theirs)
+        squared_length += _sum_of_finite_squares(theirs)
+    return squared_error <= squared_length * _TOLERANCE.get(eager.backend.precision, _HALF_TOLERANCE) ** 2
+
+
+def _sum_of_finite_squares(values: torch.Tensor) -> float:
+    return values.nan_to_num(posinf=0.0, neginf=0.0).double().square().sum().item()

@@ -50,9 +50,8 @@ def convolution_by_matrices(
     source: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, stride: list[int], pad: list[int], *_: Any
 ) -> torch.Tensor:
     geometry, patches, filters = _as_matrices(source, weight, stride, pad)
-    return (
-        onednn_mm(patches, filters.t(), bias).view(len(source), geometry.height, geometry.width, -1).permute(0, 3, 1, 2)
-    )
+    by_place = onednn_mm(patches, filters.t(), bias)
+    return by_place.view(len(source), geometry.height, geometry.width, -1).permute(0, 3, 1, 2)
 
 
 def gradients_by_matrices(

@@ -1,12 +1,15 @@
-"""A step as the list of kernel calls that PyTorch made for it, after autograd and autocast have had their say."""
+"""Record a training step as a tape: the list of kernel calls that PyTorch makes for it, below autograd and autocast."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mlhw.engine.loop.step import EagerStep
@@ -16,7 +19,7 @@ MAX_CALLS = 20_000
 
 
 class NotReplayableError(Exception):
-    """The message is a reason in lower case, for a notice."""
+    """The step cannot be recorded or replayed. The message is the reason, in lower case, for a notice."""
 
 
 @dataclass(eq=False)
@@ -50,6 +53,42 @@ class Call:
     def outputs(self) -> list[Value]:
         return list(values_in(self.result))
 
+    @property
+    def is_view(self) -> bool:
+        return getattr(self.function, "is_view", False)
+
+    @property
+    def may_change_input(self) -> bool:
+        schema = getattr(self.function, "_schema", None)
+        return schema is None or bool(schema.is_mutable)
+
+
+class Convolution(NamedTuple):
+    """The arguments of a recorded convolution or of its backward call, by name."""
+
+    output: Value  # or its gradient
+    source: Value
+    weight: Value
+    bias: Any
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    transposed: bool
+    output_padding: list[int]
+    groups: int
+
+    @classmethod
+    def of(cls, call: Call) -> "Convolution":
+        return cls(call.result, *call.args) if call.function is aten.convolution.default else cls(*call.args[:-1])
+
+    @property
+    def is_plain_2d(self) -> bool:
+        return len(self.weight.shape) == 4 and set(self.dilation) == {1} and not self.transposed and self.groups == 1
+
+    @property
+    def multiplications(self) -> int:
+        return prod(self.output.shape) * prod(self.weight.shape[1:])
+
 
 @dataclass
 class Tape:
@@ -59,9 +98,36 @@ class Tape:
     loss: Value
     gradients: list[Value]
 
+    def kernel_calls(self) -> list[Call]:
+        return [call for call in self.calls if isinstance(call, Call)]
+
+    def readers(self) -> dict[Value, list[Call]]:
+        """For each tensor, the calls that take it, in order."""
+        read_by = defaultdict(list)
+        for call in self.kernel_calls():
+            for value in call.inputs:
+                read_by[value].append(call)
+        return read_by
+
+    def makers(self) -> dict[Value, Call]:
+        return {value: call for call in self.kernel_calls() for value in call.outputs}
+
+    def writes_between(self, first: Call, last: Call) -> bool:
+        """Whether any call from `first` up to `last` writes in place, so that `first` could not wait until `last`."""
+        between = self.calls[self.calls.index(first) : self.calls.index(last)]
+        return any(isinstance(call, Call) and call.may_change_input for call in between)
+
+    def replace(self, old: Call, *new: Call) -> None:
+        position = self.calls.index(old)
+        self.calls[position : position + 1] = new
+
+    def remove(self, calls: Iterable[Call | None]) -> None:
+        removed = set(calls)
+        self.calls = [call for call in self.calls if call not in removed]
+
 
 def fingerprint(tape: Tape) -> str:
-    """The same only for the same calls, wired the same way, on tensors of the same shapes."""
+    """A hash of the tape's calls, of how they are wired, and of their tensors' shapes."""
     numbers: dict[Value, int] = {}
 
     def plain(thing: Any) -> Any:
@@ -69,7 +135,7 @@ def fingerprint(tape: Tape) -> str:
             return numbers.setdefault(thing, len(numbers)), thing.shape, thing.strides, thing.dtype
         return [plain(item) for item in thing] if isinstance(thing, list | tuple) else thing
 
-    calls = [call for call in tape.calls if isinstance(call, Call)]
+    calls = tape.kernel_calls()
     text = repr([plain([call.function.__name__, call.args, [*call.kwargs.items()], call.result]) for call in calls])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -83,7 +149,7 @@ def values_in(nested: Any) -> Iterator[Value]:
 
 
 def record(eager: EagerStep, x: torch.Tensor, y: torch.Tensor) -> Tape:
-    """Take one real step. The optimizer must have taken one before, so that its state exists."""
+    """Take one real step and return its tape. The optimizer must have taken one before, so that its state exists."""
     recorder = _Recorder()
     inputs = recorder.new(x), recorder.new(y)
     with recorder:
@@ -102,7 +168,7 @@ class _Recorder(TorchDispatchMode):
         self._random_state = torch.get_rng_state()
 
     def check_random_state(self) -> None:
-        """Only recorded calls may move the generator: a replay would draw new numbers where the model repeats some."""
+        """Raise if anything but a recorded call has moved the generator, since a replay would draw other numbers."""
         if not torch.equal(torch.get_rng_state(), self._random_state):
             raise NotReplayableError("the model rewinds the random state, as checkpointing does, and a replay cannot")
 
@@ -116,7 +182,7 @@ class _Recorder(TorchDispatchMode):
             raise NotReplayableError(f"it has over {MAX_CALLS:,} operations")
         if func is aten.lift_fresh.default:
             func = aten.clone.default  # torch.tensor([...]) in a forward pass must be fresh at every step
-        call = Call(func, self.known(args), {name: self.known(value) for name, value in kwargs.items()})
+        call = Call(func, *tree_map_only(torch.Tensor, self.known, (args, kwargs)))
         if draws := torch.Tag.nondeterministic_seeded in func.tags:
             self.check_random_state()
         result = func(*args, **kwargs)
@@ -129,16 +195,13 @@ class _Recorder(TorchDispatchMode):
             self.calls.append(call)
         return result
 
-    def known(self, argument: Any) -> Any:
-        if isinstance(argument, list | tuple):
-            return type(argument)(self.known(item) for item in argument)
-        if not isinstance(argument, torch.Tensor):
-            return argument
-        if argument not in self._values:
-            self._values[argument] = Value.like(argument, constant=True)
-            if argument.untyped_storage() in self._made:
+    def known(self, tensor: torch.Tensor) -> Any:
+        """The `Value` of an argument. A tensor that no recorded call has made is a constant."""
+        if tensor not in self._values:
+            self._values[tensor] = Value.like(tensor, constant=True)
+            if tensor.untyped_storage() in self._made:
                 raise NotReplayableError("the model makes tensors in a way that cannot be recorded")
-        return self._values[argument]
+        return self._values[tensor]
 
     def new(self, result: Any, *, is_view: bool = False) -> Any:
         if isinstance(result, list | tuple):
