@@ -1,8 +1,6 @@
 """The run's clock. Every instant belongs to exactly one phase, so the phases add up to the wall time."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from mlhw.events import EventWriter
 from mlhw.results import Phase, PhaseName, Progress
@@ -11,7 +9,7 @@ PROGRESS_EVERY_S = 0.5
 
 
 class PhaseClock:
-    """Starts in `startup`, at a `time.monotonic()` stamp. It knows no device: synchronise before you read it."""
+    """Logs each phase's time, from `startup` at the monotonic time `since`. It does not wait for the device."""
 
     def __init__(self, log: EventWriter, since: float | None = None) -> None:
         self._log = log
@@ -25,16 +23,6 @@ class PhaseClock:
         self.current = name
         if activity:
             self._log.write(Progress(activity=activity))
-
-    @contextmanager
-    def phase(self, name: PhaseName, activity: str = "") -> Iterator[None]:
-        """Spend a block in this phase, then return to the one before."""
-        before = self.current
-        self.enter(name, activity)
-        try:
-            yield
-        finally:
-            self.enter(before)
 
     def lap(self) -> float:
         """Take the seconds since the last mark out of the current phase. The caller logs them, as an epoch does."""

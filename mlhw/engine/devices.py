@@ -29,7 +29,7 @@ class Backend:
 
     @property
     def dtype(self) -> torch.dtype:
-        """What matrix products are computed in."""
+        """The number type of matrix products."""
         return _HALF_DTYPES.get(self.precision, torch.float32)
 
     def synchronize(self) -> None:
@@ -51,12 +51,12 @@ class Backend:
         return tensor.to(self.device, non_blocking=self.kind == "cuda" and tensor.is_pinned())
 
     def total_gpu_bytes(self) -> int | None:
-        """What this process could have: the free memory, and what it already holds."""
+        """The GPU memory that this process could have: what is free, and what it already holds."""
         free_bytes = self.free_gpu_bytes()
         return None if free_bytes is None else free_bytes + torch.cuda.memory_reserved(self.device)
 
     def free_gpu_bytes(self) -> int | None:
-        """None where the device shares the machine's RAM."""
+        """The GPU's free memory, or None for a device that shares the machine's RAM."""
         return torch.cuda.mem_get_info(self.device)[0] if self.kind == "cuda" else None
 
 
@@ -96,8 +96,9 @@ def choose_precision(
     if asked == "amp":
         asked = "amp_fp16" if before_ampere or kind == "mps" else "amp_bf16"
     if kind == "cpu" and asked in _HALF_DTYPES and not _cpu_has(asked):
-        text = f"The {name} has no instructions for {_HALF_DTYPES[asked]}, so fp32 is likely to be faster."
-        return asked, (Notice(code="precision", text=text.replace("torch.", "")),)
+        dtype = "bfloat16" if asked == "amp_bf16" else "float16"
+        text = f"The {name} has no instructions for {dtype}, so fp32 is likely to be faster."
+        return asked, (Notice(code="precision", text=text),)
     return asked, ()
 
 
@@ -110,7 +111,7 @@ def _cpu_has(precision: Precision) -> bool:
 
 
 def peak_gpu_mib(device: str) -> float | None:
-    """The most that PyTorch's allocator has reserved. MPS keeps no peak, but its pool does not shrink unasked."""
+    """The most GPU memory that PyTorch has reserved. MPS keeps no peak, but its pool does not shrink unasked."""
     if device.startswith("cuda") and torch.cuda.is_initialized():
         return torch.cuda.max_memory_reserved(device) / 2**20
     if device == "mps" and torch.backends.mps.is_available():

@@ -1,4 +1,4 @@
-"""Load a run's data, saying in its log what is taking the time. No torch."""
+"""Load a run's dataset, and log the progress of downloading and decoding it. It does not import torch."""
 
 from mlhw import datasets
 from mlhw.engine.clock import PhaseClock
@@ -6,8 +6,6 @@ from mlhw.spec import RunSpec
 
 
 def load_data(spec: RunSpec, clock: PhaseClock) -> datasets.Loaded:
-    """Downloads a built-in dataset that is absent."""
-
     def progress(activity: str, done: int, total: int | None) -> None:
         clock.report(f"{activity}: {done / total:.0%}" if total else activity)
 

@@ -1,4 +1,4 @@
-"""Short measurements of this machine, and the cache that spares later runs from repeating them."""
+"""Time equivalent ways to compute something, choose the fastest, and cache the answer for later runs."""
 
 import hashlib
 import json
@@ -19,6 +19,14 @@ _QUIET_SHARE = 0.8
 _TURNS_TO_WIN = 3
 
 
+def time_once(call: Callable[[], object], synchronize: Callable[[], None]) -> float:
+    synchronize()
+    began = time.perf_counter()
+    call()
+    synchronize()
+    return time.perf_counter() - began
+
+
 def fastest_times(
     candidates: Mapping[Key, Callable[[], object]], backend: Backend, budget_s: float, max_rounds: int = 30
 ) -> dict[Key, float]:
@@ -29,23 +37,22 @@ def fastest_times(
         if done >= 2 and time.monotonic() > deadline:
             break
         for key, run in candidates.items():
-            backend.synchronize()
-            started = time.perf_counter()
-            run()
-            backend.synchronize()
-            best[key] = min(best[key], time.perf_counter() - started)
+            best[key] = min(best[key], time_once(run, backend.synchronize))
     return best
 
 
 def winner(times: Mapping[Key, float], margin: float = CLEAR_MARGIN) -> Key:
     """The first candidate, unless another is clearly faster: noise should not change a run's arithmetic."""
-    first, best = next(iter(times)), min(times, key=times.__getitem__)
+    first = next(iter(times))
+    best = min(times, key=lambda key: times[key])
     return best if times[best] < times[first] * (1 - margin) else first
 
 
 def winner_by_turns(candidates: Sequence[Key], time_s: Callable[[Key], float], margin: float) -> Key:
-    """For candidates that cannot be interleaved call by call. A slow moment then hits only one of them, and the
-    answer is cached, so the first loses only to one that stays ahead over several turns."""
+    """The `winner` of candidates that cannot be interleaved call by call, and so are timed in turns.
+
+    A slow moment hits only one of them, and the answer is cached, so the first loses only if it loses every turn.
+    """
     best = dict.fromkeys(candidates, float("inf"))
     for _ in range(_TURNS_TO_WIN):
         best = {key: min(seconds, time_s(key)) for key, seconds in best.items()}
@@ -67,7 +74,7 @@ def is_quiet(backend: Backend) -> bool:
 
 
 class Memo:
-    """What was measured before for one subject on this device, with these threads and this torch.
+    """A cache on disk of the measurements for one subject on this device, with these threads and this torch.
 
     Answers from a busy machine are kept, so that repeats of a run agree, but only until it is found quiet.
     """

@@ -18,11 +18,12 @@ from mlhw.events import Ended, EventWriter
 from mlhw.spec import RunSpec
 
 
-def _follow_engine(pipe: int, folder: Path) -> None:
+def _exit_with_engine(pipe: int, folder: Path) -> None:
     while os.read(pipe, 1):
         pass
     with suppress(psutil.Error):  # another rank was quicker
-        if "torch.distributed.run" in (parent := psutil.Process(os.getppid())).cmdline():
+        parent = psutil.Process(os.getppid())
+        if "torch.distributed.run" in parent.cmdline():
             parent.kill()  # it would wait minutes for the rendezvous file
     shutil.rmtree(folder, ignore_errors=True)  # the engine died, and cannot
     if os.getpgrp() == os.getpid():
@@ -49,11 +50,11 @@ def _train(spec: RunSpec, log: EventWriter, clock: PhaseClock, folder: Path, ran
 
 def main() -> None:
     folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
-    threading.Thread(target=_follow_engine, args=(os.dup(0), folder), daemon=True).start()
+    threading.Thread(target=_exit_with_engine, args=(os.dup(0), folder), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     job = Job.model_validate_json((folder / "job.json").read_bytes())
     spec = job.spec.but(device=device_of(job.spec, rank))
-    with EventWriter(folder / f"log-{rank}.jsonl" if rank else job.log) as log:
+    with EventWriter(job.log if rank == 0 else folder / f"log-{rank}.jsonl") as log:
         clock = PhaseClock(log, job.since)
         try:
             ended = _train(spec, log, clock, folder, rank)
@@ -63,7 +64,7 @@ def main() -> None:
     paths.write_atomically(folder / f"ended-{rank:02}.json", with_peaks(spec, ended).model_dump_json())
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(ended.status == "failed")  # a failure makes torchrun stop the other ranks
+    os._exit(1 if ended.status == "failed" else 0)  # a failure makes torchrun stop the other ranks
 
 
 if __name__ == "__main__":

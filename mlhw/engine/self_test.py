@@ -1,4 +1,4 @@
-"""Every path of every device present, held against the reference preset on the CPU, step by step."""
+"""The self-test: train on each device with each loop option, and compare the losses with the CPU's reference preset."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from mlhw.errors import MlhwError
 from mlhw.events import EventReader, EventWriter
 from mlhw.machine.devices import usable_devices
 from mlhw.results import Epoch, Notice, Reading
-from mlhw.spec import OptionValue, Precision, RunSpec
+from mlhw.spec import OptionValue, RunSpec
 from mlhw.workloads.loop_options import ladder
 
 _BATCH_SIZE = 16
@@ -45,7 +45,8 @@ def self_test(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     for number, case in enumerate(cases, 1):
         clock.report(f"Checking path {number} of {len(cases)}: {case.path} on {case.spec.device}")
         reading, problem = check(case)
-        log.write(*([reading] if reading else []))
+        if reading:
+            log.write(reading)
         if problem:
             failed.append(f"{case.path} on {case.spec.device}")
             log.write(Notice(code="self_test", text=f"{failed[-1]}: {problem}"))
@@ -60,16 +61,16 @@ def cases_for(device: str, threads: int | None = None, *, with_compile: bool = F
             yield Case(rung.title, cnn.but(preset="reference", options=rung.options))
     tuned = cnn.but(options=_FORCED)
     yield Case("Tuned MLP", tuned.but(model="mlp", image_size=None))
-    for model, title in (("transformer", "transformer"), ("lstm", "LSTM")):
-        yield Case(f"Tuned {title}", cnn.but(model=model, dataset="tokens", image_size=None, seq_len=8))
+    on_tokens = cnn.but(dataset="tokens", image_size=None, seq_len=8)
+    yield Case("Tuned transformer", on_tokens.but(model="transformer"))
+    yield Case("Tuned LSTM", on_tokens.but(model="lstm"))
     yield Case("Streamed data", tuned, streamed=True)
     yield Case("Loader workers", cnn.but(preset="reference", loader_workers=1, options={"prefetch": True}))
     yield Case("Accumulation", tuned.but(accumulation=3))
     yield Case("Checkpointing", cnn.but(checkpointing=True, options={"capture": False}))
     yield Case("AdamW", tuned.but(optimizer="adamw"))
     yield Case("SGD with momentum", tuned.but(optimizer="sgd_momentum", lr=0.03))
-    precisions: dict[str, list[Precision]] = {"cuda": ["tf32", "amp_bf16", "amp_fp16"]}
-    for precision in precisions.get(cnn.device_kind, ["amp"]):
+    for precision in ("tf32", "amp_bf16", "amp_fp16") if cnn.device_kind == "cuda" else ("amp",):
         yield Case(f"Precision {precision}", tuned.but(precision=precision))
     if with_compile:
         yield Case("torch.compile", cnn.but(options={"compile": True}))
@@ -93,17 +94,12 @@ def check(case: Case) -> tuple[Reading | None, str | None]:
     problem = next((notice.text for notice in notices if notice.code == "fallback"), None)
     if max(differences) > tolerance:
         problem = f"a loss differs from the CPU's by {max(differences):.2g}, and {tolerance:g} is allowed."
-    labels: dict[str, OptionValue] = {
-        "device": case.spec.device,
-        "path": case.path,
-        "allowed": f"{tolerance:g}",
-        "passed": problem is None,
-    }
+    labels = {"device": case.spec.device, "path": case.path, "allowed": f"{tolerance:g}", "passed": problem is None}
     return Reading(name="Largest loss difference", value=max(differences), unit="nats", labels=labels), problem
 
 
 def step_losses(loop: Loop, n_steps: int) -> list[float]:
-    """Train for this many steps, across epochs if need be."""
+    """Train for this many steps, across epochs if need be, and return each step's loss."""
     losses: list[float] = []
     while len(losses) < n_steps:
         losses += [loop.step(x, y).item() for x, y in loop.batches(n_steps - len(losses))]

@@ -17,10 +17,22 @@ from mlhw.spec import RunSpec
 _numbers = itertools.count()
 
 
+def _execute(path, **fields):
+    spec = RunSpec(**{"threads": 1, **fields})
+    with EventWriter(path) as log:
+        log.write(Header(spec=spec), Started())
+        execute(spec, log, time.monotonic())
+    return read_run(path)
+
+
+def _share_cache(patch, tmp_path_factory):
+    patch.setattr(paths, "cache_dir", lambda: tmp_path_factory.getbasetemp() / "engine-cache")
+
+
 @pytest.fixture
 def shared_cache(tmp_path_factory, monkeypatch):
     """Measure the machine and compile each kernel once for all these tests."""
-    monkeypatch.setattr(paths, "cache_dir", lambda: tmp_path_factory.getbasetemp() / "engine-cache")
+    _share_cache(monkeypatch, tmp_path_factory)
     yield
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
@@ -31,12 +43,29 @@ def trained(tmp_path, shared_cache):
     """The finished run of a spec."""
 
     def run(**fields):
-        spec = RunSpec(**{"threads": 1, "epochs": 2, **fields})
-        with EventWriter(tmp_path / f"{next(_numbers)}.jsonl") as log:
-            log.write(Header(spec=spec), Started())
-            execute(spec, log, time.monotonic())
-        run.log = log.path
-        return read_run(log.path)
+        run.log = tmp_path / f"{next(_numbers)}.jsonl"
+        return _execute(run.log, **{"epochs": 2, **fields})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tuned_run(tmp_path_factory):
+    """One finished run of three epochs and the path of its log, for tests that only read them."""
+    log = tmp_path_factory.mktemp("tuned-run") / "run.jsonl"
+    with pytest.MonkeyPatch.context() as patch:
+        _share_cache(patch, tmp_path_factory)
+        return _execute(log, epochs=3), log
+
+
+@pytest.fixture
+def perform(tmp_path):
+    """The finished run of any task, which must end with the given status."""
+
+    def run(status="succeeded", **values):
+        done = _execute(tmp_path / f"{next(_numbers)}.jsonl", **values)
+        assert done.status == status, done.error
+        return done
 
     return run
 

@@ -1,4 +1,4 @@
-"""Latency and throughput of a forward pass, with the batch already on the device."""
+"""The inference benchmark: latency and throughput of a forward pass, with the batch already on the device."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,16 +42,27 @@ def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
             return torch.randint(1, 16, (size, *shape), device=backend.device)
         return torch.randn(size, *shape, device=backend.device)
 
-    name = model_title(spec.model)
     size = f"{shape[0]} tokens" if tokens else "×".join(map(str, shape))
-    _measure(
-        spec, log, backend, model, {"model": name, "input": size}, batch, bench_options.numbers(spec, "batch_sizes")
-    )
+    case: timing.Labels = {"model": model_title(spec.model), "input": size}
+    _measure(spec, log, backend, model, case, batch, bench_options.numbers(spec, "batch_sizes"))
     del model
-    for name, build, side in _further_models(spec):
-        log.write(Notice(code="method", text=_NOTES[name]))
-        labels: timing.Labels = {"model": name, "input": f"3×{side}×{side}"}
-        _measure(spec, log, backend, build(), labels, partial(_images, backend, side), [1])
+    asked = bench_options.words(spec, "also")
+    if "segmentation" in asked:
+        _measure_further(spec, log, backend, SEGMENTER, "deeplabv3_mobilenet_v3_large", 520)
+    if "detection" in asked:
+        # At its default threshold of 0.001, random weights pass every box of every class, as no trained detector does.
+        _measure_further(spec, log, backend, DETECTOR, "ssdlite320_mobilenet_v3_large", 320, score_thresh=0.25)
+
+
+def _measure_further(
+    spec: RunSpec, log: EventWriter, backend: Backend, title: str, builder: str, side: int, **arguments: float
+) -> None:
+    from torchvision.models import get_model
+
+    log.write(Notice(code="method", text=_NOTES[title]))
+    model = get_model(builder, weights=None, weights_backbone=None, **arguments)
+    case: timing.Labels = {"model": title, "input": f"3×{side}×{side}"}
+    _measure(spec, log, backend, model, case, lambda size: torch.rand(size, 3, side, side, device=backend.device), [1])
 
 
 def _measure(
@@ -95,28 +106,3 @@ def _sample(spec: RunSpec) -> tuple[tuple[int, ...], int | None, bool]:
     tokens = len(shape) == 1 and "tokens" in workloads.model_info(spec.model).takes
     # A language model's own head would add a vocabulary-sized product that serving a classifier does not have.
     return shape, 2 if tokens else None, tokens
-
-
-def _further_models(spec: RunSpec) -> list[tuple[str, Callable[[], nn.Module], int]]:
-    asked = bench_options.words(spec, "also")
-    further = {"segmentation": (SEGMENTER, _segmenter, 520), "detection": (DETECTOR, _detector, 320)}
-    return [model for name, model in further.items() if name in asked]
-
-
-def _segmenter() -> nn.Module:
-    from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large
-
-    model: nn.Module = deeplabv3_mobilenet_v3_large(weights=None, weights_backbone=None)
-    return model
-
-
-def _detector() -> nn.Module:
-    from torchvision.models.detection import ssdlite320_mobilenet_v3_large
-
-    # At its default threshold of 0.001, random weights pass every box of every class, as no trained detector does.
-    model: nn.Module = ssdlite320_mobilenet_v3_large(weights=None, weights_backbone=None, score_thresh=0.25)
-    return model
-
-
-def _images(backend: Backend, side: int, size: int) -> Tensor:
-    return torch.rand(size, 3, side, side, device=backend.device)

@@ -1,10 +1,11 @@
-"""How fast the textbook loader turns a folder of image files into batches, and how fast the disk reads them."""
+"""The input benchmark: how fast the disk reads a folder of images, and a DataLoader turns them into batches."""
 
 import os
 import random
 import resource
 import time
 from contextlib import suppress
+from io import BytesIO
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -74,11 +75,10 @@ def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     batches = [order[start : start + spec.batch_size] for start in range(0, wanted, spec.batch_size)]
     delivered = wanted
     for workers in bench_options.numbers(spec, "workers"):
-        if workers_that_fit(workers, spec.batch_size * 3 * side**2 * 4)[0] < workers:
-            text = (
-                f"The count of {workers} workers was skipped: shared memory is too small. In Docker, raise --shm-size."
-            )
-            log.write(Notice(code="shared_memory", text=text))
+        fitting, _ = workers_that_fit(workers, spec.batch_size * 3 * side**2 * 4)
+        if fitting < workers:
+            text = f"The count of {workers} workers was skipped: shared memory is too small."
+            log.write(Notice(code="shared_memory", text=f"{text} In Docker, raise --shm-size."))
             continue
         log.write(Progress(activity=f"Loading with {workers} workers"))
         delivered, seconds = _load(Images(files, side), batches, workers)
@@ -104,16 +104,16 @@ def _files(spec: RunSpec, log: EventWriter, wanted: int) -> list[Path]:
 
 
 def _sample_files() -> list[Path]:
-    """Smooth colour with grain, which compresses about as a photograph does."""
+    """Make JPEGs of smooth colour with grain, which compress about as photographs do."""
     files = [paths.cache_dir() / "sample-images" / f"{number}.jpg" for number in range(SAMPLE_FILES)]
     grain = np.random.default_rng(0).integers(0, 32, (375, 500, 1), dtype=np.uint8)
     for number, file in enumerate(files):
         if not file.exists():
             colours = np.random.default_rng(number).integers(0, 192, (24, 32, 3), dtype=np.uint8)
             smooth = np.asarray(Image.fromarray(colours).resize((500, 375), Image.Resampling.BILINEAR))
-            file.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(smooth + grain).save(draft := file.with_suffix(".part"), "JPEG", quality=90)
-            draft.replace(file)
+            jpeg = BytesIO()
+            Image.fromarray(smooth + grain).save(jpeg, "JPEG", quality=90)
+            paths.write_atomically(file, jpeg.getvalue())
     return files
 
 
@@ -150,7 +150,7 @@ def _collate(images: list[Tensor | None]) -> Tensor:
 
 def _load(images: Images, batches: list[list[int]], workers: int) -> tuple[int, float]:
     """The images delivered and the seconds taken, once the workers have started."""
-    plan = [[0]] * max(1, workers)
+    plan = [[0]] * max(1, workers)  # a first pass of one image each starts the workers
     loader = DataLoader(
         images, batch_sampler=plan, num_workers=workers, collate_fn=_collate, persistent_workers=workers > 0
     )

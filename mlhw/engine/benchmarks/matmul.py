@@ -1,4 +1,4 @@
-"""Square matrix products, by size and number type."""
+"""The matmul benchmark: time square matrix products, by size and number type."""
 
 from statistics import median
 
@@ -22,14 +22,15 @@ PILOT_SIZE = 256
 
 def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     backend = timing.start(spec, log, clock)
-    skipped = [_measure(spec, log, backend, dtype) for dtype in bench_options.words(spec, "dtypes")]
-    if not any(measured for measured, _ in skipped):
-        raise MlhwError(" ".join(["Nothing was measured.", *(reason for _, reason in skipped if reason)]))
-    log.write(*(Notice(code="skipped", text=reason) for _, reason in skipped if reason))
+    outcomes = [_measure(spec, log, backend, dtype) for dtype in bench_options.words(spec, "dtypes")]
+    reasons = [reason for _, reason in outcomes if reason]
+    if not any(n_measured for n_measured, _ in outcomes):
+        raise MlhwError(" ".join(["Nothing was measured.", *reasons]))
+    log.write(*(Notice(code="skipped", text=reason) for reason in reasons))
 
 
 def _measure(spec: RunSpec, log: EventWriter, backend: Backend, dtype: str) -> tuple[int, str | None]:
-    """How many sizes were measured, and why the rest were not."""
+    """Time each size in one number type. Returns how many sizes were measured, and why the rest were not."""
     if dtype == "float64" and backend.device.type == "mps":
         return 0, "float64 was skipped: Apple's GPU does not have it."
     sizes = bench_options.numbers(spec, "sizes")
@@ -50,11 +51,7 @@ def _measure(spec: RunSpec, log: EventWriter, backend: Backend, dtype: str) -> t
             return done, f"{dtype} was skipped from size {size:,} on: the matrices do not fit in the device's memory."
         if size >= PILOT_SIZE:
             pace_s = median(timings) / size**3
-        labels: timing.Labels = {"size": size, "dtype": dtype}
-        log.write(
-            timing.time_reading("time", timings, labels),
-            timing.rate_reading("rate", 2 * size**3 / 1e9, "GFLOP/s", timings, labels),
-        )
+        log.write(*timing.time_and_rate(timings, 2 * size**3 / 1e9, "GFLOP/s", {"size": size, "dtype": dtype}))
     return len(sizes), None
 
 

@@ -1,4 +1,4 @@
-"""Exercise 2 of the guide, on CUDA: what PyTorch's allocator holds for one image through each model."""
+"""The memory benchmark (the guide's exercise 2): the CUDA memory that one image through each model takes."""
 
 import torch
 
@@ -23,17 +23,9 @@ def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     for name in bench_options.words(spec, "models"):
         log.write(Progress(activity=f"Measuring {name}"))
         timing.release(backend.device)  # or each model would be charged with the cache that the last one left
-        log.write(
-            *(
-                Reading(
-                    name=figure,
-                    value=size_bytes / 2**20,
-                    unit="MiB",
-                    labels={"model": model_title(f"torchvision:{name}")},
-                )
-                for figure, size_bytes in _measure(backend, name).items()
-            )
-        )
+        labels: timing.Labels = {"model": model_title(f"torchvision:{name}")}
+        for figure, size_bytes in _measure(backend, name).items():
+            log.write(Reading(name=figure, value=size_bytes / 2**20, unit="MiB", labels=labels))
 
 
 def _measure(backend: Backend, name: str) -> dict[str, int]:

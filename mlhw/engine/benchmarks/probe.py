@@ -1,14 +1,14 @@
-"""Time a few warmed-up batches of the real loop, and scale them to an epoch and to the whole job."""
+"""`mlhw probe`: time a few warmed-up batches of the real loop, and scale them to an epoch and to the whole job."""
 
 import gc
 import math
-from collections import deque
 from functools import partial
 from statistics import median
 
-from mlhw.engine.benchmarks.timing import time_once, time_reading, time_repeatedly
+from mlhw.engine.benchmarks.timing import time_reading, time_repeatedly
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.loop.epochs import Loop
+from mlhw.engine.measuring import time_once
 from mlhw.engine.memory import samples_at_once
 from mlhw.engine.training.prepare import prepare
 from mlhw.events import EventWriter
@@ -46,15 +46,11 @@ def probe(loop: Loop) -> list[Reading | Notice]:
         step_s = [(seconds - start_s) / steps for seconds in groups]
         epoch_s = [start_s + seconds * sum(sizes) / sizes[0] for seconds in step_s]
         method = f"{steps * len(groups):,} batches were timed after a warm-up, and scaled to an epoch's {len(sizes):,}."
-    low_s, typical_s, high_s = _with_range(epoch_s)
-    eval_s = _evaluation_s(loop, steps)
-    job = loop.spec.epochs * (1 + eval_s / typical_s)
+    job_in_epochs = loop.spec.epochs * (1 + _evaluation_s(loop, steps) / median(epoch_s))
     return [
         time_reading("step", step_s, {}),
-        Reading(name="epoch", value=typical_s, unit="s", low=low_s, high=high_s, provenance="predicted"),
-        Reading(
-            name="job", value=typical_s * job, unit="s", low=low_s * job, high=high_s * job, provenance="predicted"
-        ),
+        _prediction("epoch", epoch_s, 1),
+        _prediction("job", epoch_s, job_in_epochs),
         Notice(code="method", text=f"{method} The whole job adds a test pass to each epoch, and leaves out start-up."),
     ]
 
@@ -76,12 +72,16 @@ def _group_size(loop: Loop) -> int:
 
 
 def _epoch_start_s(loop: Loop) -> float:
-    """Shuffling and starting the loader, which each timed group pays for and an epoch pays only once."""
+    """The time to shuffle and start the loader, which each timed group pays and an epoch pays only once."""
 
-    def fetch(n_batches: int) -> None:
-        deque(loop.batches(n_batches), maxlen=0)
+    def fetch_s(n_batches: int) -> float:
+        def fetch() -> None:
+            for _ in loop.batches(n_batches):
+                pass
 
-    one_s, two_s = (median(time_once(partial(fetch, n), loop.backend.synchronize) for _ in range(3)) for n in (1, 2))
+        return median(time_once(fetch, loop.backend.synchronize) for _ in range(3))
+
+    one_s, two_s = fetch_s(1), fetch_s(2)
     return min(one_s, max(0.0, 2 * one_s - two_s))
 
 
@@ -93,12 +93,10 @@ def _evaluation_s(loop: Loop, steps: int) -> float:
     return time_once(partial(loop.evaluate, 2 * steps), loop.backend.synchronize) * max(1, scale)
 
 
-def _with_range(seconds: list[float]) -> tuple[float, float, float]:
-    """The median, between the 10th and 90th percentiles or else the least range."""
-    ordered, typical = sorted(seconds), median(seconds)
+def _prediction(name: str, epoch_s: list[float], epochs: float) -> Reading:
+    """The median time of so many epochs. Its range is the 10th to the 90th percentile, and at least `LEAST_RANGE`."""
+    ordered, typical = sorted(epoch_s), median(epoch_s)
     tenth = len(ordered) // 10
-    return (
-        min(ordered[tenth], typical / LEAST_RANGE),
-        typical,
-        max(ordered[-1 - tenth], typical * LEAST_RANGE),
-    )
+    low = min(ordered[tenth], typical / LEAST_RANGE) * epochs
+    high = max(ordered[-1 - tenth], typical * LEAST_RANGE) * epochs
+    return Reading(name=name, value=typical * epochs, unit="s", low=low, high=high, provenance="predicted")

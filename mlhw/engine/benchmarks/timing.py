@@ -1,7 +1,6 @@
-"""Time a call on a device that may run behind the host."""
+"""What the benchmarks share: opening the device, timing a call repeatedly, and making readings of the timings."""
 
 import gc
-import time
 from collections.abc import Callable
 from statistics import median
 
@@ -9,6 +8,7 @@ import torch
 
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.devices import Backend, open_backend
+from mlhw.engine.measuring import time_once
 from mlhw.events import EventWriter
 from mlhw.results import Reading, Setup
 from mlhw.spec import OptionValue, RunSpec
@@ -29,14 +29,6 @@ def start(spec: RunSpec, log: EventWriter, clock: PhaseClock, *, with_precision:
     return backend
 
 
-def time_once(call: Callable[[], object], synchronize: Callable[[], None]) -> float:
-    synchronize()
-    began = time.perf_counter()
-    call()
-    synchronize()
-    return time.perf_counter() - began
-
-
 def time_repeatedly(
     call: Callable[[], object], synchronize: Callable[[], None], min_s: float, *, at_least: int = 3, warm_ups: int = 1
 ) -> list[float]:
@@ -53,20 +45,19 @@ def time_repeatedly(
 
 
 def time_reading(name: str, timings: list[float], labels: Labels) -> Reading:
-    """The median, between the fastest and the slowest."""
+    """A reading of the median time, with the fastest and the slowest as its range."""
     return Reading(name=name, value=median(timings), unit="s", labels=labels, low=min(timings), high=max(timings))
 
 
-def rate_reading(name: str, amount: float, unit: str, timings: list[float], labels: Labels) -> Reading:
-    value, low, high = (amount / seconds for seconds in (median(timings), max(timings), min(timings)))
-    return Reading(name=name, value=value, unit=unit, labels=labels, low=low, high=high)
+def time_and_rate(timings: list[float], amount: float, unit: str, labels: Labels) -> tuple[Reading, Reading]:
+    """The readings "time" and "rate" of a call that handles `amount` each time."""
+    low, high = amount / max(timings), amount / min(timings)
+    rate = Reading(name="rate", value=amount / median(timings), unit=unit, labels=labels, low=low, high=high)
+    return time_reading("time", timings, labels), rate
 
 
 def release(device: torch.device) -> None:
     """Hand back what the last case left in the allocator's cache."""
-    if device.type == "cuda":
+    if device.type != "cpu":
         gc.collect()
-        torch.cuda.empty_cache()
-    elif device.type == "mps":
-        gc.collect()
-        torch.mps.empty_cache()
+        torch.get_device_module(device).empty_cache()

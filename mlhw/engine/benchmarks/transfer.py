@@ -1,4 +1,4 @@
-"""Copies between RAM and a device."""
+"""The transfer benchmark: time copies between RAM and a device."""
 
 from collections.abc import Callable, Iterator
 
@@ -26,10 +26,7 @@ def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
         for name, copy in _copies(backend.device, size_mib * 2**20):
             timings = timing.time_repeatedly(copy, backend.synchronize, bench_options.min_seconds(spec))
             labels: timing.Labels = {"size_mib": size_mib, "copy": name}
-            log.write(
-                timing.time_reading("time", timings, labels),
-                timing.rate_reading("rate", size_mib * 2**20 / 1e9, "GB/s", timings, labels),
-            )
+            log.write(*timing.time_and_rate(timings, size_mib * 2**20 / 1e9, "GB/s", labels))
 
 
 def _copies(device: torch.device, size_bytes: int) -> Iterator[tuple[str, Callable[[], object]]]:

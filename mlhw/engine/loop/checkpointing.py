@@ -28,8 +28,8 @@ def add_checkpoints(module: nn.Module) -> int:
 
 
 def _split_sequence(sequence: nn.Sequential) -> int:
-    """A compound layer is a block. Plain layers go in runs of about the root of their number, which saves the most."""
-    run_length = isqrt(sum(_has_weights(layer) for layer in sequence if not _is_compound(layer))) or 1
+    """Cut a sequence into blocks: each compound layer, and runs of √n of its n plain layers, which saves the most."""
+    run_length = max(1, isqrt(sum(_has_weights(layer) for layer in sequence if not _is_compound(layer))))
     segments: list[list[nn.Module]] = []
     for layer in sequence:
         last = segments[-1] if segments else []
@@ -42,10 +42,11 @@ def _split_sequence(sequence: nn.Sequential) -> int:
     n_blocks = 0
     calls: list[Callable[[Any], Any]] = []
     for segment in segments:
-        if isinstance(segment[0], nn.Sequential) and any(map(_is_compound, segment[0])):
-            n_blocks += add_checkpoints(segment[0])
+        first = segment[0]
+        if isinstance(first, nn.Sequential) and any(map(_is_compound, first)):
+            n_blocks += add_checkpoints(first)
             calls += segment
-        elif _has_weights(segment[0]) and (len(segment) > 1 or _is_compound(segment[0])):
+        elif _has_weights(first) and (len(segment) > 1 or _is_compound(first)):
             n_blocks += 1
             calls.append(_recomputed(_chained(segment), segment))
         else:
@@ -78,7 +79,7 @@ def _recomputed(forward: Callable[..., Any], layers: Sequence[nn.Module]) -> Cal
 
 @contextmanager
 def _spare_buffers(layers: Sequence[nn.Module]) -> Iterator[None]:
-    """The second run works on copies, or batch norm would count every batch twice in its running statistics."""
+    """Swap the layers' buffers for copies, or batch norm's running statistics would count every batch twice."""
     originals = [
         (module, name, buffer)
         for layer in layers

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import distributed, nn
@@ -19,7 +19,7 @@ from mlhw.spec import RunSpec
 
 @dataclass
 class Loop:
-    """A job that is ready for its first step."""
+    """A model, its step and its data, ready to train and evaluate epoch by epoch."""
 
     spec: RunSpec
     setup: Setup
@@ -32,15 +32,14 @@ class Loop:
     schedule: Schedule
     n_test: int
     need: Need
-    _order: torch.Generator = field(init=False)
-    _reported: float = field(init=False, default=0.0)
 
     def __post_init__(self) -> None:
         self._order = torch.Generator().manual_seed(self.spec.seed)
+        self._reported = 0.0
 
     @property
     def n_steps(self) -> int:
-        """In one epoch."""
+        """The number of steps in one epoch."""
         return len(self.schedule.sizes)
 
     def batches(self, max_steps: int | None = None, mark: Mark = no_mark) -> Iterator[Batch]:
@@ -67,7 +66,7 @@ class Loop:
                 self._reported = now
                 report(done)
         self.backend.synchronize()
-        (total,) = self._over_ranks(total + on_device.item())
+        (total,) = self._sum_over_ranks(total + on_device.item())
         return total / schedule.world / sum(schedule.whole_sizes[:max_steps])
 
     def evaluate(self, max_steps: int | None = None) -> float | None:
@@ -86,12 +85,12 @@ class Loop:
                 correct += (predicted == y).sum()
                 broken |= ~best.isfinite().all()
         self.model.train()
-        n_correct, n_broken, n_seen = self._over_ranks(correct.item(), broken.item(), sum(sizes))
+        n_correct, n_broken, n_seen = self._sum_over_ranks(correct.item(), broken.item(), sum(sizes))
         if n_broken:
             return float("nan")
         return n_correct / n_seen if n_seen else None
 
-    def _over_ranks(self, *values: float) -> list[float]:
+    def _sum_over_ranks(self, *values: float) -> list[float]:
         if self.schedule.world == 1:
             return list(values)
         sums = torch.tensor(values, dtype=torch.float64, device=self.backend.device)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ _BLOCKS_AHEAD = 2
 
 
 def no_mark(part: str) -> None:
-    """The mark of a timed epoch, which must cost nothing."""
+    """A `Mark` that does nothing, for timed epochs."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Rows:
 
     @property
     def sample_bytes(self) -> int:
-        """Of one sample, as the model gets it."""
+        """The size of one sample, as the model gets it."""
         return int(prod(self.x.shape[1:]) * (8 if self.x.dtype == np.int64 else 4))
 
 
@@ -116,10 +116,8 @@ class BlockFeed:
         self._resident = (backend.move(_tensor(rows.x)), backend.move(_tensor(rows.y))) if on_device else None
         self._block_rows = max(1, _BLOCK_BYTES[backend.kind] // rows.sample_bytes)
         if rows.is_bytes:
-            self._mean, self._std = (
-                backend.move(torch.tensor(values, dtype=torch.float32).view(-1, 1, 1))
-                for values in (rows.mean, rows.std)
-            )
+            self._mean = backend.move(torch.tensor(rows.mean, dtype=torch.float32).view(-1, 1, 1))
+            self._std = backend.move(torch.tensor(rows.std, dtype=torch.float32).view(-1, 1, 1))
 
     def batches(self, rows: torch.Tensor, sizes: list[int], mark: Mark = no_mark) -> Iterator[Batch]:
         per_block = max(1, self._block_rows // sizes[0])
@@ -169,14 +167,14 @@ Feed = LoaderFeed | BlockFeed
 
 
 def workers_that_fit(asked: int, batch_bytes: int) -> tuple[int, Notice | None]:
-    """Workers hand batches over in shared memory, and die with a bus error when it fills."""
+    """How many of the loader workers fit in shared memory. They pass batches through it, and die when it fills."""
     if not asked or not SHARED_MEMORY.is_dir():
         return asked, None
     free_bytes = shutil.disk_usage(SHARED_MEMORY).free
     fitting = free_bytes // (batch_bytes * _BATCHES_PER_WORKER)
     if fitting >= asked:
         return asked, None
-    needed_mib = -(-asked * batch_bytes * _BATCHES_PER_WORKER // 2**20)
+    needed_mib = ceil(asked * batch_bytes * _BATCHES_PER_WORKER / 2**20)
     text = (
         f"This ran with {fitting} loader workers, not {asked}: they need {needed_mib:,} MiB of shared memory, and "
         f"{free_bytes // 2**20:,} MiB is free. In Docker, start the container with --shm-size={needed_mib * 2}m."

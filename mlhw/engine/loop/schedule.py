@@ -28,12 +28,12 @@ class Schedule:
 
     @cached_property
     def sizes(self) -> list[int]:
-        """A rank with no share of a batch must still take part in the step: it gets one row, of weight zero."""
+        """This process's batch sizes. With no share of a batch it must still step, so it gets a row of weight zero."""
         return [max(1, self._share(size)) for size in self.whole_sizes]
 
     @cached_property
     def weights(self) -> list[float]:
-        """Scales each share's mean loss, so that the average over ranks is the whole batch's mean."""
+        """The factor on each share's mean loss, so that the average over ranks is the whole batch's mean."""
         return [self._share(size) * self.world / size for size in self.whole_sizes]
 
     def rows(self, order: torch.Tensor) -> torch.Tensor:

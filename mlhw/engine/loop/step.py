@@ -90,7 +90,7 @@ class EagerStep:
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
-        """Take steps before training that leave no trace. All is restored in place, so recorded steps stay valid."""
+        """Undo the steps taken in this block, before training. It restores in place, so recorded steps stay valid."""
         scale = self.scaler.state_dict() if self.scaler else {}
         try:
             with untouched(self.model, self.backend, weights=True):
@@ -108,7 +108,9 @@ class EagerStep:
 def untouched(model: nn.Module, backend: Backend, *, weights: bool = False) -> Iterator[None]:
     """Put back what running the model changes: buffers, counters, random state, gradients and, if asked, weights."""
     loose = [value for module in model.modules() for value in vars(module).values() if isinstance(value, torch.Tensor)]
-    tensors = [*model.buffers(), *(t for t in loose if not t.requires_grad), *(model.parameters() if weights else ())]
+    tensors = [*model.buffers(), *(tensor for tensor in loose if not tensor.requires_grad)]
+    if weights:
+        tensors += model.parameters()
     copies = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in tensors if _is_writable(tensor)]
     attributes = [
         (module, _simple_attributes(module), dict(module.named_buffers(recurse=False)))

@@ -28,7 +28,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     model, shape, *rest = request["subject"]
     variants = [Variant(*variant) for variant in request["variants"]]
     try:
-        profile = trace_subject(Subject(model, shape and tuple(shape), *rest), variants)
+        profile = trace_subject(Subject(model, None if shape is None else tuple(shape), *rest), variants)
     except MlhwError as error:
         return {"error": str(error)}
     return {"profile": b64encode(dump_profile(profile)).decode()}

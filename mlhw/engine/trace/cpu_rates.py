@@ -1,4 +1,4 @@
-"""Time a few small real layers on this CPU, for the rates that `advisor.cpu` prices a model with."""
+"""Measure the CPU's rates on a few small real layers. The predictor works out a model's time from them."""
 
 import time
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _CONVOLUTIONS = {
 
 
 def probe_cpu(threads: int) -> CpuRates:
-    """Takes about three seconds."""
+    """Measure the CPU's rates on this many threads, in about three seconds."""
     torch.set_num_threads(threads)
     started, others_before_s = time.perf_counter(), _others_s()
     rates = _measure(threads)
@@ -53,7 +53,7 @@ def _best_of(together: CpuRates, alone: CpuRates) -> CpuRates:
             for kind, rate in all_threads.items()
         }
 
-    costs = {name: min(value, vars(alone)[name]) for name, value in vars(together).items() if name in _COSTS}
+    costs = {name: min(getattr(together, name), getattr(alone, name)) for name in _COSTS}
     return replace(
         together,
         peak_flops_per_s=max(together.peak_flops_per_s, alone.peak_flops_per_s * together.threads),
@@ -131,15 +131,17 @@ def _best_s(action: Callable[[], object]) -> float:
 def _layer_s(
     layer: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, *, input_gradient: bool = True
 ) -> float:
-    """Forward and backward."""
+    """The time of a layer's forward and backward pass."""
     inputs = inputs.detach().requires_grad_(input_gradient)
     gradient = torch.ones_like(layer(inputs))
-    wanted = [inputs] * input_gradient + (list(layer.parameters()) if isinstance(layer, nn.Module) else [])
+    wanted = [inputs] if input_gradient else []
+    if isinstance(layer, nn.Module):
+        wanted += layer.parameters()
     return _best_s(lambda: torch.autograd.grad(layer(inputs), wanted, gradient))
 
 
 def _call_costs() -> tuple[float, float]:
-    """From a network too small for its arithmetic to count."""
+    """The overhead of one operator and of one optimizer call, on a network too small for its arithmetic to count."""
     model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8))
     inputs, labels = torch.randn(8, 8), torch.zeros(8, dtype=torch.int64)
     optimizer = torch.optim.Adam(model.parameters())

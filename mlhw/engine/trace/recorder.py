@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from mlhw.engine.trace import shapes
 from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Op, Pass, Tensors
@@ -33,7 +34,7 @@ class _Allocation:
 
 
 class QuickMode(TorchDispatchMode):
-    """Answers meta operators from remembered shapes. Alone, it makes initialising weights free."""
+    """Runs meta operators from remembered shapes. Used alone, it takes the cost out of initialising weights."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -71,12 +72,13 @@ class Recorder(QuickMode):
             return func(*args, **kwargs)
         kind = shapes.traits(func)
         if kind.is_view:
-            self._views += kind.name != "detach"
+            if kind.name != "detach":
+                self._views += 1
             return func(*args, **kwargs)
         if kind.name in ("_local_scalar_dense", "equal"):
             return self._guess_value(kind.name, inputs[0])
         if kind.name != "_to_copy" and not all(tensor.is_meta for tensor in inputs):
-            args = _on_meta(args)
+            args = tree_map_only(torch.Tensor, lambda tensor: tensor.to(shapes.META) if tensor.dim() else tensor, args)
         result = shapes.call(func, args, kwargs)
         outputs = list(shapes.tensors_in([result]))
         self._last_name = kind.name
@@ -89,7 +91,8 @@ class Recorder(QuickMode):
             for tensor in outputs:
                 self.track(tensor)
         if kind.name.startswith("convolution"):
-            self._add_workspace(*(args[:3] if "backward" in kind.name else (result, *args[:2])))
+            output, source, weight = args[:3] if "backward" in kind.name else (result, *args[:2])
+            self._add_workspace(output, source, weight)
         self.now += 1
         return result
 
@@ -146,13 +149,14 @@ class Recorder(QuickMode):
         )
 
     def _add_workspace(self, result: torch.Tensor, source: torch.Tensor, weight: torch.Tensor) -> None:
-        """cuDNN copies both feature maps into its own layout. Depthwise convolutions do not go through it."""
+        """Count cuDNN's copies of both feature maps in its own layout. Depthwise convolutions do not go through it."""
         size_bytes = source.nbytes + result.nbytes
         if weight.shape[1] > 1 and size_bytes % self.batch == 0 and not shapes.is_channels_last(source):
             is_float32 = source.dtype == torch.float32
             self._allocations.append(_Allocation(size_bytes, is_float32, self.now, self.now, self.now + 1, WORKSPACE))
 
     def _per_sample(self, size: int) -> tuple[int, int]:
+        """Split a size into `rest * batch**power`, and return the rest and the power."""
         power = 0
         while size and size % self.batch == 0:
             size, power = size // self.batch, power + 1
@@ -165,19 +169,13 @@ class Recorder(QuickMode):
                     entry[0].last_forward_use = self.now
 
     def _guess_value(self, name: str, tensor: torch.Tensor) -> bool | int | float:
-        """Assume ordinary data: checks of the form all(...) hold, and any(...) finds nothing."""
+        """A value for a meta tensor that the model reads: all(...) is taken to hold, and any(...) to find nothing."""
         if name == "equal" or tensor.dtype == torch.bool:
             if self._last_name not in ("all", "any"):
                 self.notes.add(BRANCH_NOTE)
             return name == "equal" or self._last_name == "all"
         self.notes.add(BRANCH_NOTE)
         return 1.0 if tensor.is_floating_point() else 1
-
-
-def _on_meta(values: Any) -> Any:
-    if isinstance(values, list | tuple):
-        return type(values)(_on_meta(value) for value in values)
-    return values.to(shapes.META) if isinstance(values, torch.Tensor) and values.dim() else values
 
 
 def _distinct_bytes(tensor: torch.Tensor) -> int:
@@ -199,7 +197,7 @@ def _touched(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor])
 def _geometry(
     name: str, args: tuple[Any, ...], inputs: list[torch.Tensor], outputs: list[torch.Tensor]
 ) -> tuple[tuple[int, ...], bool]:
-    """`Op.dims` and `Op.strided`."""
+    """A call's `Op.dims` and `Op.strided`."""
     if name in ("mm", "addmm", "bmm", "baddbmm"):
         left, right = inputs[-2:]
         return (prod(left.shape[:-2]), left.shape[-2], right.shape[-1], left.shape[-1]), False
@@ -208,15 +206,16 @@ def _geometry(
         return (*dims, 0), shapes.is_channels_last(args[0])
     if name == "convolution_backward":
         dims = _convolution_dims(args[1], args[0], args[2], args[9])
-        return (*dims, args[10][0] + 2 * args[10][1]), shapes.is_channels_last(args[1])
+        for_input, for_weight, _ = args[10]
+        return (*dims, (1 if for_input else 0) + (2 if for_weight else 0)), shapes.is_channels_last(args[1])
     if name.startswith("_scaled_dot_product"):
         query, key = inputs[1:3] if "backward" in name else inputs[:2]
         causal = any(value is True for value in args[5:])
         return (prod(query.shape[:-2]), query.shape[-2], *key.shape[-2:], int(causal)), False
-    first = (inputs or outputs)[0]
-    layouts = {_layout(tensor) for tensor in inputs + outputs if tensor.dim()}
+    first = inputs[0] if inputs else outputs[0]
     if "norm" in name or "pool" in name or "softmax" in name:
         return tuple(first.shape), not first.is_contiguous()
+    layouts = {_layout(tensor) for tensor in inputs + outputs if tensor.dim()}
     return tuple(first.shape), len(layouts) > 1
 
 

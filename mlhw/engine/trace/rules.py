@@ -37,24 +37,24 @@ _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
 class DeviceRules(TorchFunctionMode):
-    """CUDA's choices of kernel, or with `cuda=False` the CPU's."""
+    """Gives meta tensors the kernels and casts that CUDA would choose, or with `cuda=False` the CPU."""
 
     def __init__(self, recorder: Recorder, variant: Variant, *, cuda: bool) -> None:
         super().__init__()
         self.saw_attention = False
-        self._recorder = recorder
-        self._variant = variant
+        self.recorder = recorder
+        self.variant = variant
         self._autocast = [variant.autocast]
         self._cuda = cuda
         self._half_weights: dict[int, torch.Tensor] = {}
 
     def drop_cast_weights(self) -> None:
-        """Autocast keeps its copies of the weights until its block ends."""
+        """Free the half-precision copies of the weights, as autocast does when its block ends."""
         self._half_weights.clear()
 
     @contextmanager
-    def answering_for_autocast(self) -> Iterator[None]:
-        """Models ask about autocast, and turn it off for a few lines. torch refuses both for the meta device."""
+    def emulated_autocast(self) -> Iterator[None]:
+        """Let a model ask about autocast and turn it off for a few lines, which torch refuses for the meta device."""
 
         def start(block: Any, device_type: str, dtype: Any = None, enabled: bool = True, *_: Any, **__: Any) -> None:
             block.enabled = enabled
@@ -66,7 +66,7 @@ class DeviceRules(TorchFunctionMode):
             mock.patch.multiple(
                 torch.autocast,
                 __init__=start,
-                __enter__=lambda block: self._autocast.append(block.enabled and self._variant.autocast),
+                __enter__=lambda block: self._autocast.append(block.enabled and self.variant.autocast),
                 __exit__=leave,
             ),
             mock.patch.multiple(
@@ -136,7 +136,7 @@ class DeviceRules(TorchFunctionMode):
             attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill_(attn_mask, -1)
         # The fused kernels take only four dimensions, with each head's numbers side by side.
         fusable = all(t.dim() == 4 and t.stride(-1) == 1 for t in (query, key, value))
-        if fusable and not self._variant.eager_attention:
+        if fusable and not self.variant.eager_attention:
             if self._cuda and query.shape[-1] * query.itemsize % 16 == 0:
                 if attn_mask is not None:
                     attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
@@ -158,20 +158,20 @@ class DeviceRules(TorchFunctionMode):
     def _recurrent(self, gates: int, args: tuple[Any, ...]) -> tuple[torch.Tensor, ...]:
         if not isinstance(args[3], bool):
             raise NotImplementedError("packed sequences have no fixed shape; pad them instead")
-        self._recorder.notes.add(RECURRENT_NOTE)
+        self.recorder.notes.add(RECURRENT_NOTE)
         source, state, weights, *_, bidirectional, batch_first = args
         states = list(state) if gates == _GATES["lstm"] else [state]
         layers, batch, hidden = states[0].shape
-        steps = source.shape[1 if batch_first else 0]
-        dims = (batch, steps, source.shape[2], hidden, layers, gates)
+        time_dim = 1 if batch_first else 0
+        dims = (batch, source.shape[time_dim], source.shape[2], hidden, layers, gates)
         width = hidden * (2 if bidirectional else 1)
-        output = _FusedRecurrence.apply(self._recorder, dims, width, source, *weights)
-        last = output.select(1 if batch_first else 0, -1)[:, :hidden]
+        output = _FusedRecurrence.apply(self.recorder, dims, width, source, *weights)
+        last = output.select(time_dim, -1)[:, :hidden]
         return output, *(last.expand(layers, -1, -1).clone() for _ in states)
 
 
 def _widening(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Operators that read half precision and write float32, with no copy between."""
+    """Run an operator that reads half precision and writes float32 with no copy between. None for any other."""
     dim = args[1] if len(args) > 1 else kwargs.get("dim")
     if name in ("softmax", "log_softmax") and isinstance(dim, int):
         fused = torch._softmax if name == "softmax" else torch._log_softmax

@@ -25,7 +25,7 @@ class Traits(NamedTuple):
     name: str
     is_view: bool
     in_place: bool
-    cacheable: bool
+    cacheable: bool  # it returns new tensors, which can be made again from their shapes
 
 
 @cache
@@ -70,10 +70,10 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
 
 
 def _in_cudnn_layout(result: Any, args: tuple[Any, ...]) -> Any:
-    """A real convolution answers in its input's layout; the meta kernel does not always."""
+    """Give a convolution's result its input's layout, as a real kernel does and the meta kernel does not always."""
     backward = isinstance(result, tuple)
-    output = result[0] if backward else result
-    if output is not None and is_channels_last(args[1 if backward else 0]):
+    output, source = (result[0], args[1]) if backward else (result, args[0])
+    if output is not None and is_channels_last(source):
         output = output.contiguous(memory_format=torch.channels_last)
     return (output, *result[1:]) if backward else output
 

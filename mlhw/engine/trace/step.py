@@ -57,12 +57,11 @@ def profile_module(
         fused = variant._replace(eager_attention=False)
         if passes and not uses_attention and fused in passes:
             continue
-        recorder = Recorder(batch)
-        rules = DeviceRules(recorder, variant, cuda=cuda)
-        traced = _trace(model, (batch, *input_shape), dtype, variant, recorder, rules)
+        rules = DeviceRules(Recorder(batch), variant, cuda=cuda)
+        traced = _trace(model, (batch, *input_shape), dtype, rules)
         uses_attention |= rules.saw_attention
         passes[variant if uses_attention else fused] = traced
-        notes |= recorder.notes
+        notes |= rules.recorder.notes
     trainable = Counter(p.numel() for p in model.parameters() if p.requires_grad)
     return ModelProfile(
         model=name,
@@ -83,14 +82,8 @@ def _move_parameter(_module: nn.Module, _name: str, parameter: Any) -> Any:
     return nn.Parameter(parameter.to(META), parameter.requires_grad)
 
 
-def _trace(
-    model: nn.Module,
-    shape: tuple[int, ...],
-    dtype: torch.dtype,
-    variant: Variant,
-    recorder: Recorder,
-    rules: DeviceRules,
-) -> Pass:
+def _trace(model: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rules: DeviceRules) -> Pass:
+    recorder, variant = rules.recorder, rules.variant
     model.train(variant.training)
     model.zero_grad()
     starts: list[int] = []
@@ -102,7 +95,7 @@ def _trace(
         stack.enter_context(torch.set_grad_enabled(variant.training))
         stack.enter_context(recorder)
         inputs = torch.empty(shape, dtype=dtype, device=META)
-        with rules, rules.answering_for_autocast():
+        with rules, rules.emulated_autocast():
             output = model(inputs, **_keywords(model, inputs, training=variant.training))
             loss = _loss(output) if variant.training else None
         rules.drop_cast_weights()
@@ -114,7 +107,7 @@ def _trace(
 
 
 def _keywords(model: nn.Module, inputs: torch.Tensor, *, training: bool) -> dict[str, Any]:
-    """A transformers language model computes its own loss, and a seq2seq one needs a target."""
+    """Further arguments for a transformers model: labels if it computes its own loss, or a seq2seq target."""
     if not hasattr(model, "config"):
         return {}
     accepted = inspect.signature(model.forward).parameters
@@ -134,7 +127,8 @@ def _loss(output: Any) -> torch.Tensor:
         if isinstance(output.get("loss"), torch.Tensor):
             own: torch.Tensor = output["loss"]
             return own
-        output = [v for key, v in output.items() if "logits" in key] or list(output.values())
+        logits = [value for key, value in output.items() if "logits" in key]
+        output = logits or list(output.values())
     heads = [tensor for tensor in tensors_in([output]) if tensor.requires_grad]
     if not heads:
         raise ValueError("its output does not depend on any trainable parameter")

@@ -28,7 +28,7 @@ class _Stopwatch:
 
 
 def profile_steps(loop: Loop, step_s: float) -> Breakdown:
-    """Mean seconds by part. It goes on training the model, so call it only once the results are logged."""
+    """The mean seconds of each part of a step. It goes on training the model, so log the results first."""
     n_steps = max(1, min(int(_BUDGET_S / step_s), _MAX_STEPS, loop.n_steps - 1))
     # Loader workers start once an epoch, and then deliver in rounds: leave out the first round, and time whole ones.
     workers = 0 if loop.setup.options["resident"] else loop.spec.loader_workers

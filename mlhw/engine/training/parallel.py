@@ -30,11 +30,11 @@ class Job(Record):
 
 
 def device_of(spec: RunSpec, rank: int) -> str:
-    return f"cuda:{int(spec.device.partition(':')[2]) + rank}" if spec.device_kind == "cuda" else spec.device
+    return f"cuda:{int(spec.device.removeprefix('cuda:')) + rank}" if spec.device_kind == "cuda" else spec.device
 
 
 def train_in_parallel(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
-    """Rank 0 logs the phases and epochs meanwhile."""
+    """Start the ranks, wait for them, and return how the run ended. Rank 0 logs the phases and epochs."""
     for rank in range(spec.nproc):
         devices.require(device_of(spec, rank))
     clock.enter("data")
@@ -82,16 +82,17 @@ def _run_torchrun(folder: Path, nproc: int) -> str:
 
 
 def _together(spec: RunSpec, endings: list[Ended], output: str) -> Ended:
+    """The run's ending, from the endings that the ranks wrote and torchrun's output."""
     failures = [ended for ended in endings if ended.status == "failed"]
     if len(endings) == spec.nproc and not failures:
         gpu_mib = max(ended.peak_gpu_mib or 0 for ended in endings) or None
         return endings[0].but(peak_ram_mib=sum(ended.peak_ram_mib or 0 for ended in endings), peak_gpu_mib=gpu_mib)
     # When one rank fails, the others fail for having lost it. Report the cause.
-    if cause := next((ended for ended in failures if not _LOST_PEER.search(ended.error or "")), None):
-        return cause
+    if causes := [ended for ended in failures if not _LOST_PEER.search(ended.error or "")]:
+        return causes[0]
     codes = sorted({int(code) for code in _EXIT_CODE.findall(output)} - {0, _SIGTERM})
     if not codes and not endings:
-        last_line = (output.strip().splitlines() or ["it gave no reason"])[-1]
+        last_line = output.strip().splitlines()[-1] if output.strip() else "it gave no reason"
         return Ended(status="failed", error=f"torchrun stopped before the run ended: {last_line}"[:500])
     how = f"was killed by signal {-codes[0]}" if codes and codes[0] < 0 else "stopped"
     hint = " The system does that when RAM runs out; try fewer processes." if _SIGKILL in codes else ""

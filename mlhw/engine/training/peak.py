@@ -1,4 +1,4 @@
-"""The device's best matrix-product rate: the limit that a step's arithmetic is held against."""
+"""Measure the device's peak FLOP/s on matrix products, which a run's achieved rate is compared with."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from mlhw.engine.capture.products import onednn_mm
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo, fastest_times
 
@@ -14,7 +15,7 @@ _SIZES = (256, 512, 1024, 2048, 4096, 8192)
 
 
 def peak_flops_per_s(backend: Backend) -> float:
-    """In the backend's precision. Measured once for each machine."""
+    """The peak rate in the backend's precision, measured once for each machine and then cached."""
     memo = Memo(backend, "peak")
     rate = float(memo.recall("flops_per_s", partial(measure_peak, backend)))
     memo.save()
@@ -30,7 +31,7 @@ def measure_peak(backend: Backend, budget_s: float = 0.06) -> float:
         products: dict[str, Callable[[], object]] = {"torch": partial(torch.mm, matrix, matrix)}
         if backend.kind == "cpu":
             with suppress(AttributeError, RuntimeError):  # on AMD's CPUs it can be twice as fast as torch's default
-                onednn = partial(torch.ops.mkldnn._linear_pointwise, matrix, matrix, None, "none", [], "")
+                onednn = partial(onednn_mm, matrix, matrix.t())
                 onednn()
                 products["onednn"] = onednn
         seconds = min(fastest_times(products, backend, budget_s, max_rounds=round(budget_s * 100)).values())

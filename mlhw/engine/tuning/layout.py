@@ -1,4 +1,4 @@
-"""Channels-last for any convolutional model, also one written only for the default layout."""
+"""Convert a convolutional model to the channels-last layout, even one written only for the default layout."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
 
 
 def to_channels_last(model: nn.Module, backend: Backend, x: torch.Tensor) -> nn.Module:
-    """The model to call in that layout. Raises, with the weights as they were, if it fails or computes otherwise."""
+    """Convert the weights, and return the module to call. Raises if the model then fails or its scores change."""
     try:
         expected = _scores(model, backend, x)
         lay_out(model, torch.channels_last)
@@ -33,16 +33,13 @@ def to_channels_last(model: nn.Module, backend: Backend, x: torch.Tensor) -> nn.
             found = _scores(runner, backend, x)
         if not (found - expected).norm() <= 1e-2 * expected.norm():
             raise RuntimeError("the model's output depends on the layout")
-    except Exception:
-        lay_out(model, torch.contiguous_format)
-        raise
     finally:
         model.train()  # some layers empty a cache of their weights here
     return runner
 
 
 def _scores(model: nn.Module, backend: Backend, x: torch.Tensor) -> torch.Tensor:
-    """In evaluation, where dropout cannot blur a comparison. Training may take other branches, which must run too."""
+    """The scores in evaluation mode, without dropout. Training mode may take other branches, so it is run too."""
     with untouched(model, backend), torch.no_grad():
         scores: torch.Tensor = model.eval()(x.clone())  # a model may change its input in place
         model.train()(x.clone())
@@ -50,7 +47,7 @@ def _scores(model: nn.Module, backend: Backend, x: torch.Tensor) -> torch.Tensor
 
 
 class _ViewsMayCopy(nn.Module):
-    """`x.view(len(x), -1)`, the usual way to flatten, fails on a channels-last tensor. `reshape` gives the same."""
+    """Runs a model with `reshape` in place of `view`, since `x.view(len(x), -1)` fails on a channels-last tensor."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""One forward pass on two samples, which tells what a model will cost before a whole batch is risked."""
+"""Find a model's FLOPs, activation memory and side effects from one forward pass on a few samples."""
 
 from dataclasses import dataclass
 from math import prod
@@ -13,8 +13,6 @@ from mlhw.engine.devices import Backend
 from mlhw.engine.loop.step import untouched
 from mlhw.errors import InputError
 
-_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # where the two matrices start among the arguments
-
 
 @dataclass(frozen=True)
 class Survey:
@@ -24,7 +22,7 @@ class Survey:
 
 
 def survey(model: nn.Module, backend: Backend, x: torch.Tensor, n_classes: int) -> Survey:
-    """Raises `InputError` if the model does not give one score for each class."""
+    """Run the model on `x` and undo its effects. Raises `InputError` unless it gives one score for each class."""
     saved: dict[int, int] = {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -57,7 +55,7 @@ def _check_scores(scores: object, n_samples: int, n_classes: int) -> None:
 
 
 class _FlopCounter(TorchDispatchMode):
-    """A product is repeated in the backward pass once for each factor that needs a gradient.
+    """Counts a step's FLOPs from its forward pass: each factor that needs a gradient repeats a product once.
 
     torch's own counter overcounts grouped convolutions, and misses the CPU's attention and LSTM.
     """
@@ -67,8 +65,8 @@ class _FlopCounter(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
-        if name in _PRODUCTS:
-            left, right = args[_PRODUCTS[name] :][:2]
+        if name in ("mm", "bmm", "addmm", "baddbmm"):
+            left, right = args[:2] if name in ("mm", "bmm") else args[1:3]
             self._add(result.numel() * left.shape[-1], left, right)
         elif name == "linear":  # whole only on MPS
             self._add(result.numel() * args[0].shape[-1], *args[:2])
@@ -79,7 +77,7 @@ class _FlopCounter(TorchDispatchMode):
             query, key, value = args[:3]
             self._add(prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1]), query, key)
         elif name in ("mkldnn_rnn_layer", "_cudnn_rnn", "_lstm_mps"):
-            weights = args[1:3] if name == "mkldnn_rnn_layer" else args[1 if name == "_cudnn_rnn" else 2]
+            weights = {"mkldnn_rnn_layer": args[1:3], "_cudnn_rnn": args[1], "_lstm_mps": args[2]}[name]
             matrices = sum(weight.numel() for weight in weights if weight.dim() == 2)
             self._add(prod(args[0].shape[:-1]) * matrices, weights[0], weights[0])
         return result

@@ -33,7 +33,7 @@ _MARGIN_OVER_KERNELS = 0.15
 
 @dataclass
 class Tuner:
-    """Ends with `options` as they are really used, and with the model's weights and random state as it found them."""
+    """Updates `options` to what is really used. The model's weights and the random state end as they began."""
 
     spec: RunSpec
     options: dict[str, OptionValue]
@@ -47,7 +47,7 @@ class Tuner:
     notices: list[Notice] = field(default_factory=list)
 
     def tune(self, smallest: int) -> tuple[nn.Module, EagerStep, Step]:
-        """The module to evaluate, the step as it runs from Python, and the step to train with."""
+        """Returns the module to evaluate, the step as it runs from Python, and the step to train with."""
         options = self.options
         options["keep_memory"] = bool(options["keep_memory"]) and self._has_room and memory.keep_freed_memory()
         if self.backend.kind == "mps" and self.backend.precision == "amp_fp16":
@@ -61,8 +61,8 @@ class Tuner:
         step = self._choose_step(eager)
         self._fit_threads(eager, step)
         if options["cudnn_autotune"] and layout.has_convolutions(self.model) and not self.cost.side_effect:
-            self._meet_every_shape(runner, eager)
-        if "_memo" in vars(self):
+            self._warm_up_cudnn(runner, eager)
+        if "_memo" in vars(self):  # opened only if something was asked of it
             self._memo.save()
         if self.backend.kind == "cuda":  # trials are not the job: its peak memory starts here
             torch.cuda.empty_cache()
@@ -86,10 +86,11 @@ class Tuner:
 
     @property
     def _may_try(self) -> bool:
-        """Trial steps must repay their time, and must not show in a model that counts its calls. Ranks must agree."""
+        """Whether to time trial steps: they must repay their time, fit in memory and have no side effects."""
         is_long = self.spec.epochs * len(self.schedule.sizes) >= _STEPS_THAT_REPAY_TRIALS
         is_cheap = self._step_flops < _CHEAP_STEP_FLOPS or self.backend.kind == "cuda"
-        return (is_long or is_cheap) and self._has_room and self.schedule.world == 1 and not self.cost.side_effect
+        is_alone = self.schedule.world == 1  # ranks could reach different answers
+        return (is_long or is_cheap) and self._has_room and is_alone and not self.cost.side_effect
 
     def _batch(self, size: int | None = None, start: int = 0) -> Batch:
         size = size or self.schedule.sizes[0]
@@ -100,8 +101,8 @@ class Tuner:
         if self.backend.kind == "cuda":
             torch.backends.cudnn.benchmark = wanted and bool(self.options["cudnn_autotune"])
 
-    def _meet_every_shape(self, runner: nn.Module, eager: EagerStep) -> None:
-        """cuDNN tunes each shape at first sight, which would land in the first epoch's time and the peak memory."""
+    def _warm_up_cudnn(self, runner: nn.Module, eager: EagerStep) -> None:
+        """Run every batch size once, or cuDNN's tuning of each would count in the first epoch and the peak memory."""
         with suppress(RuntimeError), eager.rehearsal():  # the epoch meets any error again, and explains it
             for size in set(self.schedule.sizes):
                 eager.gradients(*self._batch(size))
@@ -113,12 +114,14 @@ class Tuner:
 
     def _give_up(self, option: str, reason: object, code: str = "fallback") -> None:
         self.options[option] = False
-        first_line = (str(reason).strip() or type(reason).__name__).splitlines()[0].rstrip(".")[:300]
+        message = str(reason).strip() or type(reason).__name__
+        first_line = message.splitlines()[0].rstrip(".")[:300]
         self.notices.append(Notice(code=code, text=f"“{OPTIONS[option].title}” is off: {first_line}."))
 
     def _choose_layout(self, smallest: int) -> nn.Module:
-        asked, self.options["channels_last"] = self.options["channels_last"], False
+        asked = self.options["channels_last"]
         if not (asked and layout.has_convolutions(self.model)):
+            self.options["channels_last"] = False
             return self.model
         try:
             runner = layout.to_channels_last(self.model, self.backend, self._batch(2)[0])
@@ -195,9 +198,10 @@ class Tuner:
         self.options.update(dict.fromkeys(PASSES, False), capture=False)
         if not asked or (asked == AUTO and (self.schedule.world > 1 or self.spec.checkpointing)):
             return eager
-        if obstacle := self._obstacle(eager):
-            self._give_up("capture", obstacle)
-        if obstacle or (asked == AUTO and not self._may_try):
+        if reason := self._why_no_replay(eager):
+            self._give_up("capture", reason)
+            return eager
+        if asked == AUTO and not self._may_try:
             return eager
         size, last = self.schedule.sizes[0], self.schedule.sizes[-1]
         try:
@@ -211,15 +215,15 @@ class Tuner:
             self._give_up("capture", error)
             return eager
         self.options.update(captured.used, capture=True)
-        for name, reason in captured.not_compiled.items():
-            self._give_up(name, reason, code="compiler")
+        for name, failure in captured.not_compiled.items():
+            self._give_up(name, failure, code="compiler")
 
         def step(x: torch.Tensor, y: torch.Tensor, weight: float = 1.0, mark: Mark = no_mark, /) -> torch.Tensor:
             return steps.get(y.numel(), eager)(x, y, weight, mark)
 
         return step
 
-    def _obstacle(self, eager: EagerStep) -> str | None:
+    def _why_no_replay(self, eager: EagerStep) -> str | None:
         if self.cost.side_effect:
             return f"the model {self.cost.side_effect}, which a replay would skip"
         if self.schedule.world > 1:
@@ -239,7 +243,8 @@ class Tuner:
             return winner(fastest_times(trials, self.backend, _TRIAL_S, max_rounds=10))
 
     def _fit_threads(self, eager: EagerStep, step: Step) -> None:
-        asked, self.options["fit_threads"] = self.options["fit_threads"], False
+        asked = self.options["fit_threads"]
+        self.options["fit_threads"] = False
         most = self.backend.threads
         fewest = max(1, int(self._step_flops / _FLOPS_FOR_A_THREAD))
         if not (asked and self.spec.threads is None and self._may_try and fewest < most):
@@ -250,7 +255,7 @@ class Tuner:
             return fastest_times({count: partial(step, *self._batch())}, self.backend, _TRIAL_S / 2)[count]
 
         def time_counts() -> int:
-            counts = sorted({max(fewest, most >> halvings) for halvings in range(most.bit_length())})
+            counts = sorted({max(fewest, most // 2**halvings) for halvings in range(most.bit_length())})
             with eager.rehearsal():  # more threads suffer more from any other load, so they must earn their place
                 return winner_by_turns(counts, time_s, margin=0.1)
 

@@ -1,38 +1,17 @@
-import subprocess
-import sys
-import time
 from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
 
+from mlhw.engine import measuring
 from mlhw.engine.benchmarks import inference, input, matmul, probe, timing, transfer
-from mlhw.engine.execute import execute
 from mlhw.engine.loop import feeds
 from mlhw.engine.loop.schedule import Schedule
-from mlhw.engine.training import classical
-from mlhw.errors import InputError
-from mlhw.events import EventWriter, Header, read_run
 from mlhw.results import Reading
 from mlhw.spec import RunSpec
-from mlhw.workloads import MODELS
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-@pytest.fixture
-def perform(tmp_path):
-    def run(status="succeeded", **values):
-        header = Header(spec=RunSpec(**{"threads": 1, **values}))
-        with EventWriter(tmp_path / header.id) as log:
-            log.write(header)
-            execute(header.spec, log, time.monotonic())
-        done = read_run(log.path)
-        assert done.status == status, done.error
-        return done
-
-    return run
 
 
 def named(run, name):
@@ -43,58 +22,12 @@ def notes(run):
     return " ".join(notice.text for notice in run.notices)
 
 
-@pytest.mark.parametrize("dataset", ["iris", "digits"])
-@pytest.mark.parametrize("model", [name for name, model in MODELS.items() if model.classical])
-def test_a_classical_model_learns_and_has_no_epochs(perform, model, dataset):
-    run = perform(model=model, dataset=dataset)
-    assert run.fit.accuracy > 0.8
-    assert run.epochs == () and run.steady_epoch_s is None
-    assert run.phases["training"] >= run.fit.fit_s
-    assert sum(run.phases.values()) == pytest.approx(run.wall_s)
-
-
-def test_a_classical_model_downloads_an_absent_dataset_as_a_network_does(perform, monkeypatch):
-    def offline(dataset, _):
-        raise InputError("The download was tried.")
-
-    monkeypatch.setattr("mlhw.datasets.builtin.download.download", offline)
-    assert perform("failed", model="tree", dataset="mnist").error == "The download was tried."
-
-
-def test_a_classical_model_keeps_to_its_threads(perform, monkeypatch):
-    from threadpoolctl import threadpool_info
-
-    seen, real_fit = [], classical.RandomForestClassifier.fit
-
-    def fit(self, x, y):
-        seen.append((self.n_jobs, {pool["num_threads"] for pool in threadpool_info()}))
-        return real_fit(self, x, y)
-
-    monkeypatch.setattr(classical.RandomForestClassifier, "fit", fit)
-    assert perform(model="forest", dataset="iris", threads=1).setup.threads == 1
-    assert seen == [(1, {1})]
-    assert perform(model="tree", dataset="iris", threads=2).setup.threads == 1
-
-
-def test_a_classical_model_never_imports_torch(tmp_path):
-    script = f"""
-import sys, time, pathlib
-from mlhw.engine.execute import execute
-from mlhw.events import EventWriter
-from mlhw.spec import RunSpec
-execute(RunSpec(model="tree", dataset="iris"), EventWriter(pathlib.Path({str(tmp_path / "log")!r})), time.monotonic())
-assert "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert '"type":"fit"' in (tmp_path / "log").read_text()
-
-
 class LateDevice:
     """A device on a clock of its own. Work returns at once, and is paid for when the host waits for it."""
 
     def __init__(self, monkeypatch):
         self.now = self.queued = 0.0
-        monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: self.now))
+        monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter=lambda: self.now))
 
     def queue(self, seconds):
         self.queued += seconds
@@ -270,7 +203,7 @@ def test_a_percentile_needs_enough_calls(perform, monkeypatch, n_calls, expected
 
 
 def test_inference_runs_a_classifier_a_segmenter_and_a_detector(perform, monkeypatch):
-    monkeypatch.setattr(timing, "time_repeatedly", lambda call, wait, *_, **__: [timing.time_once(call, wait)])
+    monkeypatch.setattr(timing, "time_repeatedly", lambda call, wait, *_, **__: [measuring.time_once(call, wait)])
     run = perform(task="inference", model="lstm", dataset="none", options={"batch_sizes": "1,2"})
     cases = [(reading.labels["model"], reading.labels["batch_size"]) for reading in named(run, "p50")]
     assert cases == [("LSTM", 1), ("LSTM", 2), (inference.SEGMENTER, 1), (inference.DETECTOR, 1)]

@@ -25,8 +25,8 @@ from mlhw.spec import RunSpec
 from mlhw.workloads.loop_options import PRESETS
 
 
-def test_the_phases_add_up_to_the_wall_time(trained):
-    run = trained(epochs=3)
+def test_the_phases_add_up_to_the_wall_time(tuned_run):
+    run, _ = tuned_run
     assert run.status == "succeeded"
     assert set(run.phases) == {"startup", "data", "device", "tuning", "training", "evaluation", "profiling"}
     assert sum(run.phases.values()) == approx(run.wall_s, abs=1e-6)
@@ -60,9 +60,9 @@ def test_progress_comes_at_most_twice_a_second(trained, own_model):
     assert inside[0].step < inside[-1].step <= inside[-1].steps == 22
 
 
-def test_the_profiled_pass_comes_after_the_results(trained):
-    run = trained()
-    kinds = [type(event).__name__ for event in EventReader(trained.log).read_new()]
+def test_the_profiled_pass_comes_after_the_results(tuned_run):
+    run, log = tuned_run
+    kinds = [type(event).__name__ for event in EventReader(log).read_new()]
     assert Epoch.__name__ not in kinds[kinds.index("Breakdown") :]
     assert min(run.breakdown.forward_s, run.breakdown.backward_s, run.breakdown.optimizer_s) > 0
     assert run.breakdown.transfer_s == 0
@@ -158,6 +158,13 @@ def test_apples_fused_optimizer_never_meets_a_loss_scaler(prepared, monkeypatch,
     tuner = Tuner(loop.spec, options, apple, loop.model, feeds, loop.schedule, 0, Survey(1, 1, None), loop.need)
     _, eager, _ = tuner.tune(smallest=1)
     assert bool(eager.optimizer.defaults["fused"]) == options["fused_optimizer"] == (eager.scaler is None)
+
+
+@pytest.mark.parametrize(("asked", "dtype"), [("amp_bf16", "bfloat16"), ("amp_fp16", "float16")])
+def test_a_cpu_without_half_precision_says_which_type_it_lacks(monkeypatch, asked, dtype):
+    monkeypatch.setattr(devices, "_cpu_has", lambda _: False)
+    _, (notice,) = choose_precision(asked, "cpu", "CPU", None)
+    assert notice.text == f"The CPU has no instructions for {dtype}, so fp32 is likely to be faster."
 
 
 def test_little_shared_memory_means_fewer_workers(prepared, monkeypatch, tmp_path):
