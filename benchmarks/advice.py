@@ -25,18 +25,18 @@ def time_one(model: str) -> None:
     history.list_runs(limit=1)
     marks = [started, time.perf_counter()]
     for batch_size in (32, 48):
-        found = advice.answer(Question(model=model, batch_size=batch_size, budget=2000), probe=False)
+        found = advice.answer(Question(model=model, batch_size=batch_size, budget=2000), measure=False)
         marks.append(time.perf_counter())
     print(json.dumps([len(found.gpus), *(marks[n + 1] - marks[n] for n in range(3))]))
 
 
 def main(models: list[str]) -> int:
-    from mlhw.lab.estimates.predictions import shipped_models
+    from mlhw.workloads.registry import PUBLISHED_MODELS
 
     slowest_s = 0.0
     print(f"{'model':34}{'GPUs':>5}{'start-up':>10}{'first':>8}{'another batch':>15}")
     with tempfile.TemporaryDirectory() as home:
-        for model in models or [model.name for model in shipped_models()]:
+        for model in models or [model.name for model in PUBLISHED_MODELS]:
             command = [sys.executable, __file__, "--one", model]
             output = subprocess.check_output(command, env={**os.environ, "MLHW_HOME": home})
             gpus, start_s, first_s, next_s = json.loads(output)

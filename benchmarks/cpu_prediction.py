@@ -12,7 +12,7 @@ import torch
 
 from mlhw.engine.models import build
 from mlhw.engine.trace.cpu_rates import probe_cpu
-from mlhw.lab.estimates.predictions import profile_for
+from mlhw.lab.estimates.profiles import profile_for
 from mlhw.machine.allotment import allotted_cores
 from mlhw.predictor.job import Job
 from mlhw.predictor.timing.cpu_step import predict_cpu_step

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from mlhw.workloads import timm_names
+from mlhw.workloads.zoo import timm_names
 
 TARGET_S = 600
 N_MODELS = 100

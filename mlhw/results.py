@@ -9,7 +9,8 @@ from pydantic import AwareDatetime, Field
 
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, OptionValue, Record, RunSpec, Study
 from mlhw.workloads.dataset_info import DatasetInfo
-from mlhw.workloads.titles import CLASSICAL, device_title, job_title
+from mlhw.workloads.registry import is_classical
+from mlhw.workloads.titles import device_title, job_title
 
 Status = Literal["queued", "running", "succeeded", "failed", "diverged", "cancelled", "interrupted"]
 Provenance = Literal["measured", "published", "predicted"]
@@ -186,7 +187,7 @@ class Run(Record):
     @property
     def has_preset(self) -> bool:
         """Whether the preset applies, which it does only to a network that our own loop trains."""
-        return self.spec.task == "train" and "preset" not in self.unstated and self.spec.model not in CLASSICAL
+        return self.spec.task == "train" and "preset" not in self.unstated and not is_classical(self.spec.model)
 
     @property
     def title(self) -> str:

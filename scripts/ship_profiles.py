@@ -7,24 +7,27 @@ import sys
 
 from mlhw import datasets, paths, workloads
 from mlhw.jobs.tracing import Tracer
-from mlhw.lab.estimates.predictions import shipped_file, shipped_models, subject_of
+from mlhw.lab.estimates.profiles import shipped_file, subject_of
 from mlhw.predictor.job import Job
 from mlhw.predictor.profiles import ALL_VARIANTS
+from mlhw.workloads.registry import REGISTRY
+from mlhw.workloads.zoo import may_be_an_encoder
 
 
 def shipped_jobs() -> list[Job]:
     jobs = []
-    for model in shipped_models():
-        jobs += [Job(model=model.name, seq_len=length) for length in model.seq_lens] or [Job(model=model.name)]
-        if "bert" in model.name:  # a fine-tune, with a classifier in place of the vocabulary
-            jobs += [Job(model=model.name, seq_len=length, n_classes=2) for length in model.seq_lens]
+    for model in (model for model in REGISTRY.values() if model.shipped):
+        for length in model.shipped_seq_lens or [None]:
+            jobs.append(Job(model=model.name, seq_len=length))
+            if may_be_an_encoder(model.name):  # a fine-tune, with a classifier in place of the vocabulary
+                jobs.append(Job(model=model.name, seq_len=length, n_classes=2))
     for name in datasets.BUILT_IN:
         data = datasets.describe(name)
-        for offered in workloads.models_for(data):
+        for model in workloads.models_for(data):
             # Of the published models, only on the datasets that they are commonly tried on.
-            if not offered.classical and (":" not in offered.name or name in ("cifar10", "mnist", "tokens")):
-                jobs.append(Job(model=offered.name, input_shape=data.input_shape, n_classes=len(data.classes)))
-    return jobs + [Job(model=name) for name in ("mlp", "smallcnn", "lstm", "transformer")]
+            if model.shipped and (not model.published or name in ("cifar10", "mnist", "tokens")):
+                jobs.append(Job(model=model.name, input_shape=data.input_shape, n_classes=len(data.classes)))
+    return jobs
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ try:
     with form:
         question = advisor_form.ask()
     with top, st.spinner("Tracing the model. The first time takes a few seconds."):
-        found = advice.answer(question, probe=False)
+        found = advice.answer(question, measure=False)
 except MlhwError as error:
     with top:
         errors.show(error)

@@ -3,7 +3,8 @@
 import streamlit as st
 
 from mlhw.lab.benchmarks import launching
-from mlhw.lab.benchmarks.readings import guide_text, names_of
+from mlhw.lab.benchmarks.guide_figures import guide_text
+from mlhw.lab.benchmarks.readings import names_of
 from mlhw.lab.estimates import background_forecast
 from mlhw.lab.runs import history, queueing
 from mlhw.results import RunRow

@@ -4,7 +4,7 @@ import streamlit as st
 
 from mlhw.analysis.series import series_of
 from mlhw.errors import InputError
-from mlhw.lab.runs import history, queueing
+from mlhw.lab.runs import commands, history, queueing
 from mlhw.report.charts import run_charts
 from mlhw.safe_text import for_markdown
 from ui.common import badges, errors, launch, links, names, run_actions, verdict_charts
@@ -111,7 +111,7 @@ progress.show_queue(besides=run.id)
 
 if is_ours:
     st.subheader("Repeat it")
-    st.code(queueing.command_for(spec), "bash", wrap_lines=True)
+    st.code(commands.command_for(spec), "bash", wrap_lines=True)
 settings, machine = st.columns(2, gap="large")
 with settings:
     st.subheader("Settings")

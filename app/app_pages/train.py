@@ -3,7 +3,7 @@
 import streamlit as st
 
 from mlhw import workloads
-from mlhw.lab.runs import queueing
+from mlhw.lab.runs import checks, queueing
 from mlhw.lab.studies import saved_studies
 from mlhw.machine.snapshot import machine_name
 from mlhw.workloads import titles
@@ -21,7 +21,7 @@ plan, specs = None, []
 with form.container(), errors.shown():
     if asked := train_form.ask():
         specs = saved_studies.plan_runs(asked)
-        cells = [queueing.check(spec) for spec in specs[: len(specs) // asked.repeats]]
+        cells = [checks.check(spec) for spec in specs[: len(specs) // asked.repeats]]
         plan = asked
 
 with form.container(horizontal=True, vertical_alignment="center"):
@@ -45,7 +45,7 @@ with aside, errors.shown():
             st.caption("This job cannot be predicted here. Launch it once, and its time is known from then on.")
         is_long = any(forecast.job_s > train_forecast.WORTH_A_PROBE_S for forecast in forecasts)
         if is_long:
-            st.info("That is a long run. A probe times ten batches and projects the whole from them.")
+            st.info("That is a long run. A probe times a few batches and projects the whole from them.")
         can_help = (is_long or (ready and not forecasts)) and not workloads.is_classical(job.model)
         if can_help and st.button("Probe first", icon=":material/timer:"):
             launch.runs([cell.but(task="probe", nproc=1) for cell in cells])

@@ -1,22 +1,23 @@
 """The whole answer to one question, put together from records alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mlhw.advisor import builds
-from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_for, predictable_gpus, time_on
+from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_for, predictable_gpus
 from mlhw.advisor.assumptions import assumed
 from mlhw.advisor.builds import BuildPlan, Check
 from mlhw.advisor.decision import Decision, decide
-from mlhw.advisor.offers import Offer, cpu_offer, own_offer, purchase_offers, rental_offers
+from mlhw.advisor.offers import Offer, cpu_offer, own_offers, purchase_offers, rental_offers
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import Question, Workload
-from mlhw.advisor.remedies import Remedy, SmallerModel, remedies_for
+from mlhw.advisor.remedies import Remedy, remedies_for
 from mlhw.advisor.tutorial.guide import guide, rule_of_thumb
 from mlhw.advisor.tutorial.rating import Rating
 from mlhw.predictor.calibration import Observation
 from mlhw.predictor.capacity import FIT_TEXT
 from mlhw.predictor.catalog import GpuSpec, find_gpu
+from mlhw.predictor.prediction import predict
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.spec import Record
 from mlhw.units import dollars, duration, figure, memory
@@ -27,7 +28,7 @@ PHOTO_PX, BUSY_LOADER_PER_S = 128, 500
 
 
 class Advice(Record):
-    """Every time and size is predicted, unless its `provenance` says measured."""
+    """The advisor's answer. Every time and size is predicted, unless its `provenance` says measured."""
 
     recommendation: str
     summary: str  # the job that was answered
@@ -61,25 +62,25 @@ class Situation:
 
 
 def advice_for(
-    question: Question, work: Workload, profile: ModelProfile, here: Situation, smaller: Sequence[SmallerModel] = ()
+    question: Question, work: Workload, profile: ModelProfile, here: Situation, smaller: Mapping[str, ModelProfile]
 ) -> Advice:
-    answers = {gpu.name: answer_for(profile, work, gpu, here.observations) for gpu in predictable_gpus()}
+    """Predict the work on every GPU, price each way to get it done, and decide. `smaller` is for the remedies."""
+    predictions = {gpu.name: predict(profile, work.job, gpu, 1, here.observations) for gpu in predictable_gpus()}
+    answers = {name: answer_for(prediction, work) for name, prediction in predictions.items()}
     running = here.prices.running
     offers = [cpu_offer(here.cpu, running)] if here.cpu and here.cpu.fit != "no" else []
-    offers += filter(None, (own_offer(answers[gpu.name], running) for gpu in here.own_gpus))
+    offers += own_offers([answers[gpu.name] for gpu in here.own_gpus], running)
     offers += rental_offers(list(answers.values()), work, question, here.prices)
     offers += purchase_offers(list(answers.values()), work, question, here.prices)
-    decision = decide(offers, question, running.years)
+    launch_priced = {name for name, price in here.prices.cards.items() if price.kind == "launch"}
+    decision = decide(offers, question, running.years, launch_priced)
     if here.cpu is None and decision.action == "rent":
         decision = _unless_tiny(decision, profile.parameters)
 
-    pick = decision.choice if decision.choice and decision.choice.gpu else decision.rent or decision.buy
-    largest = max((gpu for gpu in predictable_gpus() if gpu.supported), key=lambda gpu: gpu.usable_mib)
-    gpu = find_gpu(question.gpu or (pick and pick.gpu) or largest.name)
+    gpu = _gpu_in_focus(question, decision)
     focus = answers[gpu.name]
-    factor = focus.correction.factor if focus.correction else 1.0
     cards = [offer for offer in offers if offer.kind == "buy" and not offer.split]
-    card = gpu if question.gpu and gpu.buyable else find_gpu(decision.buy.gpu or "") if decision.buy else None
+    plans = _builds(question, work, here.prices, _card_to_build_round(question, decision))
     notes = [*decision.caveats, *_tips(profile, work, decision, question, here.prices), *profile.notes, *here.notes]
     notes += [f"PyTorch no longer runs on your {own.title}." for own in here.own_gpus if own.torch_support == "no"]
     return Advice(
@@ -91,14 +92,12 @@ def advice_for(
         work=work,
         parameters=profile.parameters,
         focus=focus,
-        remedies=() if focus.fit == "yes" else remedies_for(profile, work, gpu, smaller, factor),
+        remedies=() if focus.fit == "yes" else remedies_for(predictions[gpu.name], work, smaller),
         cheapest_card=min(cards, key=lambda offer: offer.upfront_usd, default=None),
         cpu=here.cpu,
         gpus=tuple(answers.values()),
         offers=tuple(offers),
-        builds=tuple(
-            _held_to(plan, answers[plan.gpu], question) for plan in _builds(question, work, here.prices, card)
-        ),
+        builds=tuple(_checked_for_job(plan, answers[plan.gpu], question) for plan in plans),
         rule_of_thumb=rule_of_thumb(profile.parameters, work.samples),
         machine=tuple(here.ratings),
         observations=tuple(here.observations),
@@ -106,7 +105,7 @@ def advice_for(
 
 
 def lower_bound_advice(question: Question, work: Workload, parameters: int, here: Situation) -> Advice:
-    """For a model known only by its size: which cards are ruled out, and nothing more."""
+    """The answer for a model known only by its size: which cards are ruled out, and nothing more."""
     answers = {gpu.name: lower_bound_for(parameters, work, gpu) for gpu in predictable_gpus()}
     usable = sorted((gpu for gpu in predictable_gpus() if gpu.supported), key=lambda gpu: gpu.usable_mib)
     smallest = next((gpu for gpu in usable if answers[gpu.name].fit != "no"), None)
@@ -140,6 +139,22 @@ def _plain(question: Question, work: Workload, decision: Decision, here: Situati
     )
 
 
+def _gpu_in_focus(question: Question, decision: Decision) -> GpuSpec:
+    """The GPU asked about, else the one chosen, else the best on offer, else the largest there is."""
+    if question.gpu:
+        return find_gpu(question.gpu)
+    for offer in (decision.choice, decision.rent, decision.buy):
+        if offer and offer.gpu:
+            return find_gpu(offer.gpu)
+    return max((gpu for gpu in predictable_gpus() if gpu.supported), key=lambda gpu: gpu.usable_mib)
+
+
+def _card_to_build_round(question: Question, decision: Decision) -> GpuSpec | None:
+    if question.gpu and find_gpu(question.gpu).buyable:
+        return find_gpu(question.gpu)
+    return find_gpu(decision.buy.gpu) if decision.buy and decision.buy.gpu else None
+
+
 def _sample(profile: ModelProfile) -> str:
     if profile.takes_tokens:
         return f"{profile.input_shape[0]:,} tokens"
@@ -161,8 +176,8 @@ def _tips(profile: ModelProfile, work: Workload, decision: Decision, question: Q
     if choice is None or choice.gpu is None:
         return tips
     if work.job.precision == "fp32":
-        gpu, as_run = find_gpu(choice.gpu), work.with_job(accumulation=choice.time.accumulation)
-        gain = time_on(profile, as_run, gpu).job_s / time_on(profile, as_run.with_job(precision="amp"), gpu).job_s
+        as_run = predict(profile, work.job.but(accumulation=choice.time.accumulation), find_gpu(choice.gpu))
+        gain = as_run.step.step_ms / as_run.with_job(precision="amp").step.step_ms
         if gain >= WORTH_A_TIP:
             tips.append(f"Mixed precision would be about {gain:.1f}× as fast on that GPU.")
     hours = question.hours_per_week
@@ -183,7 +198,7 @@ def _tips(profile: ModelProfile, work: Workload, decision: Decision, question: Q
     return tips
 
 
-def _held_to(plan: BuildPlan, answer: GpuAnswer, question: Question) -> BuildPlan:
+def _checked_for_job(plan: BuildPlan, answer: GpuAnswer, question: Question) -> BuildPlan:
     """The plan, checked against this job and this budget too."""
     text = f"It {FIT_TEXT[answer.fit]}: {memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
     if answer.time and answer.fit != "no":

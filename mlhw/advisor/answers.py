@@ -1,16 +1,15 @@
-"""One workload on one device: its memory, its verdict and its times."""
+"""One workload on one device: its memory, whether it fits, and its times."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from mlhw.advisor.question import Workload
-from mlhw.predictor.calibration import Correction, Observation, correction_for
-from mlhw.predictor.capacity import MemoryFit, largest_batch, parts_that_fit, verdict
+from mlhw.predictor.calibration import Correction
+from mlhw.predictor.capacity import MemoryFit, largest_batch, parts_that_fit
 from mlhw.predictor.catalog import GpuSpec, gpus
-from mlhw.predictor.memory.gpu_peak import MemoryPrediction, memory_lower_bound, predict_memory
-from mlhw.predictor.profiles import ModelProfile
-from mlhw.predictor.timing.gpu_step import StepPrediction, predict_step
+from mlhw.predictor.prediction import MemoryPrediction, Prediction, memory_lower_bound
 from mlhw.spec import Record
+from mlhw.time_range import TimeRange
 
 GPU_COUNTS = (2, 4, 8)
 
@@ -39,7 +38,7 @@ class MemoryParts(Record):
 
 
 class GpuAnswer(Record):
-    """For a model known only by its size, `peak_mib` is a lower bound, no verdict is "yes", and nothing is timed."""
+    """A workload on one GPU. For a model known only by its size, `peak_mib` is a lower bound and nothing is timed."""
 
     name: str
     fit: MemoryFit
@@ -72,55 +71,57 @@ class CpuAnswer(Record):
 
 
 def predictable_gpus() -> list[GpuSpec]:
-    """All but the integrated ones, whose memory and bandwidth are their host's."""
+    """The catalogue's GPUs but the integrated ones, whose memory and bandwidth are their host's."""
     return [gpu for gpu in gpus() if gpu.vram_gb]
 
 
-def timing_of(step: StepPrediction, work: Workload, n_gpus: int = 1, factor: float = 1.0) -> Timing:
-    epoch_s = factor * step.epoch_s(work.samples)
-    job_s = epoch_s * work.epochs
+def timing_of(prediction: Prediction, work: Workload) -> Timing:
+    """The predicted time for all of a workload's samples and epochs."""
+    step = prediction.step
+    timing = timing_from_epoch(step.epoch(work.samples), work, step.step_ms, step.bound)
+    return timing.model_copy(update={"n_gpus": prediction.n_gpus, "accumulation": prediction.job.parts})
+
+
+def timing_from_epoch(epoch: TimeRange, work: Workload, step_ms: float, bound: str | None) -> Timing:
+    whole = epoch * work.epochs
     return Timing(
-        n_gpus=n_gpus,
         accumulation=work.job.parts,
-        step_ms=factor * step.step_ms,
-        epoch_s=epoch_s,
-        job_s=job_s,
-        job_low_s=job_s * step.low_ms / step.step_ms,
-        job_high_s=job_s * step.high_ms / step.step_ms,
-        bound=step.bound,
+        step_ms=step_ms,
+        epoch_s=epoch.seconds,
+        job_s=whole.seconds,
+        job_low_s=whole.low_s,
+        job_high_s=whole.high_s,
+        bound=bound,
     )
 
 
-def time_on(profile: ModelProfile, work: Workload, gpu: GpuSpec, factor: float = 1.0, n_gpus: int = 1) -> Timing:
-    return timing_of(predict_step(profile, work.job, gpu, n_gpus), work, n_gpus, factor)
-
-
-def answer_for(
-    profile: ModelProfile, work: Workload, gpu: GpuSpec, observations: Sequence[Observation] = ()
-) -> GpuAnswer:
-    memory = predict_memory(profile, work.job, gpu)
-    fit = verdict(memory, gpu.usable_mib)
-    step = predict_step(profile, work.job, gpu)
-    correction = correction_for(observations, gpu.name, work.job, step.bound)
-    factor = correction.factor if correction else 1.0
-    parts = None if fit == "yes" else parts_that_fit(profile, work.job, gpu)
-    split = work.with_job(accumulation=parts) if parts else None
+def answer_for(prediction: Prediction, work: Workload) -> GpuAnswer:
+    """The workload on the prediction's GPU: as asked, on several of them, and with its batch split if it must be."""
+    profile, job, gpu, memory = prediction.profile, prediction.job, prediction.gpu, prediction.memory
     counts = () if gpu.market in ("laptop", "system") else GPU_COUNTS
+    parts = None if prediction.fit == "yes" else parts_that_fit(profile, job, gpu)
+    accumulated: tuple[Timing, ...] = ()
+    if parts:
+        split = prediction.with_job(accumulation=parts)
+        accumulated = tuple(timing_of(replace(split, n_gpus=count), work) for count in (1, *counts))
+    notes = [*memory.notes, *prediction.step.notes]
+    if prediction.correction:
+        notes.append(prediction.correction.note)
     return GpuAnswer(
         name=gpu.name,
-        fit=fit,
+        fit=prediction.fit,
         peak_mib=memory.peak_mib,
-        step_ms=factor * step.step_ms,
+        step_ms=prediction.step.step_ms,
         peak_low_mib=memory.low_mib,
         peak_high_mib=memory.high_mib,
         usable_mib=gpu.usable_mib,
-        memory=parts_of(memory),
-        largest_batch=largest_batch(profile, work.job, gpu),
-        time=timing_of(step, work, factor=factor),
-        scaling=tuple(time_on(profile, work, gpu, factor, count) for count in counts),
-        accumulated=tuple(time_on(profile, split, gpu, factor, count) for count in (1, *counts)) if split else (),
-        correction=correction,
-        notes=tuple(dict.fromkeys([*memory.notes, *step.notes, *([correction.note] if correction else [])])),
+        memory=_parts_of(memory),
+        largest_batch=largest_batch(profile, job, gpu),
+        time=timing_of(prediction, work),
+        scaling=tuple(timing_of(replace(prediction, n_gpus=count), work) for count in counts),
+        accumulated=accumulated,
+        correction=prediction.correction,
+        notes=tuple(dict.fromkeys(notes)),
     )
 
 
@@ -133,10 +134,10 @@ def lower_bound_for(parameters: int, work: Workload, gpu: GpuSpec) -> GpuAnswer:
         peak_low_mib=memory.peak_mib,
         peak_high_mib=None,
         usable_mib=gpu.usable_mib,
-        memory=parts_of(memory),
+        memory=_parts_of(memory),
         notes=tuple(memory.notes),
     )
 
 
-def parts_of(memory: MemoryPrediction) -> MemoryParts:
+def _parts_of(memory: MemoryPrediction) -> MemoryParts:
     return MemoryParts(**{part: getattr(memory, part) for part in MemoryParts.model_fields})

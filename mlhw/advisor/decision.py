@@ -1,11 +1,12 @@
 """Use what you have, rent or buy: the choice, and its reason in a sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal
 
 from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer, break_even
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question
 from mlhw.advisor.tutorial.guide import recommended_vram_gb
+from mlhw.predictor.calibration import HOST_BOUNDS
 from mlhw.spec import Record
 from mlhw.units import dollars, duration, figure
 
@@ -22,6 +23,7 @@ PATIENCE_S = 3 * 86_400
 SPLIT_SAVING, SPLIT_SAVING_USD = 2.0, 10.0  # what accumulation must save to be worth a change to the script
 
 PREDICTED = "Times are predicted."
+_CLOSE = "Buying and renting are close here: an error in the predicted speeds could turn the answer."
 
 
 class Decision(Record):
@@ -35,7 +37,8 @@ class Decision(Record):
     caveats: tuple[str, ...] = ()
 
 
-def decide(offers: Sequence[Offer], question: Question, years: float) -> Decision:
+def decide(offers: Sequence[Offer], question: Question, years: float, launch_priced: Container[str] = ()) -> Decision:
+    """Choose among the offers. `launch_priced` names the cards whose only known price is their launch price."""
     hours = question.hours_per_week or 0
     rentals = [offer for offer in offers if offer.kind == "rent"]
     rent = best_rental(rentals, often=hours > 0)
@@ -59,16 +62,18 @@ def decide(offers: Sequence[Offer], question: Question, years: float) -> Decisio
     in_hand = [offer for offer in offers if offer.kind in ("cpu", "own")]
     for offer in sorted(in_hand, key=lambda offer: offer.time.job_s):
         if why := _why_keep(offer, paid or rent, often=hours > 0):
-            headline = "Your CPU is enough." if offer.kind == "cpu" else f"Use the {offer.title} that you have."
-            return _chosen(found, offer, headline, why, offers)
-    if paid:
-        verb = "Buy" if paid.kind == "buy" else "Rent"
-        return _chosen(found, paid, f"{verb} {with_article(paid.title)}.", reason, offers)
-    return _nothing_affordable(found, rentals, in_hand, question, offers)
+            headline = "Your CPU is enough" if offer.kind == "cpu" else f"Use the {offer.title} that you have"
+            return _chosen(found, offer, headline, why, [])
+    if paid is None:
+        return _nothing_affordable(found, rentals, in_hand, question)
+    if paid.kind == "buy":
+        caveats = _purchase_caveats(paid, deal, at_launch_price=paid.gpu in launch_priced)
+        return _chosen(found, paid, f"Buy {with_article(paid.title)}", reason, caveats)
+    return _chosen(found, paid, f"Rent {with_article(paid.title)}", reason, _rental_caveats(paid, deal, offers))
 
 
 def best_rental(rentals: Sequence[Offer], *, often: bool) -> Offer | None:
-    """The best that runs the job unchanged, unless accumulating its batch saves real money."""
+    """The best rental that runs the job unchanged, unless accumulating its batch saves real money."""
     pool = [offer for offer in rentals if offer.within_budget] or list(rentals)
     whole, best = _good_value([offer for offer in pool if not offer.split]), _good_value(pool)
     if whole is None or best is None:
@@ -100,7 +105,7 @@ def with_article(title: str) -> str:
 
 
 def _merit(deal: BreakEven) -> tuple[float, float, float]:
-    """The largest saving; where nothing saves, the soonest to pay off; where nothing pays off, the cheapest."""
+    """A key that ranks purchases: by saving; where nothing saves, by how soon they pay off; and then by price."""
     return max(0.0, deal.saving_usd), -(deal.hours or float("inf")), -deal.buy.upfront_usd
 
 
@@ -109,16 +114,18 @@ def _takes(offer: Offer) -> str:
 
 
 def _why_keep(mine: Offer, other: Offer | None, *, often: bool) -> str | None:
-    limits = (CPU_ONCE_S, CPU_OFTEN_S) if mine.kind == "cpu" else (OWN_ONCE_S, OWN_OFTEN_S)
-    short = mine.time.job_s <= limits[often]
+    """The reason to stay with hardware in hand, or None if `other` is worth paying for."""
+    once_s, often_s = (CPU_ONCE_S, CPU_OFTEN_S) if mine.kind == "cpu" else (OWN_ONCE_S, OWN_OFTEN_S)
+    short = mine.time.job_s <= (often_s if often else once_s)
     takes = f"The job takes {_takes(mine)} on it"
     if other is None:
         return f"{takes}." if short else None
     speedup = mine.time.job_s / other.time.job_s
     rival = f"{'renting' if other.kind == 'rent' else 'buying'} {with_article(other.title)}"
     if speedup <= 1.1:
-        small = ": the job is too small to keep a GPU busy" if other.time.bound in ("launch", "input") else ""
-        return f"{takes}, and {rival} would be no faster{small if mine.kind == 'cpu' else ''}."
+        if mine.kind == "cpu" and other.time.bound in HOST_BOUNDS:
+            return f"{takes}, and {rival} would be no faster: the job is too small to keep a GPU busy."
+        return f"{takes}, and {rival} would be no faster."
     if short:
         return f"{takes}, and {rival} would save only {duration(mine.time.job_s - other.time.job_s, 2)} a run."
     if speedup < WORTHWHILE_SPEEDUP and mine.time.job_s <= PATIENCE_S:
@@ -130,9 +137,11 @@ def _why_rent(rent: Offer, deal: BreakEven | None, question: Question) -> str:
     rate = f"{dollars(rent.usd_per_hour)} an hour at {rent.provider}"
     run = f"The job takes {_takes(rent)} and costs about {dollars(rent.run_usd)} ({rate})"
     if deal is None:
-        return f"{run}, and no card that holds it is on sale{' within the budget' * (question.budget is not None)}."
+        on_sale = "on sale" if question.budget is None else "on sale within the budget"
+        return f"{run}, and no card that holds it is {on_sale}."
     card = f"{with_article(deal.buy.title)} for {dollars(deal.buy.upfront_usd)}"
-    card += ", with its batch accumulated," * deal.buy.split
+    if deal.buy.split:
+        card += ", with its batch accumulated,"
     needed = deal.hours_per_week_needed
     if needed is None or needed > HOURS_IN_A_WEEK:
         return f"{run}; buying {card} would not pay off in {deal.years:g} years, even running day and night."
@@ -150,25 +159,28 @@ def _why_buy(buy: Offer, deal: BreakEven | None, hours: float) -> str:
     )
 
 
-def _chosen(found: Decision, choice: Offer, headline: str, reason: str, offers: Sequence[Offer]) -> Decision:
-    caveats = []
-    if choice.split:
-        headline = f"{headline[:-1]}, and accumulate each batch in {choice.time.accumulation} parts."
-    if choice.kind == "rent":
-        caveats += _rental_caveats(choice, offers)
-    if choice.kind == "buy" and found.break_even:
-        worth = f"It beats renting at any price up to ${figure(found.break_even.worth_up_to_usd, 2)}."
-        caveats.append(f"Shops may ask well over a launch price. {worth}" if "launch" in choice.price_note else worth)
-    if choice.kind in ("rent", "buy") and found.break_even and found.break_even.is_close:
-        caveats.append("Buying and renting are close here: an error in the predicted speeds could turn the answer.")
-    if choice.kind == "buy" and not choice.roomy:
-        caveats.append(f"It has less than the {recommended_vram_gb():g} GB that the guide recommends for other jobs.")
+def _chosen(found: Decision, choice: Offer, advice: str, reason: str, caveats: list[str]) -> Decision:
+    headline = (
+        f"{advice}, and accumulate each batch in {choice.time.accumulation} parts." if choice.split else f"{advice}."
+    )
     measured = choice.time.provenance == "measured"
     reason += " This CPU's time is measured, and any other is predicted." if measured else f" {PREDICTED}"
     return found.but(action=choice.kind, headline=headline, reason=reason, choice=choice, caveats=caveats)
 
 
-def _rental_caveats(choice: Offer, offers: Sequence[Offer]) -> list[str]:
+def _purchase_caveats(choice: Offer, deal: BreakEven | None, *, at_launch_price: bool) -> list[str]:
+    caveats = []
+    if deal:
+        worth = f"It beats renting at any price up to ${figure(deal.worth_up_to_usd, 2)}."
+        caveats.append(f"Shops may ask well over a launch price. {worth}" if at_launch_price else worth)
+    if deal and deal.is_close:
+        caveats.append(_CLOSE)
+    if not choice.roomy:
+        caveats.append(f"It has less than the {recommended_vram_gb():g} GB that the guide recommends for other jobs.")
+    return caveats
+
+
+def _rental_caveats(choice: Offer, deal: BreakEven | None, offers: Sequence[Offer]) -> list[str]:
     caveats = []
     if choice.terms == "spot":
         caveats.append("A spot machine can be taken back at any time: save checkpoints.")
@@ -184,11 +196,13 @@ def _rental_caveats(choice: Offer, offers: Sequence[Offer]) -> list[str]:
                 f"With each batch accumulated in {other.time.accumulation} parts, {with_article(other.title)} would "
                 f"do it for {dollars(other.run_usd)}, in {_takes(other)}."
             )
+    if deal and deal.is_close:
+        caveats.append(_CLOSE)
     return caveats
 
 
 def _nothing_affordable(
-    found: Decision, rentals: Sequence[Offer], in_hand: Sequence[Offer], question: Question, offers: Sequence[Offer]
+    found: Decision, rentals: Sequence[Offer], in_hand: Sequence[Offer], question: Question
 ) -> Decision:
     cheapest = min(rentals, key=lambda offer: offer.run_usd, default=None)
     if cheapest is None:
@@ -197,8 +211,8 @@ def _nothing_affordable(
         why = f"The cheapest rental, {with_article(cheapest.title)}, would cost about {dollars(cheapest.run_usd)}"
     mine = min(in_hand, key=lambda offer: offer.time.job_s, default=None)
     if mine and mine.time.job_s <= PATIENCE_S:
-        headline = "Use your CPU, and be patient." if mine.kind == "cpu" else f"Use the {mine.title} that you have."
-        return _chosen(found, mine, headline, f"{why}, and the job takes {_takes(mine)} here.", offers)
+        headline = "Use your CPU, and be patient" if mine.kind == "cpu" else f"Use the {mine.title} that you have"
+        return _chosen(found, mine, headline, f"{why}, and the job takes {_takes(mine)} here.", [])
     if cheapest is None:
         tried = " at this batch size" if question.inference else ", even with its batch accumulated"
         reason = f"{why}{tried}: it needs less memory, or its weights sharded over several GPUs."

@@ -1,7 +1,7 @@
 """The ways to get a job done, each with its time and cost, and when owning overtakes renting."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
 from mlhw.advisor.builds import host_for, host_usd
@@ -37,8 +37,14 @@ class Offer(Record):
 
     @property
     def work_usd(self) -> float:
-        """One run among many, which share the set-up."""
+        """The cost of one run among many, which share the set-up."""
         return self.usd_per_hour * self.time.job_s / 3600
+
+
+class _Rate(NamedTuple):
+    usd_per_hour: float
+    terms: Terms
+    rental: Rental
 
 
 class BreakEven(Record):
@@ -78,12 +84,14 @@ def cpu_offer(cpu: CpuAnswer, running: Running) -> Offer:
     return _at_home("cpu", "This CPU", None, cpu.time, running)
 
 
-def own_offer(answer: GpuAnswer, running: Running) -> Offer | None:
-    """A card already in hand, with its batch split if it must be."""
-    gpu = find_gpu(answer.name)
-    if not answer.workable or gpu.torch_support == "no":
-        return None
-    return _at_home("own", gpu.title, gpu, answer.workable[0], running).but(split=answer.fit != "yes")
+def own_offers(answers: Sequence[GpuAnswer], running: Running) -> list[Offer]:
+    """The cards already in hand that can do the job, with its batch split if it must be."""
+    offers = []
+    for answer in answers:
+        gpu = find_gpu(answer.name)
+        if answer.workable and gpu.torch_support != "no":
+            offers.append(_at_home("own", gpu.title, gpu, answer.workable[0], running).but(split=answer.fit != "yes"))
+    return offers
 
 
 def rental_offers(answers: Sequence[GpuAnswer], work: Workload, question: Question, prices: Prices) -> list[Offer]:
@@ -93,13 +101,13 @@ def rental_offers(answers: Sequence[GpuAnswer], work: Workload, question: Questi
         rates = [rate for rental in prices.rentals if rental.gpu == gpu.name for rate in _rates(rental, question.spot)]
         for time in answer.workable:
             # A marketplace ask is for one host's one card, and a whole machine is billed whole.
-            usable = [rate for rate in rates if rate[2].min_gpus <= time.n_gpus]
-            usable = [rate for rate in usable if time.n_gpus == 1 or rate[1] != "marketplace"]
+            usable = [rate for rate in rates if rate.rental.min_gpus <= time.n_gpus]
+            usable = [rate for rate in usable if time.n_gpus == 1 or rate.terms != "marketplace"]
             if not usable:
                 continue
-            usd, terms, rental = min(usable, key=lambda rate: rate[0])
+            usd, terms, rental = min(usable, key=lambda rate: rate.usd_per_hour)
             bill = usd * time.n_gpus * (time.job_s + (0 if question.hours_per_week else SET_UP_S)) / 3600
-            whole = f"; we assume {rental.min_gpus} GPUs at least" * (rental.min_gpus > 1)
+            whole = f"; we assume {rental.min_gpus} GPUs at least" if rental.min_gpus > 1 else ""
             offers.append(
                 Offer(
                     kind="rent",
@@ -149,18 +157,19 @@ def _runnable(answers: Sequence[GpuAnswer], work: Workload) -> Iterator[tuple[Gp
             yield answer, gpu
 
 
-def _rates(rental: Rental, spot: bool) -> Iterator[tuple[float, Terms, Rental]]:
+def _rates(rental: Rental, spot: bool) -> Iterator[_Rate]:
     if rental.usd_per_hour and (spot or not rental.marketplace):
-        yield rental.usd_per_hour, "marketplace" if rental.marketplace else "on demand", rental
+        yield _Rate(rental.usd_per_hour, "marketplace" if rental.marketplace else "on demand", rental)
     if rental.spot_usd_per_hour and spot:
-        yield rental.spot_usd_per_hour, "spot", rental
+        yield _Rate(rental.spot_usd_per_hour, "spot", rental)
 
 
 def _at_home(
     kind: Literal["cpu", "own", "buy"], title: str, gpu: GpuSpec | None, time: Timing, running: Running
 ) -> Offer:
     # The card's full rated power: a little high for a job that leaves it waiting.
-    usd_per_hour = (running.host_w + ((gpu.tdp_w or 0) if gpu else 0)) / 1000 * running.usd_per_kwh
+    card_w = gpu.tdp_w if gpu and gpu.tdp_w else 0
+    usd_per_hour = (running.host_w + card_w) / 1000 * running.usd_per_kwh
     return Offer(
         kind=kind,
         title=title,

@@ -108,8 +108,9 @@ def set_card_prices(usd_by_gpu: Mapping[str, float | None]) -> None:
 def set_part_prices(usd_by_part: Mapping[str, float | None]) -> None:
     """Reprice parts of the guide's builds, named by `part_key`. None returns a part to the guide's price."""
     known = [part_key(build.name, part.kind) for build in guide().builds for part in build.parts]
-    for key in usd_by_part.keys() - known:
-        raise unknown("part", key, known)
+    for key in usd_by_part:
+        if key not in known:
+            raise unknown("part", key, known)
     changes = {key: _dated(usd) for key, usd in usd_by_part.items()}
     _edit(lambda edits: edits.but(parts=_merged(edits.parts, changes)))
 

@@ -29,7 +29,7 @@ OPTIMIZER_TEXT: dict[JobOptimizer, str] = {
 
 
 class Question(Record):
-    """None means not stated: the advisor then assumes a value, and says so. question_help.py describes each field."""
+    """What is asked of the advisor, which assumes a value for each None and says so. See question_help.py."""
 
     model: str | None = Field(None, min_length=1)
     run: str | None = None
@@ -70,13 +70,21 @@ class Workload(Record):
     @property
     def summary(self) -> str:
         job = self.job
-        size = f" at {job.seq_len:,} tokens" if job.seq_len else f" at {job.image_size} px" if job.image_size else ""
-        head = f" ({job.n_classes:,} classes)" if job.n_classes and not self.dataset else ""
-        parts = [f"{self.title}{size}{head}", f"batch {job.batch_size:,}", PRECISION_TEXT[job.precision]]
+        model = self.title
+        if job.seq_len:
+            model += f" at {job.seq_len:,} tokens"
+        elif job.image_size:
+            model += f" at {job.image_size} px"
+        if job.n_classes and not self.dataset:
+            model += f" ({job.n_classes:,} classes)"
+        parts = [model, f"batch {job.batch_size:,}", PRECISION_TEXT[job.precision]]
         parts.append(OPTIMIZER_TEXT[job.optimizer] if job.training else "inference")
-        parts += [f"accumulated in {job.parts} parts"] * (job.parts > 1)
-        parts += ["checkpointing"] * (job.checkpointing and job.training)
-        parts += ["a textbook DataLoader"] * job.textbook_loader
+        if job.parts > 1:
+            parts.append(f"accumulated in {job.parts} parts")
+        if job.checkpointing and job.training:
+            parts.append("checkpointing")
+        if job.textbook_loader:
+            parts.append("a textbook DataLoader")
         passes = f"{self.epochs:,} {'epoch' if self.epochs == 1 else 'epochs'} of " if job.training else ""
         data = f" ({dataset_title(self.dataset)})" if self.dataset else ""
         return f"{', '.join(parts)}; {passes}{self.samples:,} samples" + data

@@ -1,26 +1,22 @@
 """The guide's five remedies for running out of memory, each with the memory and time that it would give."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
 
-from mlhw.advisor.answers import time_on
+from mlhw.advisor.answers import timing_of
 from mlhw.advisor.question import Workload
 from mlhw.advisor.tutorial.guide import guide
-from mlhw.predictor.capacity import MemoryFit, fits, largest_batch, parts_that_fit, verdict
-from mlhw.predictor.catalog import GpuSpec
-from mlhw.predictor.memory.gpu_peak import predict_memory
-from mlhw.predictor.memory.timeline import tensor_bytes
+from mlhw.predictor.capacity import MemoryFit, fits, largest_batch, parts_that_fit
+from mlhw.predictor.job import Job
+from mlhw.predictor.prediction import Prediction, tensors_mib
 from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.remedies import CATCHES, MAX_PARTS, Kind, changes_to
 from mlhw.spec import Record
-
-
-class SmallerModel(NamedTuple):
-    title: str
-    profile: ModelProfile
+from mlhw.workloads.titles import model_title
 
 
 class Remedy(Record):
-    """One that does not apply has no figures, and `change` says why."""
+    """One change to a job, and its effect. One that does not apply has no figures, and `change` says why."""
 
     name: str
     change: str
@@ -30,53 +26,72 @@ class Remedy(Record):
     catch: str = ""
 
 
-def remedies_for(
-    profile: ModelProfile, work: Workload, gpu: GpuSpec, smaller: Sequence[SmallerModel] = (), factor: float = 1.0
-) -> tuple[Remedy, ...]:
-    """Each remedy taken alone. `smaller` runs from the largest to the smallest, and the first that fits is used."""
-    job = work.job
-    batch, accumulation, mixed, checkpointing, model = guide().vram.remedies
-
-    def tried(name: str, change: str, catch: str, on: ModelProfile = profile, **changes: object) -> Remedy:
-        changed = work.with_job(**changes)
-        memory = predict_memory(on, changed.job, gpu)
-        job_s = time_on(on, changed, gpu, factor).job_s
-        fit = verdict(memory, gpu.usable_mib)
-        return Remedy(name=name, change=change, fit=fit, peak_mib=memory.peak_mib, job_s=job_s, catch=catch)
-
+def remedies_for(asked: Prediction, work: Workload, smaller: Mapping[str, ModelProfile]) -> tuple[Remedy, ...]:
+    """Each remedy taken alone. `smaller` has the model's relatives, from the largest to the smallest."""
+    job = asked.job
+    model = _smaller_model(asked, smaller)
+    changes = changes_to(job, batch_size=_smaller_batch(asked), parts=_more_parts(asked), model=model)
     found = []
-    if job.batch_size == 1:
-        found.append(Remedy(name=batch, change="The batch is already 1"))
-    else:
-        largest = max(1, min(largest_batch(profile, job, gpu), job.batch_size - 1))
-        size = largest if largest < 8 else largest // 8 * 8  # tensor cores work in eights
-        catch = "May need another learning rate." if job.training else ""
-        found.append(tried(batch, f"Batch {size:,}", catch, batch_size=size))
-
-    if not job.training or job.part_size == 1:
-        found.append(Remedy(name=accumulation, change="No batch left to split" if job.training else "Training only"))
-    else:
-        parts = parts_that_fit(profile, job, gpu) or min(job.batch_size, 4096)
-        catch = "The same gradients, except under batch norm."
-        found.append(tried(accumulation, f"{parts} parts of {-(-job.batch_size // parts)}", catch, accumulation=parts))
-
-    if job.autocast or job.half_weights:
-        found.append(Remedy(name=mixed, change="Already in use"))
-    elif job.training:
-        found.append(tried(mixed, "Autocast to 16 bits", "Check that accuracy holds.", precision="amp"))
-    else:
-        found.append(tried(mixed, "float16 weights", "Check that accuracy holds.", precision="fp16"))
-
-    if job.checkpointing or not job.training:
-        found.append(Remedy(name=checkpointing, change="Already in use" if job.training else "Training only"))
-    else:
-        found.append(tried(checkpointing, "Recompute each block", "The same result, more slowly.", checkpointing=True))
-
-    if smaller:
-        # Tensors alone rule most out, without the slow replay of the allocator.
-        hopeful = (other for other in smaller if sum(tensor_bytes(other.profile, job)) < gpu.usable_mib * 2**20)
-        pick = next((other for other in hopeful if fits(other.profile, job, gpu)), smaller[-1])
-        found.append(tried(model, pick.title, "Usually less accurate.", pick.profile, model=pick.profile.model))
-    else:
-        found.append(Remedy(name=model, change="No smaller relative is known: ask again with one"))
+    for kind, name in zip(CATCHES, guide().vram.remedies, strict=True):
+        if kind not in changes:
+            found.append(Remedy(name=name, change=_why_not(kind, job)))
+            continue
+        changed = asked.with_job(**changes[kind])
+        if kind == "model":
+            changed = replace(changed, profile=smaller[changed.job.model])
+        found.append(
+            Remedy(
+                name=name,
+                change=_described(kind, changed.job),
+                fit=changed.fit,
+                peak_mib=changed.memory.peak_mib,
+                job_s=timing_of(changed, work).job_s,
+                catch="" if kind == "batch" and not job.training else CATCHES[kind],
+            )
+        )
     return tuple(found)
+
+
+def _smaller_batch(asked: Prediction) -> int | None:
+    if asked.job.batch_size == 1:
+        return None
+    largest = max(1, min(largest_batch(asked.profile, asked.job, asked.gpu), asked.job.batch_size - 1))
+    return largest if largest < 8 else largest // 8 * 8  # tensor cores work in eights
+
+
+def _more_parts(asked: Prediction) -> int | None:
+    if not asked.job.training or asked.job.part_size == 1:
+        return None
+    return parts_that_fit(asked.profile, asked.job, asked.gpu) or min(asked.job.batch_size, MAX_PARTS)
+
+
+def _smaller_model(asked: Prediction, smaller: Mapping[str, ModelProfile]) -> str | None:
+    """The largest relative that fits, or else the smallest."""
+    name = None
+    for name, profile in smaller.items():
+        # Tensors alone rule most out, without the slow simulation of the allocator.
+        if tensors_mib(profile, asked.job) < asked.gpu.usable_mib and fits(profile, asked.job, asked.gpu):
+            return name
+    return name
+
+
+def _described(kind: Kind, changed: Job) -> str:
+    return {
+        "batch": f"Batch {changed.batch_size:,}",
+        "accumulation": f"{changed.parts} parts of {changed.part_size}",
+        "precision": "Autocast to 16 bits" if changed.training else "float16 weights",
+        "checkpointing": "Recompute each block",
+        "model": model_title(changed.model),
+    }[kind]
+
+
+def _why_not(kind: Kind, job: Job) -> str:
+    if kind in ("accumulation", "checkpointing") and not job.training:
+        return "Training only"
+    return {
+        "batch": "The batch is already 1",
+        "accumulation": "No batch left to split",
+        "precision": "Already in use",
+        "checkpointing": "Already in use",
+        "model": "No smaller relative is known: ask again with one",
+    }[kind]

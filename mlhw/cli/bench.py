@@ -45,13 +45,13 @@ def bench(
 ) -> None:
     """Run one of the hardware guide's experiments, and show its figure beside ours."""
     from mlhw.cli import following, views
-    from mlhw.lab.benchmarks import launching, readings
+    from mlhw.lab.benchmarks import launching, reading_comparisons, readings
 
     runs = launching.start(launching.plan(name, devices or (), **given_fields(context), options=parse_options(option)))
     if not detach:
         runs = following.follow([run.id for run in runs])
     finished = [run for run in runs if run.status == "succeeded"]
-    comparisons = launching.compare_with_first(finished)
+    comparisons = reading_comparisons.compare_with_first(finished)
     if as_json:
         documents = [{**views.run_document(run), "readings": readings.readings_of(run)} for run in runs]
         beside = [source._asdict() for source in readings.sources_of(runs)[len(runs) :]]

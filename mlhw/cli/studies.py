@@ -100,15 +100,15 @@ def _announce(plan: "Study", *, trace: bool) -> None:
 
 
 def _print_plan(plan: "Study", *, as_json: bool) -> None:
-    from mlhw.lab.runs import queueing
+    from mlhw.lab.runs import checks, commands
     from mlhw.lab.studies import plans
 
-    specs = [queueing.check(spec) for spec in plans.plan_runs(plan)]
+    specs = [checks.check(spec) for spec in plans.plan_runs(plan)]
     _announce(plan, trace=True)
     if as_json:
         print_json({"id": plans.study_id(plan), "name": plan.name, "runs": [], "planned": specs})
     else:
-        out.print(for_terminal("\n".join(map(queueing.command_for, specs))), soft_wrap=True)
+        out.print(for_terminal("\n".join(map(commands.command_for, specs))), soft_wrap=True)
 
 
 def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: bool = False) -> None:

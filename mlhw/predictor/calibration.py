@@ -30,7 +30,7 @@ class Observation(Record):
 
 
 class Correction(Record):
-    """Predicted times are multiplied by `factor`."""
+    """The factor by which stored runs correct a GPU's predicted times."""
 
     factor: float
     run_ids: tuple[str, ...]

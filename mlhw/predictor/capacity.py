@@ -7,26 +7,26 @@ from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.job import Job
 from mlhw.predictor.memory.gpu_peak import MemoryPrediction, predict_memory
 from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.remedies import MAX_PARTS
 from mlhw.spec import MAX_BATCH_SIZE
 
-MAX_PARTS = 4096
 MemoryFit = Literal["yes", "tight", "no"]
 FIT_TEXT: dict[MemoryFit, str] = {"yes": "fits", "tight": "is a tight fit", "no": "does not fit"}
 
 
-def verdict(memory: MemoryPrediction, usable_mib: float) -> MemoryFit:
-    """It fits if the top of the range does, and does not if even the bottom is too much. Between, it is tight."""
+def memory_fit(memory: MemoryPrediction, usable_mib: float) -> MemoryFit:
+    """Whether a peak fits: "yes" if the top of its range does, "no" if even the bottom does not, else "tight"."""
     if memory.high_mib <= usable_mib:
         return "yes"
     return "tight" if memory.low_mib <= usable_mib else "no"
 
 
 def fits(profile: ModelProfile, job: Job, gpu: GpuSpec) -> bool:
-    return verdict(predict_memory(profile, job, gpu), gpu.usable_mib) == "yes"
+    return memory_fit(predict_memory(profile, job, gpu), gpu.usable_mib) == "yes"
 
 
 def largest_batch(profile: ModelProfile, job: Job, gpu: GpuSpec) -> int:
-    """The largest batch with the verdict "yes", the job's other settings kept. 0 if not even one sample fits."""
+    """The largest batch that surely fits, with the job's other settings kept. 0 if not even one sample fits."""
     fitting, failing = 0, 1
     while failing <= MAX_BATCH_SIZE and fits(profile, _with_batch(job, failing), gpu):
         fitting, failing = failing, failing * 4

@@ -9,6 +9,7 @@ from typing import Literal
 
 from mlhw.errors import InputError
 from mlhw.paths import bundled
+from mlhw.results import Gpu, Machine, Run
 from mlhw.spec import Record
 
 Market = Literal["new", "used", "server", "laptop", "system", "regional"]
@@ -146,6 +147,19 @@ def match_gpu(nvml_name: str, memory_mib: float | None = None) -> GpuSpec | None
     return found[0] if len(found) == 1 else None
 
 
+def card_at(machine: Machine | None, device: str) -> Gpu | None:
+    """The card that a device's name, such as cuda:1, means on a machine."""
+    return next((card for card in machine.gpus if f"cuda:{card.index}" == device), None) if machine else None
+
+
+def gpu_of_run(run: Run) -> GpuSpec | None:
+    """The row for the card that a run used, or None."""
+    if run.setup is None or run.spec.device_kind != "cuda":
+        return None
+    card = card_at(run.machine, run.spec.device)
+    return match_gpu(run.setup.device_name, card.memory_mib if card else None)
+
+
 # The driver names these by their memory or their board instead.
 _DRIVER_NAMES = {
     "NVIDIA H100 80GB HBM3": "H100 SXM5 80 GB",
@@ -167,6 +181,7 @@ def _by_name() -> dict[str, GpuSpec]:
 
 @lru_cache(maxsize=1024)
 def _words(name: str) -> frozenset[str]:
+    """The words that tell a card from others, in one spelling: "RTX3060Ti 8G" gives 3060, ti and 8gb."""
     text = re.sub(r"max[- ]?q", "maxq", name.lower()).replace("laptop", "mobile")
     text = re.sub(r"sxm\d?", " sxm ", text)
     text = re.sub(r"(rtx|gtx|rx)(?=a?\d)", r"\1 ", text)

@@ -1,12 +1,16 @@
 """The job to predict: a model and how it is run. It names no device."""
 
+import math
 import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from mlhw.predictor.profiles import Variant
-from mlhw.spec import MAX_BATCH_SIZE, Record
+from mlhw.spec import MAX_BATCH_SIZE, Record, RunSpec
+from mlhw.workloads import loop_options
+from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.registry import full_name
 
 JobPrecision = Literal["fp32", "tf32", "amp", "amp_fp16", "amp_bf16", "fp16", "bf16"]
 JobOptimizer = Literal["adam", "adamw", "sgd", "sgd_momentum", "none"]
@@ -18,7 +22,7 @@ _CURRENT_TORCH = (2, 9)
 
 
 class Job(Record):
-    """Hashable, so predictions are cached on it. Change one with `job.but(batch_size=8)`."""
+    """A model and the settings of its step. It is hashable, so predictions are cached on it."""
 
     model: str = Field(min_length=1)
     batch_size: int = Field(32, ge=1, le=MAX_BATCH_SIZE, description="Samples in one optimizer step, on each GPU.")
@@ -68,7 +72,7 @@ class Job(Record):
     @property
     def part_size(self) -> int:
         """Samples on the device at once."""
-        return -(-self.batch_size // self.parts)
+        return math.ceil(self.batch_size / self.parts)
 
     @property
     def autocast(self) -> bool:
@@ -80,7 +84,7 @@ class Job(Record):
 
     @property
     def torch_release(self) -> tuple[int, int]:
-        """An unstated version is taken to run the same operators as a current one."""
+        """The major and minor version. An unstated one is taken to run the same operators as a current one."""
         if self.torch_version in (None, UNSTATED):
             return _CURRENT_TORCH
         major, _, minor = str(self.torch_version).partition(".")
@@ -91,3 +95,26 @@ class Job(Record):
         """The traced pass that this job runs."""
         eager = self.attention == "eager" or (self.attention is None and self.torch_release < (2, 0))
         return Variant(self.training, self.autocast, eager)
+
+
+def job_of(spec: RunSpec, data: DatasetInfo) -> Job:
+    """The step that the engine runs for this spec, in each of its processes."""
+    resident = bool(loop_options.options_for(spec)["resident"])
+    return Job(
+        model=full_name(spec.model),
+        batch_size=math.ceil(min(spec.batch_size, data.n_train) / spec.nproc),
+        input_shape=data.input_shape,
+        n_classes=len(data.classes),
+        precision=spec.precision,
+        optimizer=spec.optimizer,
+        accumulation=spec.accumulation,
+        checkpointing=spec.checkpointing,
+        input_copy=not resident or data.streamed,
+        textbook_loader=not resident,
+        loader_workers=0 if resident else spec.loader_workers,
+    )
+
+
+def parameter_bytes(job: Job) -> int:
+    """The size of one weight."""
+    return 2 if job.half_weights else 4

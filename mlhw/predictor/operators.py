@@ -1,11 +1,10 @@
 """Sort a traced pass's operators into kinds, and count each one's arithmetic and bytes for a job."""
 
 from functools import lru_cache
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
-from mlhw.predictor.job import Job
-from mlhw.predictor.memory.timeline import checkpoint_segments, parameter_bytes
+from mlhw.predictor.job import Job, parameter_bytes
 from mlhw.predictor.profiles import ModelProfile, Op
 
 MATMULS = ("matmul", "batched_matmul", "attention", "recurrent")
@@ -46,7 +45,7 @@ class Kernel(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One optimizer step."""
+    """All that one optimizer step asks of the device and the host."""
 
     kernels: tuple[Kernel, ...]
     views: float
@@ -64,18 +63,19 @@ def work_of(profile: ModelProfile, job: Job) -> Work:
     traced = profile.pass_for(job.variant)
     recomputed = 0.0
     if job.checkpointing and job.training:
-        recomputed = sum(end - start for start, end in checkpoint_segments(traced)) / traced.forward_end
+        recomputed = sum(end - start for start, end in traced.checkpoint_segments()) / traced.forward_end
     size, parts = job.part_size, job.parts
     kernels = [_kernel(op, job, size, op.calls * parts * (1 if op.backward else 1 + recomputed)) for op in traced.ops]
-    kernels += [bias for op, kernel in zip(traced.ops, kernels, strict=True) if (bias := _bias(op, kernel, size))]
-    operators, sweeps = _OPTIMIZERS[job.optimizer if job.training else "none"]
+    biases = [_bias(op, kernel, size) for op, kernel in zip(traced.ops, kernels, strict=True)]
+    kernels += [bias for bias in biases if bias]
+    operators, accesses = _OPTIMIZERS[job.optimizer if job.training else "none"]
     tensors = sum(count for _, count in profile.parameter_sizes)
     trainable_bytes = profile.trainable_parameters * parameter_bytes(job)
     if parts > 1:
         each = 3 * trainable_bytes / tensors
         kernels.append(Kernel("elementwise", True, job.half_weights, False, tensors * (parts - 1), each))
     if operators:
-        each = trainable_bytes * sweeps / operators
+        each = trainable_bytes * accesses / operators
         kernels.append(Kernel("optimizer", True, job.half_weights, False, operators, each))
     input_bytes = job.batch_size * prod(profile.input_shape) * (8 if profile.takes_tokens else parameter_bytes(job))
     return Work(tuple(kernels), traced.views * parts, tensors * operators, input_bytes)
@@ -97,15 +97,17 @@ def _kernel(op: Op, job: Job, batch: int, calls: float) -> Kernel:
         # Two products forward; backward recomputes one and adds four.
         products = (5 if op.backward else 2) * (0.5 if causal else 1)
         flops = 2 * products * heads * queries * keys * width
-        padded = 2 * products * heads * _up(queries, 64) * _up(keys, 64) * _up(width, 32)
-        return base._replace(kind="attention", flops=flops, padded_flops=padded, tiles=heads * _up(queries, 64) / 64)
+        padded = 2 * products * heads * _round_up(queries, 64) * _round_up(keys, 64) * _round_up(width, 32)
+        return base._replace(
+            kind="attention", flops=flops, padded_flops=padded, tiles=heads * _round_up(queries, 64) / 64
+        )
     if op.name.startswith("recurrent"):
         samples, steps, width, hidden, layers, gates = dims
         # Time steps cannot overlap, so each is a small product and a gate kernel of its own.
         one = _product(
             base, "recurrent", 1, samples, gates * hidden, hidden + (width + hidden * (layers - 1)) // layers
         )
-        repeats = steps * layers * (1 + op.backward)
+        repeats = steps * layers * (2 if op.backward else 1)
         return one._replace(flops=one.flops * repeats, padded_flops=one.padded_flops * repeats, launches=2 * repeats)
     if base.kind == "batch_norm" and len(dims) > 2 and not channels_last:
         return base._replace(tiles=dims[1])
@@ -115,7 +117,7 @@ def _kernel(op: Op, job: Job, batch: int, calls: float) -> Kernel:
 
 
 def _bias(op: Op, kernel: Kernel, batch: int) -> Kernel | None:
-    """cuDNN leaves a convolution's bias to kernels of their own: an addition forward, and a sum backward."""
+    """The kernel for a convolution's bias, if it has one: cuDNN adds it forward, and sums it backward, apart."""
     if kernel.kind not in CONVOLUTIONS:
         return None
     samples, inputs, outputs, groups, area, _, area_out, gradients = (n if n >= 0 else -n * batch for n in op.dims)
@@ -140,11 +142,11 @@ def _memory_kind(name: str, strided: bool) -> str:
 
 def _product(base: Kernel, kind: str, matrices: int, m: int, n: int, k: int) -> Kernel:
     # A long inner dimension is split among tiles too.
-    tiles = matrices * (_up(m, 128) / 128) * (_up(n, 128) / 128) * max(1, k / 2048)
+    tiles = matrices * (_round_up(m, 128) / 128) * (_round_up(n, 128) / 128) * max(1, k / 2048)
     return base._replace(
         kind=kind,
         flops=2.0 * matrices * m * n * k,
-        padded_flops=2.0 * matrices * _up(m, 64) * _up(n, 64) * _up(k, 32),
+        padded_flops=2.0 * matrices * _round_up(m, 64) * _round_up(n, 64) * _round_up(k, 32),
         tiles=tiles,
         aligned=n % 8 == 0 and (k % 8 == 0 or (kind == "matmul" and m % 8 == 0 and base.backward)),
     )
@@ -158,26 +160,28 @@ def _convolution(base: Kernel, *dims: int) -> Kernel:
     inputs, outputs = inputs // groups, outputs // groups
     flops = 2.0 * passes * positions * groups * inputs * outputs * area
     if groups > 1 and inputs == 1:
-        kind = "depthwise" if area <= 9 else "depthwise_5x5" if area == 25 else "depthwise_large"
+        kind = "depthwise" if area <= 9 else {25: "depthwise_5x5"}.get(area, "depthwise_large")
         return base._replace(kind=kind, flops=flops, launches=passes)
     if groups > 1:
         # cuDNN has kernels for a few group widths, and otherwise convolves each group apart.
         kind = "conv_grouped" if inputs == outputs and inputs in (4, 8, 16, 32) else "conv_by_group"
     elif inputs < 8:
         kind = "conv_stem"
+    elif area == 1:
+        kind = "conv_1x1"
     else:
-        kind = "conv_1x1" if area == 1 else "conv_3x3" if area == 9 and area_out >= area_in * 0.7 else "conv"
-    padded = 2.0 * passes * groups * _up(positions, 64) * _up(outputs, 32 if groups > 1 else 64) * area
+        kind = "conv_3x3" if area == 9 and area_out >= area_in * 0.7 else "conv"
+    padded = 2.0 * passes * groups * _round_up(positions, 64) * _round_up(outputs, 32 if groups > 1 else 64) * area
     return base._replace(
         kind=kind,
         bytes=base.bytes * (4 / 3 if passes == 2 else 1),  # each gradient's kernel reads the output's gradient
         flops=flops,
-        padded_flops=padded * _up(inputs, 4 if kind == "conv_stem" else 32),
-        tiles=groups * (_up(positions, 128) / 128) * (_up(outputs, 128) / 128),
+        padded_flops=padded * _round_up(inputs, 4 if kind == "conv_stem" else 32),
+        tiles=groups * (_round_up(positions, 128) / 128) * (_round_up(outputs, 128) / 128),
         aligned=kind == "conv_stem" or inputs % 8 == outputs % 8 == 0,
         launches=passes,
     )
 
 
-def _up(size: int, multiple: int) -> int:
-    return max(1, -(-size // multiple)) * multiple
+def _round_up(size: int, multiple: int) -> int:
+    return max(1, ceil(size / multiple)) * multiple

@@ -1,12 +1,14 @@
 """What one step of a model does, independent of any device: its operators and its tensors.
 
 A profile is traced once for a model and an input size. Batch size, optimizer, accumulation,
-checkpointing and cast weights all follow from it by arithmetic (see `mlhw.advisor`).
+checkpointing and cast weights all follow from it by arithmetic (see `prediction.py`).
 """
 
 import json
 import lzma
 from dataclasses import dataclass
+from itertools import pairwise
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +99,13 @@ class Pass:
     blocks: tuple[tuple[int, int], ...]
     """Start and end times of the repeated blocks that checkpointing would recompute."""
 
+    def checkpoint_segments(self) -> tuple[tuple[int, int], ...]:
+        """The model's repeated blocks or, where it has none, about √n equal runs of its n operators."""
+        if len(self.blocks) > 1 and sum(end - start for start, end in self.blocks) > self.forward_end / 2:
+            return self.blocks
+        edges = np.linspace(0, self.forward_end, max(2, isqrt(self.forward_end)) + 1).astype(int).tolist()
+        return tuple(pairwise(edges))
+
 
 @dataclass(frozen=True, eq=False)
 class ModelProfile:
@@ -135,7 +144,7 @@ class ModelProfile:
 
 @dataclass(frozen=True)
 class CpuRates:
-    """What a few seconds' probe measured of this machine's CPU, in float32."""
+    """This machine's CPU speeds in float32, from a few seconds of timing small layers."""
 
     threads: int
     peak_flops_per_s: float

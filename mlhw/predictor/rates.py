@@ -82,7 +82,7 @@ def release_of(job: Job, gpu: GpuSpec) -> tuple[str, str]:
 
 
 def traits_of(gpu: GpuSpec, job: Job) -> dict[str, float]:
-    """How strongly each set of coefficients applies."""
+    """How strongly each set of fitted coefficients applies to this job on this GPU."""
     generation, release = release_of(job, gpu)
     lineage, architecture = architecture_of(gpu)
     stack = "CUDA" if gpu.vendor == "NVIDIA" else "ROCm"
@@ -92,7 +92,7 @@ def traits_of(gpu: GpuSpec, job: Job) -> dict[str, float]:
 
 @cache
 def _hardware_traits(gpu: GpuSpec) -> dict[str, float]:
-    """Each is 0 for a typical desktop card."""
+    """The traits that follow from a card's specifications. Each is 0 for a typical desktop card."""
     rates = rates_of(gpu)
     if gpu.vendor == "AMD":
         return {"vendor AMD": 1.0}

@@ -107,6 +107,40 @@ BENCHMARKS = {
     )
 }
 
+# Two training jobs from the hardware guide, which are offered beside the benchmarks.
+PRESETS = {
+    "exercise-1": RunSpec(model="mlp:1000-512-256-10", dataset="random-rows", epochs=10, batch_size=10_000),
+    "iris-forest": RunSpec(model="forest", dataset="iris"),
+}
+NAMES = (*BENCHMARKS, *PRESETS)
+DEFAULT_MODEL = "torchvision:resnet50"
+# The fields of a spec that each one uses, beside the device, the threads and its own settings.
+FIELDS = {
+    "input": ("model", "dataset", "batch_size", "image_size"),
+    "inference": ("model", "dataset", "target", "precision", "image_size", "seq_len"),
+    "exercise-1": ("precision", "preset"),
+}
+
+
+def default_spec(name: str) -> RunSpec:
+    """The spec of a benchmark or a preset with nothing changed."""
+    if name in PRESETS:
+        return PRESETS[name]
+    model = DEFAULT_MODEL if "model" in FIELDS.get(name, ()) else NONE
+    return RunSpec.parse({"task": name, "model": model, "dataset": NONE})
+
+
+def benchmark_of(spec: RunSpec) -> str | None:
+    """The benchmark, probe or ready preset that this job is. None for any other training run."""
+    if spec.task != "train":
+        return spec.task
+    return next((name for name, job in PRESETS.items() if (job.model, job.dataset) == (spec.model, spec.dataset)), None)
+
+
+def is_predicted(spec: RunSpec) -> bool:
+    """Whether a benchmark's result is predicted instead of run, as GPU memory is where there is no CUDA device."""
+    return spec.task == "memory" and spec.device_kind != "cuda"
+
 
 def settings_of(spec: RunSpec) -> dict[str, OptionValue]:
     """Every setting of the spec's benchmark, checked and in one spelling. Raises `InputError`."""
@@ -131,7 +165,7 @@ def min_seconds(spec: RunSpec) -> float:
 
 def _checked(setting: Setting, given: OptionValue) -> OptionValue:
     parts = re.split(r"[,;\s]+", str(given).lower()) if setting.many else [str(given).strip()]
-    values = list(dict.fromkeys(filter(None, parts)))
+    values = list(dict.fromkeys(part for part in parts if part))
     if not 1 <= len(values) <= MAX_CASES:
         raise InputError(f"{setting.name} needs from 1 to {MAX_CASES} values, as in {setting.default}.")
     if setting.limits:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from mlhw.predictor.memory.allocator import MIB
+from mlhw.predictor.memory.footprint import MIB
 from mlhw.predictor.memory.gpu_peak import RESERVE_TERMS, Demand, context_scale, overheads_mib
 from scripts.fitting.tables import Floats, Mask, Row, source_weights
 

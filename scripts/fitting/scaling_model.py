@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from mlhw.predictor.memory.timeline import parameter_bytes
+from mlhw.predictor.job import parameter_bytes
 from mlhw.predictor.timing.gpu_step import data_parallel_s, link_of
 from scripts.fitting.tables import Floats, Row
 

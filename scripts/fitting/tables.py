@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mlhw.jobs.tracing import Tracer
 from mlhw.lab.estimates.cases import parse_case
-from mlhw.lab.estimates.predictions import find_or_trace, subject_of
+from mlhw.lab.estimates.profiles import find_or_trace, subject_of
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.job import Job
 from mlhw.predictor.profiles import ModelProfile, Subject, Variant

@@ -57,7 +57,7 @@ def test_rows_keep_their_order_and_each_failure_is_only_its_own(tmp_path):
 def test_it_agrees_with_advise(tmp_path):
     (tmp_path / "cases.csv").write_text("model,gpu,batch_size,precision\ntorchvision:resnet50,Tesla T4,32,fp32\n")
     (row,) = mlhw_json("predict", tmp_path / "cases.csv")["rows"]
-    advice = answer(Question(model="torchvision:resnet50", batch_size=32, precision="fp32"), probe=False)
+    advice = answer(Question(model="torchvision:resnet50", batch_size=32, precision="fp32"), measure=False)
     (t4,) = (found for found in advice.gpus if found.name == "Tesla T4")
     assert row["pred_peak_mib"] == round(t4.peak_mib)
     assert row["pred_step_ms"] == pytest.approx(t4.step_ms, rel=1e-3)

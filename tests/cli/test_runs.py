@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mlhw.lab.runs import history, queueing
+from mlhw.lab.runs import commands, history, queueing
 from mlhw.machine.devices import usable_devices
 from mlhw.spec import RunSpec
 from tests.made_runs import finished_events
@@ -75,7 +75,7 @@ def test_bad_input_gets_its_cause_and_queues_nothing(arguments, cause):
 
 def test_the_command_shown_for_a_run_repeats_it(stand_in_engine):
     spec = RunSpec(model="mlp:*-8-*", epochs=1, lr=0.01, seed=3, checkpointing=True, options={"capture": False})
-    again = mlhw_json(*shlex.split(queueing.command_for(spec))[1:])
+    again = mlhw_json(*shlex.split(commands.command_for(spec))[1:])
     assert history.get_run(again["id"]).spec == spec
 
 

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from mlhw.advisor.answers import answer_for, predictable_gpus
 from mlhw.advisor.question import Workload
 from mlhw.advisor.remedies import remedies_for
-from mlhw.lab.estimates.predictions import profile_for
+from mlhw.lab.estimates.profiles import profile_for
 from mlhw.predictor.capacity import fits, largest_batch, parts_that_fit
 from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.job import Job
+from mlhw.predictor.prediction import predict
 
 seeded = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 jobs = st.builds(
@@ -30,7 +31,7 @@ def work(job):
 @given(jobs, cards, st.integers(1, 200))
 def test_a_larger_batch_never_needs_less_memory_or_a_shorter_step(job, gpu, more):
     small, large = (
-        answer_for(profile_for(job), work(j), gpu) for j in (job, job.but(batch_size=job.batch_size + more))
+        answer_for(predict(profile_for(job), j, gpu), work(j)) for j in (job, job.but(batch_size=job.batch_size + more))
     )
     assert small.peak_mib <= large.peak_mib + 1e-6
     assert small.step_ms <= large.step_ms
@@ -49,7 +50,7 @@ def test_the_largest_batch_fits_and_the_next_does_not(job, gpu):
 @seeded
 @given(jobs, cards)
 def test_an_answer_adds_up(job, gpu):
-    answer = answer_for(profile_for(job), work(job), gpu)
+    answer = answer_for(predict(profile_for(job), job, gpu), work(job))
     assert abs(sum(dict(answer.memory).values()) - answer.peak_mib) < 1e-6
     assert answer.fit != "yes" or answer.peak_mib < answer.usable_mib < gpu.vram_gb * 1024
     assert answer.fit != "no" or answer.peak_mib > answer.usable_mib
@@ -73,5 +74,5 @@ def test_a_card_is_judged_by_usable_memory_and_not_its_name_plate():
 
 def test_remedies_that_do_not_apply_say_so_and_give_no_figures():
     job = Job(model="transformers:gpt2-xl", batch_size=1, precision="amp", checkpointing=True)
-    remedies = remedies_for(profile_for(job), work(job), find_gpu("T4"))
+    remedies = remedies_for(predict(profile_for(job), job, find_gpu("T4")), work(job), {})
     assert [(remedy.fit, remedy.peak_mib) for remedy in remedies] == [(None, None)] * 5

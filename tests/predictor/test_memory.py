@@ -1,10 +1,11 @@
 import pytest
 
-from mlhw.lab.estimates.predictions import profile_for
-from mlhw.predictor.capacity import verdict
+from mlhw.lab.estimates.profiles import profile_for
+from mlhw.predictor.capacity import memory_fit
 from mlhw.predictor.catalog import find_gpu, gpus
 from mlhw.predictor.job import Job
-from mlhw.predictor.memory.allocator import MIB, Pool
+from mlhw.predictor.memory.allocator import Pool
+from mlhw.predictor.memory.footprint import MIB
 from mlhw.predictor.memory.gpu_peak import context_scale, demand_of, memory_lower_bound, predict_memory
 
 RESNET = Job(model="torchvision:resnet50", batch_size=32)
@@ -28,7 +29,7 @@ def test_tensors_under_the_name_plate_do_not_fit_once_the_context_and_the_driver
     card = find_gpu("T4")
     peak = memory(RESNET.but(batch_size=190), "T4")
     assert peak.tensors_mib < card.vram_gb * 1024
-    assert verdict(peak, card.usable_mib) == "no"
+    assert memory_fit(peak, card.usable_mib) == "no"
 
 
 def test_a_full_card_gives_up_its_cache_before_it_fails():
@@ -36,7 +37,7 @@ def test_a_full_card_gives_up_its_cache_before_it_fails():
     roomy, full = memory(job), memory(job, "RTX 4090")
     assert full.peak_mib <= find_gpu("RTX 4090").usable_mib + 1 < roomy.peak_mib
     assert full.tensors_mib == roomy.tensors_mib
-    assert verdict(full, find_gpu("RTX 4090").usable_mib) == "tight"
+    assert memory_fit(full, find_gpu("RTX 4090").usable_mib) == "tight"
 
 
 @pytest.mark.parametrize(

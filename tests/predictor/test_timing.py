@@ -3,7 +3,7 @@ import math
 import pytest
 
 from mlhw.errors import InputError
-from mlhw.lab.estimates.predictions import profile_for
+from mlhw.lab.estimates.profiles import profile_for
 from mlhw.predictor.catalog import find_gpu, gpus
 from mlhw.predictor.coefficients import coefficients
 from mlhw.predictor.job import Job
@@ -23,7 +23,7 @@ def step(job, gpu="RTX 3090", n_gpus=1):
 def test_every_gpu_gets_a_finite_time_inside_its_range(job):
     for gpu in gpus():
         found = predict_step(profile_for(job), job, gpu)
-        assert 0 < found.low_ms < found.step_ms < found.high_ms < math.inf, gpu.name
+        assert 0 < found.time.low_s < found.time.seconds < found.time.high_s < math.inf, gpu.name
 
 
 def test_no_gpu_beats_its_own_peak_rate():
@@ -78,14 +78,14 @@ def test_more_gpus_help_less_than_in_proportion_and_less_without_nvlink():
 
 
 def test_an_epoch_counts_its_last_short_batch():
-    assert step(DIGITS).epoch_s(1347) == pytest.approx(22 * step(DIGITS).step_ms / 1000)
+    assert step(DIGITS).epoch(1347).seconds == pytest.approx(22 * step(DIGITS).step_ms / 1000)
 
 
 def test_a_case_that_no_reading_covers_says_so_and_has_a_wider_range():
     covered = step(RESNET.but(batch_size=1))
     for uncovered in (step(DIGITS), step(Job(model="lstm", input_shape=(64,), n_classes=4))):
         assert uncovered.notes and not covered.notes
-        assert uncovered.high_ms / uncovered.step_ms > covered.high_ms / covered.step_ms
+        assert uncovered.time.high_s / uncovered.time.seconds > covered.time.high_s / covered.time.seconds
     assert "No RDNA 4.0 GPU was measured" in step(RESNET, "RX 9070 XT").notes[0]
 
 
@@ -110,4 +110,4 @@ def test_every_class_of_range_has_a_fitted_width_and_gets_it():
     }
     assert classes == widths.keys()
     found = step(RESNET)
-    assert math.log(found.high_ms / found.step_ms) == pytest.approx(widths["torch 2.6, regular kernels"])
+    assert math.log(found.time.high_s / found.time.seconds) == pytest.approx(widths["torch 2.6, regular kernels"])

@@ -8,18 +8,18 @@ from statistics import median
 import numpy as np
 import pytest
 
-from mlhw.lab.estimates.predictions import shipped_models
 from mlhw.predictor.coefficients import accuracy, coefficients
 from mlhw.predictor.memory.gpu_peak import predict_memory
 from mlhw.predictor.timing.gpu_step import predict_step
 from mlhw.report.charts.accuracy_figures import error_rows
+from mlhw.workloads.registry import PUBLISHED_MODELS
 from scripts.fitting import time_model
 from scripts.fitting.tables import family_of, folds, read_rows
 
 
 def shipped_rows(shared, folder, table, column):
     """Those that need no trace."""
-    names = {model.name for model in shipped_models()}
+    names = {model.name for model in PUBLISHED_MODELS}
     with (shared / "gpu-data" / table).open(newline="") as source, (folder / table).open("w", newline="") as copy:
         reader = csv.DictReader(source)
         writer = csv.DictWriter(copy, reader.fieldnames)

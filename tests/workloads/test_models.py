@@ -81,7 +81,7 @@ def test_every_offered_model_passes_the_check(dataset):
 
 
 def test_a_missing_zoo_extra_is_named(monkeypatch):
-    monkeypatch.setattr(workloads, "find_spec", lambda name: None)
+    monkeypatch.setattr("mlhw.workloads.zoo.find_spec", lambda name: None)
     for model, dataset in (("timm:resnet18", "digits"), ("transformers:gpt2", "tokens")):
         with pytest.raises(InputError, match=r"mlhw\[zoo\]"):
             check(dataset, model=model)

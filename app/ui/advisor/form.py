@@ -19,7 +19,7 @@ from mlhw.advisor.question import (
 from mlhw.advisor.question_help import HELP
 from mlhw.errors import InputError
 from mlhw.lab import data
-from mlhw.lab.estimates import advice
+from mlhw.lab.estimates import questions
 from mlhw.lab.runs import history
 from mlhw.predictor.profiles import DEFAULT_SEQ_LEN
 from mlhw.safe_text import for_markdown
@@ -85,7 +85,7 @@ def _allowed_workload(question: Question) -> Workload:
     if not question.model and not question.run:
         raise InputError("Choose a model.")
     access.allowed_spec(spec.but(model=question.model or spec.model, dataset=question.dataset or spec.dataset))
-    return advice.workload_for(question)
+    return questions.workload_for(question)
 
 
 def _number(label: str, field: str, low: int, high: int, assumed: object, key: str | None = None) -> int | None:

@@ -6,13 +6,12 @@ import streamlit as st
 
 from mlhw import workloads
 from mlhw.lab.benchmarks import launching
-from mlhw.lab.benchmarks.readings import PRESETS
-from mlhw.lab.estimates import predictions
 from mlhw.machine.devices import usable_devices
 from mlhw.predictor.catalog import find_gpu, gpus
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, OptionValue, RunSpec, help_for
 from mlhw.workloads import bench_options
-from mlhw.workloads.bench_options import BENCHMARKS, NONE, Setting
+from mlhw.workloads.bench_options import BENCHMARKS, NONE, PRESETS, Setting
+from mlhw.workloads.registry import PUBLISHED_MODELS
 from ui.auth import access
 from ui.data import picker
 
@@ -64,11 +63,11 @@ def _devices(name: str) -> list[str]:
 def _published_model(name: str) -> str:
     titles = {
         model.name: model.title
-        for model in predictions.shipped_models()
-        if model.image_size or (name == "inference" and not workloads.missing_package(model.name))
+        for model in PUBLISHED_MODELS
+        if "image" in model.takes or (name == "inference" and not workloads.missing_package(model.name))
     }
     label = "Model that the GPU trains" if name == "input" else "Model"
-    index = list(titles).index(launching.DEFAULT_MODEL)
+    index = list(titles).index(bench_options.DEFAULT_MODEL)
     return st.selectbox(label, titles, index, format_func=titles.__getitem__, key=f"{name}-model")
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from mlhw.lab.benchmarks import launching, readings
+from mlhw.lab.benchmarks import reading_comparisons, readings
 from mlhw.report.charts.benchmark_charts import charts_for
 from mlhw.results import Run
 from mlhw.safe_text import for_markdown
+from mlhw.workloads import bench_options
 from ui.common import badges, verdict_charts
 
 
@@ -15,7 +16,7 @@ def show(runs: Sequence[Run], *, key: str = "readings") -> None:
     """Runs of one benchmark stand side by side, and different benchmarks follow one another."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        if (benchmark := readings.benchmark_of(run.spec)) and readings.readings_of(run):
+        if (benchmark := bench_options.benchmark_of(run.spec)) and readings.readings_of(run):
             groups.setdefault(benchmark, []).append(run)
         else:
             for notice in run.notices:
@@ -26,7 +27,7 @@ def show(runs: Sequence[Run], *, key: str = "readings") -> None:
 
 def _show_group(benchmark: str, runs: list[Run], key: str) -> None:
     finished = [run for run in runs if run.status == "succeeded"]
-    comparisons = launching.compare_with_first(finished)
+    comparisons = reading_comparisons.compare_with_first(finished)
     for comparison in comparisons:
         st.markdown(f"**{for_markdown(comparison.verdict)}**")
     for run, name in zip(runs, readings.names_of(runs), strict=True):

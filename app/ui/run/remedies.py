@@ -4,7 +4,7 @@ import streamlit as st
 
 from mlhw import units, workloads
 from mlhw.lab.estimates import remedies
-from mlhw.lab.runs import queueing
+from mlhw.lab.runs import commands, queueing
 from mlhw.results import Run
 from mlhw.safe_text import for_markdown
 from ui.auth import access
@@ -33,7 +33,7 @@ def offer(run: Run) -> None:
                 peak = f" {badges.provenance('predicted')} About {units.memory(remedy.peak_mib)}."
                 st.markdown(f"**{remedy.title}.** {for_markdown(remedy.catch)}{peak if remedy.peak_mib else ''}")
                 if from_terminal:
-                    st.code(queueing.command_for(remedy.spec), language="bash", wrap_lines=True)
+                    st.code(commands.command_for(remedy.spec), language="bash", wrap_lines=True)
                 elif st.button("Retry with this", key=f"remedy-{remedy.name}", type="secondary" if rank else "primary"):
                     retry = queueing.submit(access.allowed_spec(remedy.spec), key=once.key(run.id, remedy.name))
                     links.go("run", id=retry.id)

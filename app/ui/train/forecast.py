@@ -10,7 +10,7 @@ from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import Timing
 from mlhw.advisor.question import Question
 from mlhw.errors import InputError
-from mlhw.lab.estimates import advice, background_forecast, predictions
+from mlhw.lab.estimates import advice, background_forecast, cpu_rates, forecasts
 from mlhw.lab.estimates.forecasts import Forecast
 from mlhw.lab.runs import history
 from mlhw.predictor.catalog import find_gpu
@@ -49,7 +49,7 @@ def show_times(cells: Sequence[RunSpec]) -> list[Forecast]:
     found = []
     for cell in cells:
         with suppress(InputError):
-            found.append(forecast := advice.forecast(cell, trace=False))
+            found.append(forecast := forecasts.forecast(cell, trace=False))
             loop = "" if workloads.is_classical(cell.model) else f", {cell.preset}"
             st.markdown(
                 _lines(names.device(cell.device, forecast.device_name) + loop, forecast, epochs=bool(loop)),
@@ -80,7 +80,7 @@ def show_whether_a_gpu_helps(job: RunSpec) -> None:
     if not background_forecast.is_traced(job):
         return
     question = Question.parse({field: getattr(job, field) for field in _ASKED})
-    found = _answer(question.model_dump_json(), history.store_version(), predictions.cached_cpu_rates() is None)
+    found = _answer(question.model_dump_json(), history.store_version(), cpu_rates.cached_cpu_rates() is None)
     timings = [("This CPU", "cpu", found.cpu.time)] if found.cpu else []
     times = {gpu.name: gpu.time for gpu in found.gpus}
     timings += [(find_gpu(name).title, "cuda:0", time) for name in YARDSTICKS if (time := times.get(name))]
@@ -107,7 +107,7 @@ def _advisor_query(job: RunSpec) -> dict[str, str]:
 @st.cache_resource(ttl="5m", max_entries=20, show_spinner=False)
 def _answer(question: str, store_version: object, untimed: bool) -> Advice:
     """The last two are only part of the cache's key: a new run, or the CPU's first timing, changes the answer."""
-    return advice.answer(Question.model_validate_json(question), probe=False)
+    return advice.answer(Question.model_validate_json(question), measure=False)
 
 
 def _bars(timings: Sequence[tuple[str, str, Timing]], epochs: int) -> Chart:

@@ -26,6 +26,7 @@ class Rules(Record):
 class Mistake(Record):
     topic: Topic
     text: str
+    benchmark: str | None = None  # ours that repeats the experiment at fault
 
 
 class Experiment(Record):
@@ -42,6 +43,8 @@ class Speedup(Record):
     cpu_s: float
     gpu_s: float
     speedup: float
+    benchmark: str | None = None  # ours that times the same task
+    model: str | None = None  # for inference, the guide's name of the model
 
 
 class ImagenetEpoch(Record):
@@ -181,10 +184,15 @@ def recommended_vram_gb() -> float:
 def rule_of_thumb(parameters: int, samples: int) -> str:
     """What the guide's size thresholds say of a job. They can disagree with each other."""
     rules = guide().rules
-    for_cpu = [f"under {rules.cpu_below_parameters:,} parameters"] * (parameters < rules.cpu_below_parameters)
-    for_cpu += [f"under {rules.cpu_below_samples:,} samples"] * (samples < rules.cpu_below_samples)
-    for_gpu = [f"over {rules.gpu_above_parameters:,} parameters"] * (parameters > rules.gpu_above_parameters)
-    for_gpu += [f"over {rules.gpu_above_samples:,} samples"] * (samples > rules.gpu_above_samples)
+    for_cpu, for_gpu = [], []
+    for count, what, cpu_below, gpu_above in (
+        (parameters, "parameters", rules.cpu_below_parameters, rules.gpu_above_parameters),
+        (samples, "samples", rules.cpu_below_samples, rules.gpu_above_samples),
+    ):
+        if count < cpu_below:
+            for_cpu.append(f"under {cpu_below:,} {what}")
+        if count > gpu_above:
+            for_gpu.append(f"over {gpu_above:,} {what}")
     if for_cpu and for_gpu:
         return f"The guide's size rules disagree here: a CPU for {for_cpu[0]}, a GPU for {for_gpu[0]}."
     if for_cpu or for_gpu:

@@ -20,7 +20,7 @@ class Rating(Record):
 
 
 def rate_machine(machine: Machine, cores: int, disk_gb: float | None) -> tuple[Rating, ...]:
-    """`cores` are the physical cores that a run may use, and `disk_gb` is the size of the home folder's disk."""
+    """Each part's tier. `cores` are the physical ones that a run may use, and `disk_gb` is the home folder's disk."""
     rules = guide()
     tier = _tier(cores, [(tier.name, tier.min_cores) for tier in rules.cpu_tiers])
     found = f"{machine.cpu_model or 'Unknown model'}, {cores} {'core' if cores == 1 else 'cores'} to use"

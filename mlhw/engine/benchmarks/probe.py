@@ -9,9 +9,9 @@ from mlhw.engine.benchmarks.timing import time_reading, time_repeatedly
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.loop.epochs import Loop
 from mlhw.engine.measuring import time_once
-from mlhw.engine.memory import samples_at_once
 from mlhw.engine.training.prepare import prepare
 from mlhw.events import EventWriter
+from mlhw.predictor.memory.footprint import samples_at_once
 from mlhw.results import Notice, Reading
 from mlhw.spec import RunSpec
 

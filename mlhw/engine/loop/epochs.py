@@ -12,7 +12,7 @@ from mlhw.engine.devices import Backend
 from mlhw.engine.loop.feeds import Batch, Feed, Mark, no_mark
 from mlhw.engine.loop.schedule import Schedule
 from mlhw.engine.loop.step import EagerStep, Step
-from mlhw.engine.memory import Need, samples_at_once
+from mlhw.predictor.memory.footprint import Footprint, samples_at_once
 from mlhw.results import Setup
 from mlhw.spec import RunSpec
 
@@ -31,7 +31,7 @@ class Loop:
     test_feed: Feed
     schedule: Schedule
     n_test: int
-    need: Need
+    need: Footprint
 
     def __post_init__(self) -> None:
         self._order = torch.Generator().manual_seed(self.spec.seed)

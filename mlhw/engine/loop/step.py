@@ -15,8 +15,6 @@ from mlhw.engine.devices import Backend
 from mlhw.engine.loop.feeds import Mark, no_mark
 from mlhw.spec import RunSpec
 
-STATES_PER_WEIGHT = {"adam": 2, "adamw": 2, "sgd": 0, "sgd_momentum": 1}
-
 
 class Step(Protocol):
     def __call__(self, x: torch.Tensor, y: torch.Tensor, weight: float = 1.0, mark: Mark = no_mark, /) -> torch.Tensor:

@@ -15,25 +15,24 @@ def build(name: str, input_shape: tuple[int, ...] | None = None, n_classes: int 
     was published with: 1,000 classes and any auxiliary outputs, or a transformers configuration's `architectures`.
     """
     workloads.require_package(name)
-    info = workloads.model_info(name)
-    family, _, rest = name.partition(":")
-    if info.classical:
-        raise InputError(f"{info.title} is a scikit-learn model, not a network.")
-    if workloads.is_users_code(name):
+    model = workloads.model_info(name)
+    if model.classical:
+        raise InputError(f"{model.title} is a scikit-learn model, not a network.")
+    if model.family == "file":
         return users.from_factory(name, input_shape, n_classes)
-    if family == "mlp":
+    if model.family == "mlp":
         return builtin.mlp(workloads.mlp_widths(name, input_shape, n_classes))
-    if name == "lstm":
-        return builtin.Lstm(input_shape or workloads.own_input_shape(name), n_classes or 10)
-    if name == "transformer":
-        return builtin.Transformer(input_shape or workloads.own_input_shape(name), n_classes or 10)
-    if family == "transformers":
-        return zoo.from_transformers(rest, input_shape, n_classes)
-    if input_shape is not None and len(input_shape) != 3:
-        raise InputError(f"{info.title} takes images (channels, height, width), not samples of shape {input_shape}.")
-    if name == "smallcnn":
-        return builtin.small_cnn(input_shape or workloads.own_input_shape(name), n_classes or 10)
-    return (zoo.from_timm if family == "timm" else zoo.from_torchvision)(rest, input_shape, n_classes)
+    if model.family == "transformers":
+        return zoo.from_transformers(model.name_in_family, input_shape, n_classes)
+    if model.takes == ("image",) and input_shape is not None and len(input_shape) != 3:
+        raise InputError(f"{model.title} takes images (channels, height, width), not samples of shape {input_shape}.")
+    if model.builder:
+        builder = getattr(builtin, model.builder)
+        network: nn.Module = builder(input_shape or workloads.own_input_shape(name), n_classes or 10)
+        return network
+    if model.family == "timm":
+        return zoo.from_timm(model.name_in_family, input_shape, n_classes)
+    return zoo.from_torchvision(model.name_in_family, input_shape, n_classes)
 
 
 def notes_on(model: nn.Module) -> tuple[str, ...]:

@@ -1,12 +1,12 @@
-"""The lab study's two networks, and two small sequence models."""
+"""The builders of the built-in networks. Each is named by an entry of mlhw/workloads/registry.py."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from mlhw.workloads import SEQUENCE_WIDTH as WIDTH
-from mlhw.workloads import VOCABULARY
+from mlhw.workloads.registry import SEQUENCE_WIDTH as WIDTH
+from mlhw.workloads.registry import VOCABULARY
 
 
 def mlp(widths: list[int]) -> nn.Sequential:

@@ -11,7 +11,7 @@ from torch import jit, nn
 
 from mlhw.engine.models.adapters import returning_logits
 from mlhw.errors import InputError
-from mlhw.workloads import users_factory
+from mlhw.workloads.users_code import users_factory
 
 
 def from_factory(name: str, input_shape: tuple[int, ...] | None, n_classes: int | None) -> nn.Module:

@@ -18,16 +18,19 @@ from mlhw.engine.loop.checkpointing import add_checkpoints
 from mlhw.engine.loop.epochs import Loop
 from mlhw.engine.loop.feeds import BlockFeed, Feed, LoaderFeed, Rows, workers_that_fit
 from mlhw.engine.loop.schedule import Schedule
-from mlhw.engine.loop.step import STATES_PER_WEIGHT, untouched
+from mlhw.engine.loop.step import untouched
+from mlhw.engine.training.shortage import refuse_unless_fits
 from mlhw.engine.tuning.survey import Survey, survey
 from mlhw.engine.tuning.tuner import Tuner
 from mlhw.events import EventWriter
 from mlhw.machine.allotment import available_ram_mib
+from mlhw.predictor.memory.footprint import MIB, Footprint, copies_of_a_weight, samples_at_once
 from mlhw.results import Notice, Setup
 from mlhw.spec import OptionValue, RunSpec
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.loop_options import options_for
 
+MAX_PARAMETERS = 20_000_000_000  # 80 GB in float32, before gradients: past what one device trains
 _CLEARLY_FITS = 0.3  # of the free memory
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory; the model needs the rest
 
@@ -53,8 +56,8 @@ def prepare(
     log.write(Setup(device_name=backend.name, threads=backend.threads, data=data.info), *backend.notices)
 
     clock.enter("startup", "Building the model")
-    available_bytes = available_ram_mib() * 2**20 / world
-    model = _build_model(spec, data.info, backend, available_bytes)
+    available_bytes = available_ram_mib() * MIB / world
+    model = _build_model(spec, data.info, backend, available_bytes, log)
     log.write(*(Notice(code="adapted", text=note) for note in models.notes_on(model)))
     if not options["resident"] and (data.train.x.dtype == "uint8" or data.info.streamed):
         import_module("torchvision")
@@ -77,7 +80,7 @@ def prepare(
         log.write(Notice(code="fallback", text="The model has no blocks to recompute, so checkpointing is off."))
     need = _need(spec, data, backend, model, cost, backend.free_gpu_bytes() or available_bytes)
     if backend.kind != "cuda":
-        memory.refuse_unless_fits(spec.but(batch_size=min(spec.batch_size, data.info.n_train)), need, available_bytes)
+        refuse_unless_fits(spec.but(batch_size=min(spec.batch_size, data.info.n_train)), need, available_bytes, log)
 
     smallest = 2 if any(isinstance(module, _BatchNorm) for module in model.modules()) else 1
     schedule = _schedule(spec, data.info.n_train, smallest, rank, world, log)
@@ -102,27 +105,29 @@ def prepare(
     return Loop(spec, setup, backend, runner, step, eager, train_feed, test_feed, schedule, data.info.n_test, need)
 
 
-def _build_model(spec: RunSpec, data: DatasetInfo, backend: Backend, available_bytes: float) -> nn.Module:
+def _build_model(
+    spec: RunSpec, data: DatasetInfo, backend: Backend, available_bytes: float, log: EventWriter
+) -> nn.Module:
     outline = None
     # The meta device allocates nothing. A model that cannot be built there is checked once it is real.
     with suppress(Exception), torch.device("meta"):
         outline = models.build(spec.model, data.input_shape, len(data.classes))
     if outline is not None:
         weights = [weight for weight in outline.parameters() if not nn.parameter.is_lazy(weight)]
-        if (count := sum(weight.numel() for weight in weights)) > memory.MAX_PARAMETERS:
+        if (count := sum(weight.numel() for weight in weights)) > MAX_PARAMETERS:
             raise memory.OutOfMemoryError(
-                f"{spec.model} has {count:,} parameters, and one device trains at most {memory.MAX_PARAMETERS:,}. "
+                f"{spec.model} has {count:,} parameters, and one device trains at most {MAX_PARAMETERS:,}. "
                 "Use a smaller model, or `mlhw advise` for a prediction."
             )
         in_ram = sum(weight.nbytes for weight in weights) if backend.kind == "cuda" else _fixed_bytes(outline, spec)
-        memory.refuse_unless_fits(spec, memory.Need(in_ram), available_bytes)
+        refuse_unless_fits(spec, Footprint(in_ram), available_bytes, log)
     torch.manual_seed(spec.seed)  # weights are drawn on the CPU, so that every device starts from the same ones
     model = models.build(spec.model, data.input_shape, len(data.classes))
     return model.float() if any(weight.dtype == torch.float64 for weight in model.parameters()) else model
 
 
 def _fixed_bytes(model: nn.Module, spec: RunSpec) -> int:
-    copies = 2 + STATES_PER_WEIGHT[spec.optimizer]
+    copies = copies_of_a_weight(spec.optimizer)
     weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
     return sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in weights)
 
@@ -139,20 +144,23 @@ def _samples(data: datasets.Loaded, backend: Backend, count: int) -> torch.Tenso
 
 def _need(
     spec: RunSpec, data: datasets.Loaded, backend: Backend, model: nn.Module, cost: Survey, available_bytes: float
-) -> memory.Need:
+) -> Footprint:
+    """The memory that one process takes, from forward passes of the real model on a few samples."""
+
     def saved_bytes(count: int) -> float:
-        return (
-            count
-            * survey(model, backend, _samples(data, backend, count), len(data.info.classes)).saved_bytes_per_sample
-        )
+        found = survey(model, backend, _samples(data, backend, count), len(data.info.classes))
+        return count * found.saved_bytes_per_sample
 
     of_two = saved_bytes(2) if spec.checkpointing else 2 * cost.saved_bytes_per_sample
-    rough = memory.Need(_fixed_bytes(model, spec), of_two / 2)
-    if rough.at(spec) < available_bytes * _CLEARLY_FITS or rough.fixed + 2 * of_two > available_bytes:
+    rough = Footprint(_fixed_bytes(model, spec), of_two / 2)
+    if (
+        rough.bytes_for(samples_at_once(spec)) < available_bytes * _CLEARLY_FITS
+        or rough.fixed_bytes + 2 * of_two > available_bytes
+    ):
         return rough
     # Some of what is kept, such as standardised weights, does not grow with the batch, and must not refuse it.
     per_sample = max(0.0, saved_bytes(3) - of_two)
-    return memory.Need(rough.fixed + of_two - 2 * per_sample, per_sample)
+    return Footprint(rough.fixed_bytes + of_two - 2 * per_sample, per_sample)
 
 
 def _feeds(
@@ -180,7 +188,7 @@ def _feeds(
 
 
 def _schedule(spec: RunSpec, n_rows: int, smallest: int, rank: int, world: int, log: EventWriter) -> Schedule:
-    """Batch norm cannot train on a single sample."""
+    """The batches of an epoch, none below `smallest`: batch norm cannot train on a single sample."""
     if smallest == 1:
         return Schedule(n_rows, spec.batch_size, 1, rank, world)
     schedule = Schedule(n_rows, spec.batch_size, smallest * world, rank, world)
@@ -194,7 +202,7 @@ def _schedule(spec: RunSpec, n_rows: int, smallest: int, rank: int, world: int, 
 
 
 def _has_unused(model: nn.Module, backend: Backend, x: torch.Tensor) -> bool:
-    """DDP waits for every weight's gradient, unless it is told to look for those that get none."""
+    """Whether some weight gets no gradient. DDP would wait for it, unless told to look for such weights."""
     with untouched(model, backend):
         model(x).sum().backward()
         return any(weight.requires_grad and weight.grad is None for weight in model.parameters())

@@ -35,7 +35,7 @@ def train(loop: Loop, log: EventWriter, clock: PhaseClock) -> Ended:
     ended = Ended(status="succeeded", peak_ram_mib=memory.peak_ram_mib(), peak_gpu_mib=peak_gpu_mib(loop.spec.device))
     if last is None:
         clock.enter("profiling", "Out of memory: looking for a batch size that fits")
-        return ended.but(status="failed", error=explain_shortage(loop), error_kind="out_of_memory")
+        return ended.but(status="failed", error=explain_shortage(loop, log), error_kind="out_of_memory")
     clock.current = "profiling"
     if diverged:
         what = "stopped being finite" if last.loss is None or last.loss < _EXPLODED_LOSS else f"reached {last.loss:.3g}"

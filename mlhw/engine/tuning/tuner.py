@@ -18,6 +18,7 @@ from mlhw.engine.measuring import CLEAR_MARGIN, Memo, fastest_times, winner, win
 from mlhw.engine.tuning import layout
 from mlhw.engine.tuning.survey import Survey
 from mlhw.machine.allotment import available_ram_mib
+from mlhw.predictor.memory.footprint import Footprint, samples_at_once
 from mlhw.results import Notice
 from mlhw.spec import OptionValue, RunSpec
 from mlhw.workloads.loop_options import AUTO, OPTIONS
@@ -43,7 +44,7 @@ class Tuner:
     schedule: Schedule
     n_test: int
     cost: Survey
-    need: memory.Need
+    need: Footprint
     notices: list[Notice] = field(default_factory=list)
 
     def tune(self, smallest: int) -> tuple[nn.Module, EagerStep, Step]:
@@ -78,7 +79,7 @@ class Tuner:
     @cached_property
     def _has_room(self) -> bool:
         free_bytes = self.backend.free_gpu_bytes() or available_ram_mib() * 2**20 / self.schedule.world
-        return self.need.at(self.spec) * _ROOM_FOR_TRIALS < free_bytes
+        return self.need.bytes_for(samples_at_once(self.spec)) * _ROOM_FOR_TRIALS < free_bytes
 
     @property
     def _step_flops(self) -> float:
@@ -108,7 +109,7 @@ class Tuner:
                 eager.gradients(*self._batch(size))
             runner.eval()
             with torch.no_grad(), self.backend.autocast():
-                for size in set(Schedule(self.n_test, memory.samples_at_once(self.spec)).sizes):
+                for size in set(Schedule(self.n_test, samples_at_once(self.spec)).sizes):
                     runner(self._batch(size)[0])
         runner.train()
 

@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from mlhw import units
 from mlhw.errors import InputError
-from mlhw.lab.benchmarks.readings import DOUBTS, FIGURES, benchmark_of, names_of, readings_of
+from mlhw.lab.benchmarks.readings import DOUBTS, FIGURES, names_of, readings_of
 from mlhw.report.charts.benchmark_charts import case_of, shown
 from mlhw.results import Provenance, Reading, Run
 from mlhw.spec import OptionValue, Record
+from mlhw.workloads.bench_options import benchmark_of
 
 _MUST_AGREE = ("model", "dataset", "batch_size", "image_size", "seq_len", "epochs", "precision", "optimizer")
 
@@ -48,10 +49,11 @@ def compare_readings(baseline: Run, candidate: Run, *, among: Sequence[Run] = ()
             f"{baseline.title} ({baseline.status}) and {candidate.title} ({candidate.status}) have no case in common. "
             "Compare finished runs with the same settings."
         )
+    settings = [(field, getattr(baseline.spec, field), getattr(candidate.spec, field)) for field in _MUST_AGREE]
     warnings = [
         f"The runs differ in {field.replace('_', ' ')}: {one} against {other}."
-        for field in _MUST_AGREE
-        if (one := getattr(baseline.spec, field)) != (other := getattr(candidate.spec, field))
+        for field, one, other in settings
+        if one != other
     ]
     shown_runs = among or [baseline, candidate]
     by_id = dict(zip((run.id for run in shown_runs), names_of(shown_runs), strict=True))
@@ -118,5 +120,5 @@ def _verdict(pairs: Sequence[ReadingPair], baseline: str, candidate: str) -> str
         return f"{candidate} and {baseline} share no timed case."
     span = " to ".join(dict.fromkeys((units.times(min(ratios)), units.times(max(ratios)))))
     cases = f", over {len(ratios)} cases" if len(ratios) > 1 else ""
-    predicted = " It rests on a prediction." * any(pair.provenance == "predicted" for pair in main)
+    predicted = " It rests on a prediction." if any(pair.provenance == "predicted" for pair in main) else ""
     return f"{candidate} {claim.format(span)} {baseline}{cases}.{predicted} One run of each gives no interval."

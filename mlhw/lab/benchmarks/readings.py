@@ -1,27 +1,24 @@
-"""What a benchmark's or a probe's run says: its readings, and the guide's figures for the same job."""
+"""What a benchmark's or a probe's run says: its readings, its headline, and its tables."""
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 
 from mlhw import units, workloads
-from mlhw.advisor.tutorial.guide import guide
 from mlhw.errors import InputError
-from mlhw.lab.estimates import predictions
+from mlhw.lab.benchmarks.guide_figures import guide_sources, guide_text
+from mlhw.lab.estimates import profiles
 from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.job import Job
-from mlhw.predictor.timing.gpu_step import predict_step
+from mlhw.predictor.prediction import predict
+from mlhw.predictor.remedies import SAMPLES_THAT_FIT
 from mlhw.report.charts.benchmark_charts import Source, case_of, shown
 from mlhw.results import Reading, Run
 from mlhw.safe_text import as_csv
-from mlhw.spec import OptionValue, RunSpec
+from mlhw.spec import RunSpec
 from mlhw.workloads import bench_options
+from mlhw.workloads.bench_options import benchmark_of
 from mlhw.workloads.titles import dataset_title, model_title
 
-PRESETS = {
-    "exercise-1": RunSpec(model="mlp:1000-512-256-10", dataset="random-rows", epochs=10, batch_size=10_000),
-    "iris-forest": RunSpec(model="forest", dataset="iris"),
-}
 FIGURES = {
     "time": "Time",
     "rate": "Rate",
@@ -45,16 +42,6 @@ FIGURES = {
     "steady": "Steady epoch",
 }
 DOUBTS = ("disturbed", "throttled")  # codes of notices
-_STAND_INS = {"Segmentation": bench_options.SEGMENTER, "YOLOv5": bench_options.DETECTOR}
-_GUIDE_IMAGES = 100 * 64  # its input experiment loads 100 batches of 64
-_GUIDE_DEVICES = {"cpu": ("The guide's CPU", "cpu"), "gpu": ("The guide's GPU", "cuda:0")}
-
-
-def benchmark_of(spec: RunSpec) -> str | None:
-    """The benchmark, probe or ready preset that this job is. None for any other training run."""
-    if spec.task != "train":
-        return spec.task
-    return next((name for name, job in PRESETS.items() if (job.model, job.dataset) == (spec.model, spec.dataset)), None)
 
 
 def readings_of(run: Run) -> tuple[Reading, ...]:
@@ -65,11 +52,12 @@ def readings_of(run: Run) -> tuple[Reading, ...]:
     elif run.epochs and run.status == "succeeded":
         training_s = sum(epoch.train_s for epoch in run.epochs)
         figures = {"training": training_s, "steady": run.steady_epoch_s, "accuracy": run.best_accuracy}
-    return run.readings + tuple(
-        Reading(name=name, value=value, unit="fraction" if name == "accuracy" else "s", provenance=run.provenance)
-        for name, value in figures.items()
-        if value is not None
-    )
+    readings = [reading for reading in run.readings if reading.name != SAMPLES_THAT_FIT]
+    for name, value in figures.items():
+        if value is not None:
+            unit = "fraction" if name == "accuracy" else "s"
+            readings.append(Reading(name=name, value=value, unit=unit, provenance=run.provenance))
+    return tuple(readings)
 
 
 def names_of(runs: Sequence[Run]) -> list[str]:
@@ -84,7 +72,7 @@ def names_of(runs: Sequence[Run]) -> list[str]:
         [f"{run.setup.threads} threads" if run.setup and run.setup.threads else "" for run in runs],
     ]
     parts = [[_device_name(run) for run in runs], *(column for column in details if len(set(column)) > 1)]
-    names = [", ".join(filter(None, row)) for row in zip(*parts, strict=True)]
+    names = [", ".join(part for part in row if part) for row in zip(*parts, strict=True)]
     names = [
         run.name if run.name and run.provenance == "measured" else name for run, name in zip(runs, names, strict=True)
     ]
@@ -99,8 +87,9 @@ def sources_of(runs: Sequence[Run]) -> list[Source]:
         Source(name, "cuda:0" if run.provenance == "predicted" else run.spec.device, readings_of(run))
         for run, name in zip(runs, names_of(runs), strict=True)
     ]
-    needs = {need.name: need for run in runs if (need := needed_rate(run.spec))}
-    return [*ours, *needs.values(), *guide_sources(runs)]
+    needs = [needed_rate(run.spec) for run in runs]
+    distinct_needs = {need.name: need for need in needs if need}
+    return [*ours, *distinct_needs.values(), *guide_sources(runs)]
 
 
 def fed_job(spec: RunSpec) -> Job:
@@ -111,68 +100,29 @@ def fed_job(spec: RunSpec) -> Job:
 
 def needed_rate(spec: RunSpec) -> Source | None:
     """Images a second that the chosen GPU is predicted to train on. It never traces, so it runs nobody's code."""
-    if spec.task == "input" and not workloads.is_users_code(spec.model):
-        with suppress(InputError):
-            if predictions.is_instant(job := fed_job(spec)):
-                gpu = find_gpu(bench_options.words(spec, "gpu")[0])
-                step = predict_step(predictions.profile_for(job), job, gpu)
-                value, low, high = (1000 * spec.batch_size / ms for ms in (step.step_ms, step.high_ms, step.low_ms))
-                need = Reading(name="images", value=value, unit="images/s", low=low, high=high, provenance="predicted")
-                return Source(f"{gpu.title} training {workloads.model_info(spec.model).title}", "cuda:0", (need,))
-    return None
-
-
-def guide_sources(runs: Sequence[Run]) -> list[Source]:
-    """The guide's figures for the cases that these runs measured."""
-    benchmark = benchmark_of(runs[0].spec) if runs else None
-    seconds = next((experiment.seconds for experiment in guide().experiments if experiment.key == benchmark), {})
-    cases = {value for run in runs for reading in run.readings for value in reading.labels.values()}
-    found: dict[str, list[Reading]] = {"cpu": [], "gpu": []}
-    if benchmark == "matmul" and 5000 in cases:
-        for device, dtype in (("cpu", "float64"), ("gpu", "float32")):
-            found[device].append(_published("time", seconds[device], "s", size=5000, dtype=dtype))
-    elif benchmark == "iris-forest":
-        found["cpu"].append(_published("fit", seconds["cpu"], "s"))
-    elif benchmark == "input":
-        return [
-            Source(f"The guide's {disk}", None, (_published("images", _GUIDE_IMAGES / time_s, "images/s", workers=4),))
-            for disk, time_s in seconds.items()
-        ]
-    for row in guide().speedups:
-        theirs = row.task.partition(",")[0]
-        for device, time_s in (("cpu", row.cpu_s), ("gpu", row.gpu_s)):
-            if _STAND_INS.get(theirs) in cases:
-                found[device].append(_published("p50", time_s, "s", model=theirs, batch_size=1))
-            elif "CIFAR-10" in row.task and any(map(_is_guides_probe, runs)):
-                found[device].append(_published("epoch", time_s, "s"))
-    return [Source(*_GUIDE_DEVICES[device], tuple(readings)) for device, readings in found.items() if readings]
-
-
-def guide_text(benchmark: str) -> str:
-    """What the guide did and found, and where its method was at fault."""
-    if benchmark == "inference":
-        rows = [row for row in guide().speedups if row.task.endswith("an image")]
-        timings = "; ".join(f"{row.task}: CPU {row.cpu_s:g} s, GPU {row.gpu_s:g} s" for row in rows)
-        return f"In the guide: {timings}. It names no method and no hardware."
-    for experiment in guide().experiments:
-        if experiment.key == benchmark:
-            figures = f"It reports {experiment.figures}." if experiment.figures else "It gives no figures."
-            about = {"matmul": "The matrix product", "probe": "The ten-batch probe"}.get(benchmark)
-            mistakes = [mistake.text for mistake in guide().mistakes if about and mistake.text.startswith(about)]
-            disks = ", ".join(f"{kind.name} {kind.mb_s[0]:,}–{kind.mb_s[1]:,}" for kind in guide().storage_kinds)
-            rates = [f"Its disk rates in MB/s: {disks}."] * (benchmark == "input")
-            return " ".join([f"In the guide ({experiment.name}): {experiment.setup}.", figures, *mistakes, *rates])
-    return ""
+    if spec.task != "input" or workloads.is_users_code(spec.model):
+        return None
+    try:
+        job, gpu = fed_job(spec), find_gpu(bench_options.words(spec, "gpu")[0])
+        if not profiles.is_instant(job):
+            return None
+        step = predict(profiles.profile_for(job), job, gpu).step.time
+    except InputError:
+        return None
+    value, low, high = (spec.batch_size / seconds for seconds in (step.seconds, step.high_s, step.low_s))
+    need = Reading(name="images", value=value, unit="images/s", low=low, high=high, provenance="predicted")
+    return Source(f"{gpu.title} training {workloads.model_info(spec.model).title}", "cuda:0", (need,))
 
 
 def notes_of(runs: Sequence[Run], *, warnings: bool | None = None) -> list[str]:
-    """Each said once: what casts doubt on these figures (`warnings`), how they were made, and what the guide did."""
+    """The runs' notices, each once, and what the guide did. `warnings` picks only, or all but, the doubts."""
     saying: dict[str, list[str]] = {}
     for run, name in zip(runs, names_of(runs), strict=True):
         for text in dict.fromkeys(notice.text for notice in run.notices if warnings in (None, notice.code in DOUBTS)):
             saying.setdefault(text, []).append(name)
     notes = [text if len(names) == len(runs) else f"{' and '.join(names)}: {text}" for text, names in saying.items()]
-    return notes if warnings else notes + list(filter(None, [guide_text(benchmark_of(runs[0].spec) or "")]))
+    in_the_guide = "" if warnings else guide_text(benchmark_of(runs[0].spec) or "")
+    return [*notes, in_the_guide] if in_the_guide else notes
 
 
 def headline(run: Run) -> str | None:
@@ -183,7 +133,7 @@ def headline(run: Run) -> str | None:
         return max((r for r in readings if r.name == name), key=lambda r: r.value, default=None)
 
     if (epoch := best("epoch")) and (job := best("job")):
-        epochs = f"{run.spec.epochs:,} epoch{'s' * (run.spec.epochs > 1)}"
+        epochs = f"{run.spec.epochs:,} {'epoch' if run.spec.epochs == 1 else 'epochs'}"
         return f"An epoch is predicted to take {with_range(epoch)}, and the job of {epochs} {with_range(job)}."
     if images := best("images"):
         text = f"The loader delivers up to {shown(images.value, images.unit)}, with {case_of(images.labels)}."
@@ -246,20 +196,14 @@ def table_of(sources: Sequence[Source]) -> tuple[list[str], list[list[str]]]:
             text = with_range(r) if r.provenance == "predicted" else shown(r.value, r.unit)
             cells = rows.setdefault((name, case_of(r.labels)), {})
             cells[r.name] = text + ("" if r.provenance == "measured" or name != source.name else f", {r.provenance}")
-    keys = slice(0, 2 if any(case for _, case in rows) else 1)
-    header = [*["Source", "Case"][keys], *(FIGURES.get(name, name) for name in figures)]
-    return header, [[*key[keys], *(cells.get(name, units.MISSING) for name in figures)] for key, cells in rows.items()]
+    leading = ["Source", "Case"] if any(case for _, case in rows) else ["Source"]
+    body = [
+        [*key[: len(leading)], *(cells.get(name, units.MISSING) for name in figures)] for key, cells in rows.items()
+    ]
+    return [*leading, *(FIGURES.get(name, name) for name in figures)], body
 
 
 def _device_name(run: Run) -> str:
     if run.spec.device == "cpu" and run.provenance == "measured":
         return "CPU"
     return run.setup.device_name.removeprefix("NVIDIA ") if run.setup else run.spec.device
-
-
-def _published(name: str, value: float, unit: str, **labels: OptionValue) -> Reading:
-    return Reading(name=name, value=value, unit=unit, labels=labels, provenance="published")
-
-
-def _is_guides_probe(run: Run) -> bool:
-    return (run.spec.task, run.spec.model, run.spec.dataset) == ("probe", "torchvision:resnet50", "cifar10")

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import psutil
 
 from mlhw import datasets, workloads
-from mlhw.advisor.assumptions import job_of
 from mlhw.errors import InputError, MlhwError
-from mlhw.lab.estimates import predictions
+from mlhw.lab.estimates import profiles
+from mlhw.lab.estimates.cpu_rates import cached_cpu_rates, cpu_rates
 from mlhw.lab.runs import queueing
-from mlhw.predictor.job import Job
+from mlhw.predictor.job import Job, job_of
 from mlhw.spec import RunSpec
 
 QUIET_CORES = 0.3
@@ -29,7 +29,7 @@ FAILURE_REMEMBERED_S = 60
 
 @dataclass
 class _Helper:
-    """One for the whole server, however many tabs ask."""
+    """The child process and what it works on. There is one for the whole server, however many tabs ask."""
 
     child: subprocess.Popen[str] | None = None
     subject: str = ""
@@ -42,7 +42,7 @@ _lock = threading.Lock()
 
 def is_traced(spec: RunSpec) -> bool:
     """Whether the job's time on a catalogue GPU can be had at once."""
-    return workloads.is_classical(spec.model) or predictions.is_instant(_job(spec))
+    return workloads.is_classical(spec.model) or profiles.is_instant(_job(spec))
 
 
 def is_ready(spec: RunSpec) -> bool:
@@ -53,10 +53,10 @@ def is_ready(spec: RunSpec) -> bool:
     if workloads.is_classical(spec.model):
         return True
     job = _job(spec)
-    subject = repr(predictions.subject_of(job))
+    subject = repr(profiles.subject_of(job))
     with _lock:
         _collect()
-        if predictions.is_instant(job) and predictions.cached_cpu_rates():
+        if profiles.is_instant(job) and cached_cpu_rates():
             return True
         failed_at, reason = _failures.get(subject, (0, ""))
         if reason and time.monotonic() - failed_at < FAILURE_REMEMBERED_S:
@@ -73,7 +73,7 @@ def is_ready(spec: RunSpec) -> bool:
 
 
 def stop() -> None:
-    """Free the CPU at once, for a launch."""
+    """End the child process, to free the CPU at once for a launch."""
     with _lock:
         if _helper.child and _helper.child.poll() is None:
             with suppress(ProcessLookupError):
@@ -85,6 +85,7 @@ def _job(spec: RunSpec) -> Job:
 
 
 def _collect() -> None:
+    """Take note of a child that has ended."""
     if _helper.child and _helper.child.poll() is not None:
         child, _helper.child = _helper.child, None
         reason = child.communicate()[0].strip()
@@ -94,13 +95,13 @@ def _collect() -> None:
 
 
 def _prepare(spec: RunSpec) -> None:
-    predictions.profile_for(_job(spec))
-    if predictions.cached_cpu_rates() is None:
+    profiles.profile_for(_job(spec))
+    if cached_cpu_rates() is None:
         # The standby process is probably still importing torch, and the rates are kept for good.
         deadline = time.monotonic() + LONGEST_WAIT_FOR_QUIET_S
         while sum(psutil.cpu_percent(0.3, percpu=True)) > 100 * QUIET_CORES and time.monotonic() < deadline:
             pass
-        predictions.cpu_rates()
+        cpu_rates()
 
 
 def _give_way() -> None:

@@ -14,12 +14,11 @@ from mlhw.datasets.tables import Table, read_table
 from mlhw.errors import InputError
 from mlhw.jobs.tracing import Tracer
 from mlhw.lab.estimates.cases import COLUMNS, NUMBER_COLUMNS, REQUIRED_COLUMNS, parse_case
-from mlhw.lab.estimates.predictions import find_or_trace, subject_of
+from mlhw.lab.estimates.profiles import find_or_trace, subject_of
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.job import UNSTATED, Job
-from mlhw.predictor.memory.gpu_peak import predict_memory
-from mlhw.predictor.profiles import ModelProfile, Subject
-from mlhw.predictor.timing.gpu_step import predict_step
+from mlhw.predictor.prediction import Prediction, predict
+from mlhw.predictor.profiles import Subject
 from mlhw.safe_text import for_spreadsheet
 from mlhw.units import memory
 
@@ -40,7 +39,7 @@ class PredictedTable(NamedTuple):
 
 
 def predict_table(path: Path | str, progress: Callable[[int, int], None] | None = None) -> PredictedTable:
-    """`progress` gets the models done and their total. Only a file that cannot be read is an `InputError`."""
+    """Predict each row. `progress` gets the models done and their total. Only an unreadable file is an `InputError`."""
     table = read_table(path, expect=COLUMNS)
     answers: dict[int, Mapping[str, Cell]] = {}
     by_subject: dict[Subject, dict[int, tuple[Job, GpuSpec, int]]] = defaultdict(dict)
@@ -59,7 +58,7 @@ def predict_table(path: Path | str, progress: Callable[[int, int], None] | None 
             except InputError as error:
                 answers |= {row: {"note": str(error)} for row in cases}
             else:
-                answers |= {row: _predict(profile, *case) for row, case in cases.items()}
+                answers |= {row: _cells_of(predict(profile, *case)) for row, case in cases.items()}
     kept = _kept_columns(table)
     rows: list[dict[str, Cell]] = [
         {name: cells[row] for name, cells in kept.items()} | dict.fromkeys(PREDICTED_COLUMNS) | dict(answers[row])
@@ -109,17 +108,18 @@ def _in_digits(table: Table, name: str) -> list[str]:
 
 
 def _misspelt_columns(table: Table) -> list[str]:
-    """Any other column is carried along unread, so a slip in a name would silently give the default."""
+    """A warning for each column named almost like one of ours, which would otherwise silently give the default."""
     absent = [name for name in COLUMNS if not table.find(name)]
-    return [
-        f"The column {column[:40]!r} is not read. If it means {near[0]}, rename it."
-        for column in table.header
-        if name_key(column) not in COLUMNS and (near := get_close_matches(name_key(column), absent, 1, 0.62))
-    ]
+    warnings = []
+    for column in table.header:
+        near = get_close_matches(name_key(column), absent, n=1, cutoff=0.62)
+        if near and name_key(column) not in COLUMNS:
+            warnings.append(f"The column {column[:40]!r} is not read. If it means {near[0]}, rename it.")
+    return warnings
 
 
 def _kept_columns(table: Table) -> dict[str, Sequence[str]]:
-    """Earlier predictions are replaced. The user's own notes are kept, under another name."""
+    """The input's columns without any earlier predictions. The user's own `note` is kept under another name."""
     earlier_output = PREDICTED_COLUMNS[0] in table.header
     kept: dict[str, Sequence[str]] = {}
     for name in table.header:
@@ -130,13 +130,13 @@ def _kept_columns(table: Table) -> dict[str, Sequence[str]]:
     return kept
 
 
-def _predict(profile: ModelProfile, job: Job, gpu: GpuSpec, n_gpus: int) -> dict[str, Cell]:
-    step, peak = predict_step(profile, job, gpu, n_gpus), predict_memory(profile, job, gpu)
+def _cells_of(prediction: Prediction) -> dict[str, Cell]:
+    step, peak, gpu = prediction.step, prediction.memory, prediction.gpu
     notes = list(dict.fromkeys((*step.notes, *peak.notes)))
-    if gpu.usable_mib and peak.low_mib > gpu.usable_mib:
+    if gpu.usable_mib and prediction.fit == "no":
         notes.insert(0, f"Does not fit: this GPU has {memory(gpu.usable_mib)} usable.")
-    if job.torch_version == UNSTATED:
+    if prediction.job.torch_version == UNSTATED:
         notes.append("torch_version is blank, so the software of the card's own day is assumed.")
-    times_ms = [float(f"{ms:.4g}") for ms in (step.step_ms, step.low_ms, step.high_ms)]
+    times_ms = [float(f"{seconds * 1000:.4g}") for seconds in (step.time.seconds, step.time.low_s, step.time.high_s)]
     sizes_mib = [round(mib) for mib in (peak.peak_mib, peak.low_mib, peak.high_mib)]
     return dict(zip(PREDICTED_COLUMNS, (*times_ms, *sizes_mib, " ".join(notes)), strict=True))

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mlhw import workloads
-from mlhw.advisor import models
 from mlhw.datasets.spelling import key
 from mlhw.errors import InputError
 from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.predictor.job import UNSTATED, Job
+from mlhw.workloads.registry import full_name
+from mlhw.workloads.users_code import users_factory
 
 REQUIRED_COLUMNS = ("model", "gpu", "batch_size")
 NUMBER_COLUMNS = ("batch_size", "image_size", "seq_len", "accumulation", "n_gpus")
@@ -37,11 +38,11 @@ MAX_GPUS = 1024
 
 def parse_case(cells: Mapping[str, str], folder: Path) -> tuple[Job, GpuSpec, int]:
     """The job, the GPU and how many of them. Paths are relative to `folder`. Raises `InputError` naming the cell."""
-    given = {column: cell for column in COLUMNS if (cell := cells.get(column, "").strip()).lower() not in _BLANKS}
-    given = {column: cell for column, cell in given.items() if key(cell) != "none" or column == "optimizer"}
+    stripped = {column: cells.get(column, "").strip() for column in COLUMNS}
+    given = {column: cell for column, cell in stripped.items() if not _is_blank(column, cell)}
     if blank := [column for column in REQUIRED_COLUMNS if column not in given]:
         raise InputError(f"{', '.join(blank)} must not be blank.")
-    values: dict[str, Any] = {"model": _located(models.full_name(given["model"]), folder)}
+    values: dict[str, Any] = {"model": _located(full_name(given["model"]), folder)}
     values |= {column: _whole(column, given[column]) for column in NUMBER_COLUMNS if column in given}
     for column in given.keys() & _WORD_COLUMNS:
         word = key(given[column]).removesuffix(".0")  # pandas writes 1 as 1.0 in a column that has blanks
@@ -55,8 +56,12 @@ def parse_case(cells: Mapping[str, str], folder: Path) -> tuple[Job, GpuSpec, in
     return Job.parse(values), find_gpu(unicodedata.normalize("NFKC", given["gpu"])), n_gpus
 
 
+def _is_blank(column: str, cell: str) -> bool:
+    return cell.lower() in _BLANKS or (key(cell) == "none" and column != "optimizer")
+
+
 def _whole(column: str, cell: str) -> int:
-    """A spreadsheet or pandas writes 224 as 224.0 in a column that has blanks."""
+    """A cell as a whole number. A spreadsheet or pandas writes 224 as 224.0 in a column that has blanks."""
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
         raise InputError(f"{column} is {cell!r}, which could mean {cell[:-4]} or {cell[:-4]}000. Write only digits.")
     try:
@@ -68,8 +73,9 @@ def _whole(column: str, cell: str) -> int:
 
 
 def _located(model: str, folder: Path) -> str:
+    """The model's name, with any path in it taken from the table's folder."""
     if workloads.is_users_code(model):
-        file, factory = workloads.users_factory(model)
+        file, factory = users_factory(model)
         return f"{folder / file}:{factory}"
     family, _, rest = model.partition(":")
     if family != "transformers" or rest.startswith("~"):

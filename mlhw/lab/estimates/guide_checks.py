@@ -1,24 +1,28 @@
-"""Our predictions for the hardware guide's figures."""
+"""Our predictions for the hardware guide's figures, to show beside them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from mlhw.advisor.answers import Timing, time_on, timing_of
+from mlhw.advisor.answers import Timing, timing_of
 from mlhw.advisor.question import Workload
 from mlhw.advisor.tutorial.guide import ImagenetEpoch, VramModel, guide
-from mlhw.lab.estimates import predictions
+from mlhw.lab.estimates import profiles
+from mlhw.lab.estimates.cpu_rates import cached_cpu_rates
 from mlhw.predictor.capacity import largest_batch
 from mlhw.predictor.catalog import find_gpu
-from mlhw.predictor.job import Job, JobPrecision
-from mlhw.predictor.memory.gpu_peak import MemoryPrediction, memory_lower_bound, predict_memory
-from mlhw.predictor.timing.cpu_step import predict_cpu_step
+from mlhw.predictor.job import Job
+from mlhw.predictor.memory.footprint import largest_power_of_two
+from mlhw.predictor.prediction import MemoryPrediction, memory_lower_bound, predict
 
 IMAGENET_SAMPLES = 1_281_167
 IMAGENET_BATCH = 64
 MEMORY_GPU = "GeForce RTX 4090"  # the CUDA context differs a little between cards
+_RESNET = Job(model="torchvision:resnet50", batch_size=IMAGENET_BATCH, optimizer="sgd_momentum")
+_EPOCH = Workload(job=_RESNET, title="ResNet-50", samples=IMAGENET_SAMPLES, epochs=1)
 
 
 class VramCheck(NamedTuple):
-    """Float32 with Adam, and one sample for inference. For a model that cannot be traced, lower bounds."""
+    """A model's memory in float32 with Adam, and for one sample's inference. Lower bounds where it cannot be traced."""
 
     stated: VramModel
     inference: MemoryPrediction
@@ -40,7 +44,7 @@ def vram_checks() -> list[VramCheck]:
         job = Job(model=stated.model or stated.name, batch_size=batch, seq_len=stated.seq_len)
         jobs = (job.but(batch_size=1, training=False), job, job.but(precision="amp"))
         if stated.model:
-            figures = [predict_memory(predictions.profile_for(job), each, gpu) for each in jobs]
+            figures = [predict(profiles.profile_for(job), each, gpu).memory for each in jobs]
         else:
             figures = [memory_lower_bound(int(stated.parameters), each, gpu) for each in jobs]
         checks.append(VramCheck(stated, *figures))
@@ -54,21 +58,17 @@ def epoch_checks() -> list[EpochCheck]:
         if stated.gpu is None:
             checks.append(EpochCheck(stated, None, None, None))
             continue
-        gpu, job = find_gpu(stated.gpu), _imagenet(IMAGENET_BATCH, "fp32").job
-        profile = predictions.profile_for(job)
-        batch = min(IMAGENET_BATCH, 1 << (largest_batch(profile, job, gpu).bit_length() - 1))
-        fp32 = time_on(profile, _imagenet(batch, "fp32"), gpu, n_gpus=stated.n_gpus)
-        mixed = time_on(profile, _imagenet(batch, "amp"), gpu, n_gpus=stated.n_gpus)
-        checks.append(EpochCheck(stated, batch, fp32, mixed))
+        gpu, profile = find_gpu(stated.gpu), profiles.profile_for(_RESNET)
+        batch = min(IMAGENET_BATCH, largest_power_of_two(largest_batch(profile, _RESNET, gpu)))
+        fp32 = predict(profile, _RESNET.but(batch_size=batch), gpu, stated.n_gpus)
+        mixed = fp32.with_job(precision="amp")
+        checks.append(EpochCheck(stated, batch, timing_of(fp32, _EPOCH), timing_of(mixed, _EPOCH)))
     return checks
 
 
 def epoch_on_this_cpu() -> Timing | None:
-    """The guide's CPU is not here to probe, so this one stands beside it. None until it has been timed."""
-    work, rates = _imagenet(IMAGENET_BATCH, "fp32"), predictions.cached_cpu_rates()
-    return timing_of(predict_cpu_step(predictions.profile_for(work.job), work.job, rates), work) if rates else None
-
-
-def _imagenet(batch_size: int, precision: JobPrecision) -> Workload:
-    job = Job(model="torchvision:resnet50", batch_size=batch_size, precision=precision, optimizer="sgd_momentum")
-    return Workload(job=job, title="ResNet-50", samples=IMAGENET_SAMPLES, epochs=1)
+    """The same epoch on this machine's CPU, since the guide's is not here. None until this one has been timed."""
+    rates = cached_cpu_rates()
+    if rates is None:
+        return None
+    return timing_of(replace(predict(profiles.profile_for(_RESNET), _RESNET, rates), tuned_layout=False), _EPOCH)

@@ -1,10 +1,8 @@
 """Queue runs, wait for them, and stop them."""
 
-import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from mlhw.datasets import OnProgress
 from mlhw.errors import InputError, StoreError
@@ -20,9 +18,7 @@ from mlhw.results import ACTIVE, Run, RunRow, SavedStudy
 from mlhw.spec import MAX_NAME_CHARS, Record, RunSpec
 from mlhw.store import database, location, runs, workers
 from mlhw.store import queue as stored_queue
-from mlhw.workloads import is_classical, is_users_code
-
-__all__ = ["cancel", "check", "command_for", "queue", "record", "run", "submit", "submit_many", "wait", "warm_up"]
+from mlhw.workloads import is_users_code
 
 
 def run(spec: RunSpec, *, name: str = "") -> Run:
@@ -54,9 +50,13 @@ def admit(specs: Sequence[RunSpec], *, here: bool | None = None, progress: OnPro
     if not specs:
         raise InputError("There is nothing to run. Choose at least one device.")
     # Repeats differ only by seed, which no check depends on.
-    jobs = [spec.but(seed=0) for spec in specs]
-    checked = {text: check(job, here=here) for text, job in {job.model_dump_json(): job for job in jobs}.items()}
-    admitted = [checked[job.model_dump_json()].but(seed=spec.seed) for job, spec in zip(jobs, specs, strict=True)]
+    checked: dict[str, RunSpec] = {}
+    admitted = []
+    for spec in specs:
+        job = spec.but(seed=0).model_dump_json()
+        if job not in checked:
+            checked[job] = check(spec, here=here)
+        admitted.append(checked[job].but(seed=spec.seed))
     if here is not None or not location.is_shared():
         fetch_data(admitted, progress)
     return admitted
@@ -72,8 +72,9 @@ def enqueue(
 ) -> list[Run]:
     """Queue specs that `admit` has passed. Each gets its log first, so that the logs never know less than the store."""
     label = Label.parse({"name": " ".join(name.split())})
-    new = [run_from([Header(spec=spec, study_id=study and study.id), label]) for spec in specs]
-    study = study and study.but(runs=tuple(run.id for run in new))
+    new = [run_from([Header(spec=spec, study_id=study.id if study else None), label]) for spec in specs]
+    if study:
+        study = study.but(runs=tuple(run.id for run in new))
     context = own_context(with_folder=any(is_users_code(spec.model) for spec in specs))
     # A home on a network file system is seen by many machines, and its user means the one at hand.
     file = location.sqlite_file()
@@ -95,7 +96,8 @@ def enqueue(
             logs.mirror_study(study.id)
     with suppress(StoreError):
         launcher.tend()
-    return list(map(runs.get(queued).__getitem__, queued))
+    stored = runs.get(queued)
+    return [stored[run_id] for run_id in queued]
 
 
 def wait(run_id: str, *, timeout_s: float | None = None, on_change: Callable[[Run], None] | None = None) -> Run:
@@ -151,27 +153,3 @@ def queue() -> list[RunRow]:
     """What is running, then what waits, in the order in which it will run."""
     oldest_first = history.list_runs(statuses=ACTIVE)[::-1]
     return sorted(oldest_first, key=lambda row: row.status != "running")
-
-
-def command_for(spec: RunSpec) -> str:
-    """The shell command that repeats a run."""
-    if spec.task == "self-test":
-        return "mlhw doctor --self-test"
-    if spec.task not in ("train", "probe"):
-        from mlhw.lab.benchmarks import launching
-
-        return launching.command_for(spec)
-    command, defaults = ["mlhw", "run" if spec.task == "train" else "probe"], RunSpec(task=spec.task)
-    always = ("model", "dataset", "device", *(() if is_classical(spec.model) else ("epochs",)))
-    for field, value in spec:
-        if field in always or value != getattr(defaults, field):
-            command += _flags(field, value)
-    return shlex.join(command)
-
-
-def _flags(field: str, value: Any) -> list[str]:
-    if field == "options":
-        spelled = {name: str(given).lower() if isinstance(given, bool) else given for name, given in value.items()}
-        return [part for name, given in spelled.items() for part in ("--option", f"{name}={given}")]
-    flag = "--" + field.replace("_", "-")
-    return [flag] if value is True else [flag, str(value)]

@@ -13,8 +13,8 @@ from mlhw.analysis.speedup import warm_up_s
 from mlhw.analysis.sweeps import predicted_label
 from mlhw.errors import InputError
 from mlhw.lab.runs import history
-from mlhw.lab.studies.datasheets import catalogued, datasheet
-from mlhw.predictor.catalog import find_gpu
+from mlhw.lab.studies.datasheets import datasheet
+from mlhw.predictor.catalog import find_gpu, gpu_of_run
 from mlhw.results import Provenance, Run, SavedStudy
 from mlhw.spec import Record, RunSpec
 from mlhw.workloads import MODELS, is_users_code
@@ -119,7 +119,7 @@ def default_gpus(found: Findings) -> list[str]:
     series = [one for experiment in found.experiments for one in experiment.series]
     if all(one.spec.device == "cpu" for one in series):
         return [DEFAULT_GPU]
-    cards = (catalogued(one.lead) for one in series if one.spec.nproc > 1)
+    cards = (gpu_of_run(one.lead) for one in series if one.spec.nproc > 1)
     return list(dict.fromkeys(card.name for card in cards if card))
 
 
@@ -127,7 +127,7 @@ def with_predictions(
     found: Findings, gpus: Sequence[str], *, trace: bool = True, allow: Callable[[RunSpec], object] = lambda _: None
 ) -> Findings:
     """Add catalogue GPUs beside each experiment. `allow` raises `InputError` for a spec that must not be looked at."""
-    from mlhw.lab.estimates.advice import forecast
+    from mlhw.lab.estimates.forecasts import forecast
 
     cards = list(dict.fromkeys(map(find_gpu, gpus)))
     experiments = []

@@ -3,7 +3,7 @@
 from mlhw.advisor.prices import load_prices
 from mlhw.analysis.costs import Datasheet
 from mlhw.lab.runs import published
-from mlhw.predictor.catalog import GpuSpec, match_gpu
+from mlhw.predictor.catalog import GpuSpec, gpu_of_run
 from mlhw.results import Run
 
 # A server thread at full load: Cloud Carbon Footprint, Methodology, Appendix I (the AWS average, from SPECpower).
@@ -20,7 +20,7 @@ def datasheet(run: Run) -> Datasheet:
             threads = fewer
         power_w = CPU_W_PER_THREAD * threads * cards if threads else None
         return Datasheet(rated_power_w=power_w, usd_per_kwh=usd_per_kwh)
-    gpu = catalogued(run)
+    gpu = gpu_of_run(run)
     if gpu is None:
         return Datasheet(usd_per_kwh=usd_per_kwh)
     offers = [one for one in prices.rentals if one.gpu == gpu.name and one.min_gpus <= cards and not one.marketplace]
@@ -33,15 +33,6 @@ def datasheet(run: Run) -> Datasheet:
         usd_per_kwh=usd_per_kwh,
         assumed_flops_per_epoch=published.assumed_flops_per_epoch(run),
     )
-
-
-def catalogued(run: Run) -> GpuSpec | None:
-    """The catalogue's entry for the card that a run used."""
-    if run.setup is None or run.spec.device_kind != "cuda":
-        return None
-    cards = run.machine.gpus if run.machine else ()
-    memory_mib = next((card.memory_mib for card in cards if f"cuda:{card.index}" == run.spec.device), None)
-    return match_gpu(run.setup.device_name, memory_mib)
 
 
 def _peak_tflops(gpu: GpuSpec, precision: str) -> float | None:

@@ -14,6 +14,7 @@ from mlhw.events import now
 from mlhw.lab.benchmarks import readings
 from mlhw.lab.benchmarks.reading_comparisons import compare_with_first
 from mlhw.lab.runs import history, queueing
+from mlhw.lab.runs.commands import command_for
 from mlhw.lab.studies import comparisons, plans, saved_studies
 from mlhw.report.charts.benchmark_charts import charts_for
 from mlhw.report.document.outline import Block, Document, Heading, Paragraph
@@ -113,7 +114,7 @@ def _document(found: Findings, study: SavedStudy | None, lang: Language) -> Docu
 
 
 def _benchmarks(runs: Sequence[Run]) -> Iterator[Block]:
-    for task in dict.fromkeys(run.spec.task for run in runs if run.readings):
+    for task in dict.fromkeys(run.spec.task for run in runs if run.readings and run.spec.task != "train"):
         group = [run for run in runs if run.spec.task == task and run.readings]
         sources = readings.sources_of(group)
         yield Heading(task.capitalize(), 3)
@@ -139,4 +140,4 @@ def _commands(found: Findings, study: SavedStudy | None, lang: Language) -> list
     leads = [*(series.lead for one in found.experiments for series in one.series), *found.benchmarks]
     if all(run.provenance == "published" for run in leads):
         return ["mlhw study lab", "mlhw report lab -o report.html"]
-    return list(dict.fromkeys(queueing.command_for(run.spec) for run in leads if not run.source))
+    return list(dict.fromkeys(command_for(run.spec) for run in leads if not run.source))

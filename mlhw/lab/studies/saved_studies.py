@@ -47,7 +47,7 @@ class ExpectedTime(NamedTuple):
 
 def expected_time(study: Study, *, trace: bool = True) -> ExpectedTime:
     """How long the plan will take here. Without `trace`, it never waits for a model's trace or a CPU probe."""
-    from mlhw.lab.estimates.advice import forecast
+    from mlhw.lab.estimates.forecasts import forecast
 
     planned = plan_runs(study)
     totals, n_unknown = [0.0, 0.0, 0.0], 0

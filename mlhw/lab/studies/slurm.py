@@ -17,7 +17,7 @@ from mlhw.events import Ended, advance
 from mlhw.jobs import logs, slurm_jobs
 from mlhw.jobs.slurm import client, records
 from mlhw.jobs.slurm.options import SlurmOptions, minutes_of
-from mlhw.lab.runs import queueing
+from mlhw.lab.runs import checks, queueing
 from mlhw.lab.studies import plans, saved_studies
 from mlhw.lab.studies.plans import Host
 from mlhw.results import Run, SavedStudy
@@ -85,7 +85,7 @@ def sbatch_script(study: Study, options: SlurmOptions) -> str:
     from mlhw.jobs.slurm import submission
 
     planned, options = _fitted(study, options)
-    specs = [queueing.check(spec, here=False) for spec in planned]
+    specs = [checks.check(spec, here=False) for spec in planned]
     on_data = dict.fromkeys(spec.dataset for spec in specs if spec.task in ("train", "probe"))
     absent = [name for name in on_data if not datasets.is_ready(name)]
     return submission.script(
@@ -208,7 +208,7 @@ def _with_time(specs: Sequence[RunSpec], options: SlurmOptions) -> SlurmOptions:
 
 
 def _time_limit(specs: Sequence[RunSpec], options: SlurmOptions, *, trace: bool) -> TimeLimit:
-    from mlhw.lab.estimates.advice import forecast
+    from mlhw.lab.estimates.forecasts import forecast
 
     if minutes := minutes_of(options.time or ""):
         return TimeLimit(minutes, f"Each run may take {_spoken(minutes)}.")

@@ -1,32 +1,31 @@
-"""Replay a job's allocations through the rules of PyTorch's CUDA caching allocator.
+"""Simulate a job's allocations under the rules of PyTorch's CUDA caching allocator.
 
 The allocator never gives memory back unless the card is full, so what nvidia-smi shows is the sum
 of every segment that it ever asked for. The sizes are those of c10/core/AllocatorConfig.h.
 """
 
 from bisect import bisect_left, insort
+from math import ceil
 
 import numpy as np
 
-from mlhw.predictor.job import Job
+from mlhw.predictor.job import Job, parameter_bytes
+from mlhw.predictor.memory.footprint import MIB, OPTIMIZER_STATES
 from mlhw.predictor.memory.timeline import (
-    OPTIMIZER_STATES,
     Timeline,
     keeps_gradients,
     live_peak_bytes,
     needs_optimizer_scratch,
-    parameter_bytes,
     timeline,
 )
 from mlhw.predictor.profiles import WORKSPACE, ModelProfile
 
-MIB = 2**20
 _SMALL = MIB  # up to this, tensors share 2 MiB segments with hardly any waste
 _SHARED_BELOW = 10 * MIB
 _SHARED_SEGMENT = 20 * MIB
 _ROUNDING = 2 * MIB
 _WORKSPACE_SHARE = 0.5  # cuDNN copies the feature maps for some of its algorithms, and not for others
-# A block is one integer, its size above its address, so blocks sort by size and then by address. A replay makes tens of
+# A block is one integer, its size above its address, so blocks sort by size and then by address. A step makes tens of
 # thousands, and as objects they would keep the garbage collector busy.
 _ADDRESS_BITS = 128
 _TOP = (1 << _ADDRESS_BITS) - 1
@@ -43,13 +42,14 @@ class Pool:
         self._start_of_free: dict[int, int] = {}
 
     def take(self, size: int) -> int:
+        """A block of at least this size, from the free list or else from a new segment."""
         index = bisect_left(self._free, size << _ADDRESS_BITS)
         if index < len(self._free):
             start = self._free.pop(index) & _TOP
             end = self._end_of_free.pop(start)
             del self._start_of_free[end]
         else:
-            segment = _SHARED_SEGMENT if size < _SHARED_BELOW else -(-size // _ROUNDING) * _ROUNDING
+            segment = _SHARED_SEGMENT if size < _SHARED_BELOW else ceil(size / _ROUNDING) * _ROUNDING
             self.reserved_bytes += segment
             # The driver hands out addresses from the top down. The gap keeps segments from merging.
             end = self._lowest - 1
@@ -75,7 +75,7 @@ class Pool:
         insort(self._free, (end - start) << _ADDRESS_BITS | start)
 
     def _unlist(self, start: int) -> int:
-        """Returns the block's end."""
+        """Take a block off the free list, and return its end."""
         end = self._end_of_free.pop(start)
         del self._start_of_free[end]
         del self._free[bisect_left(self._free, (end - start) << _ADDRESS_BITS | start)]
@@ -87,30 +87,38 @@ def reserved_bytes(profile: ModelProfile, job: Job) -> float:
     line = timeline(profile, job)
     size = np.ceil(line.size_bytes * np.where(line.role == WORKSPACE, _WORKSPACE_SHARE, 1) / 512) * 512
     width = parameter_bytes(job)
-    parameters = [n * width for n, count in profile.parameter_sizes if n * width > _SMALL for _ in range(count)]
-    states = OPTIMIZER_STATES[job.optimizer] * job.training
-
+    large_weights = [n * width for n, count in profile.parameter_sizes if n * width > _SMALL for _ in range(count)]
+    copies = 2 if keeps_gradients(job) else 1
+    states = OPTIMIZER_STATES[job.optimizer] if job.training else 0
     pool = Pool()
-    for request in parameters * (1 + keeps_gradients(job)):
-        pool.take(request)
-    tensors, requests = _events(line._replace(size_bytes=size))
-    for step in range(2):
-        held: dict[int, int] = {}
-        for index, request in zip(tensors, requests, strict=True):
-            if request:
-                held[index] = pool.take(request)
-            else:
-                pool.release(held.pop(index))
-        for request in parameters * states * (step == 0):
-            pool.take(request)
-        scratch = [pool.take(request) for request in parameters * needs_optimizer_scratch(job)]
-        if step == 0:
-            for block in (*scratch, *held.values()):
-                pool.release(block)
 
-    small = live_peak_bytes(line._replace(size_bytes=size * (size <= _SMALL)))
-    small += (profile.trainable_parameters * width - sum(parameters)) * (1 + states + keeps_gradients(job))
+    def take_like_weights(n_copies: int) -> list[int]:
+        return [pool.take(request) for _ in range(n_copies) for request in large_weights]
+
+    tensors, requests = _events(line._replace(size_bytes=size))
+    scratch_copies = 1 if needs_optimizer_scratch(job) else 0
+    take_like_weights(copies)
+    outliving = _run_pass(pool, tensors, requests)
+    take_like_weights(states)  # the optimizer makes its state in the first update
+    for block in (*take_like_weights(scratch_copies), *outliving):
+        pool.release(block)
+    _run_pass(pool, tensors, requests)
+    take_like_weights(scratch_copies)
+
+    small = live_peak_bytes(line._replace(size_bytes=np.where(size <= _SMALL, size, 0)))
+    small += (profile.trainable_parameters * width - sum(large_weights)) * (copies + states)
     return pool.reserved_bytes + small + profile.frozen_parameters * width + profile.buffer_bytes
+
+
+def _run_pass(pool: Pool, tensors: list[int], requests: list[int]) -> list[int]:
+    """Take and release the blocks of one pass, and return those that outlive it."""
+    held: dict[int, int] = {}
+    for tensor, request in zip(tensors, requests, strict=True):
+        if request:
+            held[tensor] = pool.take(request)
+        else:
+            pool.release(held.pop(tensor))
+    return list(held.values())
 
 
 def _events(line: Timeline) -> tuple[list[int], list[int]]:

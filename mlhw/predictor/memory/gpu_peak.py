@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.coefficients import coefficients
-from mlhw.predictor.job import UNSTATED, Job
-from mlhw.predictor.memory.allocator import MIB, reserved_bytes
-from mlhw.predictor.memory.timeline import OPTIMIZER_STATES, TensorBytes, parameter_bytes, tensor_bytes
+from mlhw.predictor.job import UNSTATED, Job, parameter_bytes
+from mlhw.predictor.memory.allocator import reserved_bytes
+from mlhw.predictor.memory.footprint import MIB, OPTIMIZER_STATES, largest_power_of_two
+from mlhw.predictor.memory.timeline import TensorBytes, tensor_bytes
 from mlhw.predictor.operators import CONVOLUTIONS, work_of
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.rates import rates_of
@@ -64,15 +65,16 @@ class Demand(NamedTuple):
 
 
 def predict_memory(profile: ModelProfile, job: Job, gpu: GpuSpec) -> MemoryPrediction:
-    """For one GPU. Compare `peak_mib` with `gpu.usable_mib`."""
+    """The job's peak on one GPU, by part."""
     demand = demand_of(profile, job)
     fitted = coefficients()["memory"]
     reserve_mib, context_mib = overheads_mib(demand, gpu, fitted)
-    parts = [size / MIB for size in demand.tensors]
-    peak_mib = sum(parts) + reserve_mib + context_mib
+    weights_mib, gradients_mib, optimizer_mib, activations_mib = (size / MIB for size in demand.tensors)
+    tensors_mib = weights_mib + gradients_mib + optimizer_mib + activations_mib
+    peak_mib = tensors_mib + reserve_mib + context_mib
     width = fitted["log_widths"].get(range_class(demand), max(fitted["log_widths"].values()))
     notes = list(profile.notes)
-    widths = [_UNCOVERED_LOG_WIDTH] * demand.recurrent
+    widths = [_UNCOVERED_LOG_WIDTH] if demand.recurrent else []
     if not job.training or job.checkpointing:
         notes.append(f"No published memory reading covers {'checkpointing' if job.training else 'inference'}.")
         widths.append(_UNCOVERED_LOG_WIDTH)
@@ -82,22 +84,22 @@ def predict_memory(profile: ModelProfile, job: Job, gpu: GpuSpec) -> MemoryPredi
     elif gpu.name not in fitted["context_known_on"] or not demand.context_terms["older software"]:
         widths.append(CONTEXT_DOUBT * context_mib / peak_mib)
     return MemoryPrediction(
-        weights_mib=parts[0],
-        gradients_mib=parts[1],
-        optimizer_mib=parts[2],
-        activations_mib=parts[3],
+        weights_mib=weights_mib,
+        gradients_mib=gradients_mib,
+        optimizer_mib=optimizer_mib,
+        activations_mib=activations_mib,
         reserve_mib=reserve_mib,
         context_mib=context_mib,
-        low_mib=max(sum(parts), peak_mib * exp(-hypot(width, *widths))),
+        low_mib=max(tensors_mib, peak_mib * exp(-hypot(width, *widths))),
         high_mib=peak_mib * exp(hypot(width, *widths)),
         notes=tuple(notes),
     )
 
 
 def memory_lower_bound(n_parameters: float, job: Job, gpu: GpuSpec) -> MemoryPrediction:
-    """For a model known only by its size. It has no range: the truth is above it."""
+    """The least that a model known only by its size can take. It has no range: the truth is above it."""
     weights = n_parameters * parameter_bytes(job) / MIB
-    gradients = weights * job.training
+    gradients = weights if job.training else 0
     optimizer = gradients * OPTIMIZER_STATES[job.optimizer]
     context = _context_mib(_context_terms(job, cudnn=False), gpu, coefficients()["memory"])
     total = weights + gradients + optimizer + context
@@ -105,7 +107,7 @@ def memory_lower_bound(n_parameters: float, job: Job, gpu: GpuSpec) -> MemoryPre
 
 
 def overheads_mib(demand: Demand, gpu: GpuSpec, fitted: dict[str, Any]) -> tuple[float, float]:
-    """The reserve and the context."""
+    """The allocator's reserve and the CUDA context, on top of the tensors."""
     tensors = sum(demand.tensors) / MIB
     context = _context_mib(demand.context_terms, gpu, fitted)
     wanted = sum(fitted["reserve"][term] * size for term, size in demand.reserve_terms_mib.items())
@@ -115,7 +117,7 @@ def overheads_mib(demand: Demand, gpu: GpuSpec, fitted: dict[str, Any]) -> tuple
 
 
 def range_class(demand: Demand) -> str:
-    """The larger the context's share of the peak, the less there is to get wrong."""
+    """The group of cross-validated errors that gives the range. Small jobs are mostly context, and err less."""
     tensors_mib = sum(demand.tensors) / MIB
     size = "small" if tensors_mib < 1000 else "medium" if tensors_mib < 4000 else "large"
     return f"{size}, {'with' if demand.context_terms['cudnn'] else 'no'} convolutions"
@@ -124,10 +126,10 @@ def range_class(demand: Demand) -> str:
 @lru_cache(maxsize=4096)
 def demand_of(profile: ModelProfile, job: Job) -> Demand:
     tensors = tensor_bytes(profile, job)
-    # The replay is slow and its waste jumps about with the batch size. Replaying at powers of two and
+    # The simulation is slow and its waste jumps about with the batch size. Running it at powers of two and
     # interpolating keeps a search for the largest batch quick, and the peak rising with the batch.
     size = job.part_size
-    below = 1 << (size.bit_length() - 1)
+    below = largest_power_of_two(size)
     terms = _reserve_terms_mib(profile, _with_part_size(job, below))
     if size > below:
         above = _reserve_terms_mib(profile, _with_part_size(job, 2 * below))
@@ -146,7 +148,7 @@ def _with_part_size(job: Job, size: int) -> Job:
 
 @lru_cache(maxsize=4096)
 def _reserve_terms_mib(profile: ModelProfile, job: Job) -> tuple[float, ...]:
-    """The first still includes the tensors. cuDNN's scratch memory follows the largest convolution."""
+    """The sizes behind `RESERVE_TERMS`, the first still with its tensors. cuDNN's scratch follows the convolutions."""
     tensors = tensor_bytes(profile, job)
     # Tensor cores read channels-last half precision as it lies, so there cuDNN copies nothing.
     forward = [k for k in work_of(profile, job).kernels if not (k.backward or (k.channels_last and k.half))]
@@ -161,11 +163,11 @@ def _reserve_terms_mib(profile: ModelProfile, job: Job) -> tuple[float, ...]:
 
 @lru_cache(maxsize=4096)
 def _held_bytes(profile: ModelProfile, job: Job) -> float:
-    """A larger batch sometimes packs better by luck, which is nothing to count on."""
+    """What the allocator holds, but no less than for half the batch: a batch that packs well does so by luck."""
     live = sum(tensor_bytes(profile, job))
     held = max(live, reserved_bytes(profile, job))
     half = _with_part_size(job, max(1, job.part_size // 2))
-    # Luck cannot outweigh a large growth in the tensors, and each replay takes time.
+    # Luck cannot outweigh a large growth in the tensors, and each simulation takes time.
     if job.part_size == 1 or live - sum(tensor_bytes(profile, half)) > 0.1 * live + 500 * MIB:
         return held
     return max(held, _held_bytes(profile, half))
@@ -188,6 +190,6 @@ def context_scale(gpu: GpuSpec) -> float:
 
 
 def _size_share(gpu: GpuSpec) -> float:
-    """The context holds a stack for every thread that the card can run at once."""
+    """The threads that this card runs at once, against an A100's. The context holds a stack for each."""
     share = rates_of(gpu).multiprocessors * _RESIDENT_THREADS.get(gpu.compute_capability or 0, 2048) / _A100_THREADS
     return share if gpu.vendor == "NVIDIA" else min(1.0, share)

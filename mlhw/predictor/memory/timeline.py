@@ -1,17 +1,14 @@
 """When each tensor of a job's step lives, worked out from a traced pass."""
 
 from functools import lru_cache
-from itertools import pairwise
-from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlhw.predictor.job import Job
+from mlhw.predictor.job import Job, parameter_bytes
+from mlhw.predictor.memory.footprint import OPTIMIZER_STATES
 from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Ints, ModelProfile, Pass
-
-OPTIMIZER_STATES = {"adam": 2, "adamw": 2, "sgd_momentum": 1, "sgd": 0, "none": 0}
 
 
 class Timeline(NamedTuple):
@@ -31,17 +28,13 @@ class TensorBytes(NamedTuple):
     """What the peak adds to the other three, so activations that are gone when gradients arrive count once."""
 
 
-def parameter_bytes(job: Job) -> int:
-    return 2 if job.half_weights else 4
-
-
 def keeps_gradients(job: Job) -> bool:
     """Whether gradients exist during the forward pass. Before torch 2, zero_grad() did not free them."""
     return job.training and (job.parts > 1 or job.torch_release < (2, 0))
 
 
 def needs_optimizer_scratch(job: Job) -> bool:
-    """Adam's foreach form, CUDA's default since torch 2, holds every square root at once."""
+    """Whether the update holds a copy of the weights' size: Adam's foreach form, the default since torch 2, does."""
     return job.training and job.optimizer.startswith("adam") and job.torch_release >= (2, 0)
 
 
@@ -50,7 +43,7 @@ def timeline(profile: ModelProfile, job: Job) -> Timeline:
     tensors = traced.tensors
     size = tensors.size_bytes * float(job.part_size) ** tensors.batch_power
     if job.half_weights:
-        size = size / (1 + tensors.is_float32)
+        size = np.where(tensors.is_float32, size / 2, size)
     freed, role = tensors.freed, tensors.role
     if keeps_gradients(job):
         # A new gradient is added into the kept one, and is gone at once.
@@ -65,36 +58,28 @@ def tensor_bytes(profile: ModelProfile, job: Job) -> TensorBytes:
     """The most that the step's tensors take at one time, by kind."""
     width = parameter_bytes(job)
     weights = profile.parameters * width + profile.buffer_bytes
-    gradients = profile.trainable_parameters * width * job.training
-    peak = live_peak_bytes(timeline(profile, job)) + gradients * keeps_gradients(job)
-    at_update = gradients * (1 + needs_optimizer_scratch(job))
-    return TensorBytes(
-        weights, gradients, gradients * OPTIMIZER_STATES[job.optimizer], max(peak, at_update) - gradients
-    )
+    gradients = profile.trainable_parameters * width if job.training else 0
+    optimizer = gradients * OPTIMIZER_STATES[job.optimizer]
+    in_pass = live_peak_bytes(timeline(profile, job)) + (gradients if keeps_gradients(job) else 0)
+    at_update = 2 * gradients if needs_optimizer_scratch(job) else gradients
+    return TensorBytes(weights, gradients, optimizer, max(in_pass, at_update) - gradients)
 
 
 def live_peak_bytes(line: Timeline) -> float:
-    size = line.size_bytes * (line.role != WORKSPACE)
+    """The most that its tensors take at one time, without convolutions' scratch memory."""
+    size = np.where(line.role == WORKSPACE, 0, line.size_bytes)
     length = int(line.freed.max()) + 1
     change = np.bincount(line.born, size, length) - np.bincount(line.freed, size, length)
     return float(change.cumsum().max())
 
 
-def checkpoint_segments(traced: Pass) -> tuple[tuple[int, int], ...]:
-    """The model's repeated blocks or, where it has none, about √n equal runs of its n operators."""
-    if len(traced.blocks) > 1 and sum(end - start for start, end in traced.blocks) > traced.forward_end / 2:
-        return traced.blocks
-    edges = np.linspace(0, traced.forward_end, max(2, isqrt(traced.forward_end)) + 1).astype(int).tolist()
-    return tuple(pairwise(edges))
-
-
 def _checkpointed(line: Timeline, traced: Pass) -> Timeline:
-    """What a segment saved for backward is dropped after its last use, and made again when backward gets there."""
+    """The timeline with checkpointing: what a segment saved is dropped, and made again when backward gets there."""
     last_use = traced.tensors.last_forward_use
     saved = (line.role == ACTIVATION) & (line.freed > traced.forward_end) & (line.freed < line.freed.max())
     freed = line.freed.copy()
     reborn = np.zeros_like(freed)
-    for start, end in checkpoint_segments(traced):
+    for start, end in traced.checkpoint_segments():
         inside = saved & (line.born >= start) & (last_use < end) & (line.born < end)
         if inside.any():
             freed[inside] = last_use[inside] + 1

@@ -1,20 +1,23 @@
-"""Predict the time of one step on this machine's CPU, from the rates that its probe measured."""
+"""Predict the time of one step on this machine's CPU, from the rates that were measured on it."""
 
 from dataclasses import replace
 from functools import lru_cache
 from math import inf, prod
 
+import numpy as np
+
 from mlhw.predictor.job import Job
 from mlhw.predictor.memory.timeline import live_peak_bytes, timeline
 from mlhw.predictor.operators import CONVOLUTIONS, DEPTHWISE, MATMULS, Kernel, work_of
 from mlhw.predictor.profiles import CpuRates, ModelProfile
-from mlhw.predictor.timing.gpu_step import Bound, StepPrediction, is_picture, with_loader
+from mlhw.predictor.timing.step import Bound, StepPrediction, is_picture, with_loader
+from mlhw.time_range import TimeRange
 
-# A probed layer runs again and again with warm caches, which a layer inside a model does not. The factor is the median
+# A layer timed alone runs repeatedly with warm caches, which one inside a model does not. The factor is the median
 # of measured over predicted in benchmarks/cpu_prediction.py. The range is about its spread on one machine.
 _IN_A_MODEL, _LOW, _HIGH = 1.25, 0.65, 1.6
 _BUSY_DOUBT = 2.0  # our judgement
-# About how many times too long the prediction is for smallcnn under the tuned preset, whose C kernels are not probed.
+# About how many times too long the prediction is for smallcnn under the tuned preset, whose C kernels are not timed.
 _FUSED_POOLING_GAIN = 1.8
 FUSED_POOLING_NOTE = (
     "On a CPU, mlhw's tuned preset fuses convolutions with their pooling. The prediction leaves that out, so such a "
@@ -22,8 +25,9 @@ FUSED_POOLING_NOTE = (
 )
 _CACHE_BYTES = 32 * 2**20
 _KEPT_BELOW_BYTES = 2**20
-_PROBED_AS = {"conv_1x1": "conv_1x1", "conv_stem": "conv_stem", "layer_norm": "softmax", "group_norm": "softmax"}
-_PROBED_AS |= {
+_MEASURED_AS = {
+    "layer_norm": "softmax",
+    "group_norm": "softmax",
     "layer_norm_narrow": "softmax",
     "pool": "max_pool",
     "depthwise_5x5": "depthwise",
@@ -37,24 +41,25 @@ def _in_float32(job: Job) -> Job:
 
 
 def best_cpu_step(profile: ModelProfile, job: Job, rates: CpuRates) -> StepPrediction:
-    """Beyond the textbook script, images are laid out whichever way is faster, as the tuned preset does."""
+    """The step as mlhw would run it: but for the textbook script, with images laid out whichever way is faster."""
     if job.textbook_loader:
         return predict_cpu_step(profile, job, rates)
     steps = (predict_cpu_step(profile, job.but(memory_format=layout), rates) for layout in ("nchw", "nhwc"))
     step = min(steps, key=lambda step: step.step_ms)
     if _pools_its_convolutions(profile, job):
-        return replace(step, low_ms=step.low_ms / _FUSED_POOLING_GAIN, notes=(*step.notes, FUSED_POOLING_NOTE))
+        time = replace(step.time, low_s=step.time.low_s / _FUSED_POOLING_GAIN)
+        return replace(step, time=time, notes=(*step.notes, FUSED_POOLING_NOTE))
     return step
 
 
 def _pools_its_convolutions(profile: ModelProfile, job: Job) -> bool:
-    """Batch norm between the two keeps them apart."""
+    """Whether pooling follows convolutions with no batch norm between, which would keep them apart."""
     kinds = {kernel.kind for kernel in work_of(profile, _in_float32(job)).kernels}
     return job.training and "max_pool" in kinds and "batch_norm" not in kinds and not kinds.isdisjoint(CONVOLUTIONS)
 
 
 def predict_cpu_step(profile: ModelProfile, job: Job, rates: CpuRates) -> StepPrediction:
-    """Always for float32: whether half precision helps a CPU depends on its instructions, which are not probed."""
+    """The step in float32. Whether half precision helps a CPU depends on its instructions, which are not timed."""
     work = work_of(profile, _in_float32(job))
     spent: dict[Bound, float] = {
         "compute": 0,
@@ -69,23 +74,26 @@ def predict_cpu_step(profile: ModelProfile, job: Job, rates: CpuRates) -> StepPr
     if job.textbook_loader:
         # A plain script lets malloc hand large blocks back, so each step faults its activations in again.
         line = timeline(profile, _in_float32(job))
-        fresh = live_peak_bytes(line._replace(size_bytes=line.size_bytes * (line.size_bytes > _KEPT_BELOW_BYTES)))
+        large = np.where(line.size_bytes > _KEPT_BELOW_BYTES, line.size_bytes, 0)
+        fresh = live_peak_bytes(line._replace(size_bytes=large))
         spent["bandwidth"] += fresh * job.parts / rates.bytes_per_s.get("fresh pages", inf)
-    step_s, bound = sum(spent.values()) * _IN_A_MODEL, max(spent, key=spent.__getitem__)
+    step_s, bound = sum(spent.values()) * _IN_A_MODEL, max(spent, key=lambda bound: spent[bound])
     if job.textbook_loader:
         image_s = rates.loader_image_s + prod(profile.input_shape) * rates.loader_value_s
         step_s, bound = with_loader(step_s, bound, image_s if is_picture(profile) else rates.loader_row_s, job)
     notes: tuple[str, ...] = () if job.precision in ("fp32", "tf32") else ("The CPU's time is for float32.",)
-    step_ms, doubt = step_s * 1000, 1.0
+    doubt = 1.0
     if rates.disturbed:
         doubt = _BUSY_DOUBT
         notes += ("This CPU was busy when it was probed. The time is a rougher estimate, for when it is free.",)
-    return StepPrediction(step_ms, step_ms * _LOW / doubt, step_ms * _HIGH * doubt, bound, job.batch_size, notes)
+    time = TimeRange(step_s, step_s * _LOW / doubt, step_s * _HIGH * doubt)
+    return StepPrediction(time, bound, job.batch_size, notes)
 
 
 def _kernel_s(kernel: Kernel, rates: CpuRates) -> tuple[float, float]:
+    """The seconds of one call's arithmetic, and of its memory traffic."""
     layout = "nhwc" if kernel.channels_last else "nchw"
-    kind = _PROBED_AS.get(kernel.kind, kernel.kind)
+    kind = _MEASURED_AS.get(kernel.kind, kernel.kind)
     uncached = kernel.bytes / (kernel.bytes + _CACHE_BYTES)
     byte_s = uncached / rates.bytes_per_s["uncached"] + (1 - uncached) / rates.bytes_per_s["cached"]
     if kernel.kind in MATMULS:

@@ -1,23 +1,21 @@
 """Predict the time of one step on a GPU, or on several with data parallelism."""
 
-from dataclasses import dataclass
 from functools import lru_cache
-from math import ceil, exp, hypot, log, log2, prod
-from typing import Any, Literal
+from math import exp, hypot, log, log2, prod
+from typing import Any
 
 import numpy as np
 
 from mlhw.errors import InputError
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.coefficients import coefficients
-from mlhw.predictor.job import UNSTATED, Job
-from mlhw.predictor.memory.timeline import parameter_bytes
+from mlhw.predictor.job import UNSTATED, Job, parameter_bytes
 from mlhw.predictor.operators import DEPTHWISE, work_of
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.rates import CURRENT_RELEASE, architecture_of, release_of, traits_of
 from mlhw.predictor.timing.roofline import Floats, ideal_seconds
-
-Bound = Literal["compute", "bandwidth", "launch", "input", "communication"]
+from mlhw.predictor.timing.step import Bound, StepPrediction, is_picture, with_loader
+from mlhw.time_range import TimeRange
 
 # The host queues kernels while the device runs earlier ones. A p-norm stands for their imperfect overlap.
 OVERLAP_POWER = 3
@@ -29,7 +27,7 @@ _SMALLEST_MEASURED_FLOPS = 3e9
 _UNCOVERED_LOG_WIDTH = 0.35
 _PARTLY_COVERED_LOG_WIDTH = 0.15
 _LOADER_LOG_WIDTH = 1.0
-# A textbook loader, as mlhw's CPU probe measured it on one core of an AMD EPYC: seconds a sample, and a value.
+# A textbook loader, as mlhw measured it on one core of an AMD EPYC: seconds a sample, and a value.
 _LOADER_ROW_S, _LOADER_IMAGE_S, _LOADER_VALUE_S = 3.3e-6, 48e-6, 1.8e-9
 
 _BOUND_OF: dict[str, Bound] = {
@@ -39,28 +37,8 @@ _BOUND_OF: dict[str, Bound] = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class StepPrediction:
-    """One optimizer step, with an 80% range."""
-
-    step_ms: float
-    low_ms: float
-    high_ms: float
-    bound: Bound
-    samples_per_step: int
-    """Over all the GPUs."""
-    notes: tuple[str, ...] = ()
-
-    @property
-    def samples_per_s(self) -> float:
-        return self.samples_per_step / self.step_ms * 1000
-
-    def epoch_s(self, n_samples: int) -> float:
-        return ceil(n_samples / self.samples_per_step) * self.step_ms / 1000
-
-
 def predict_step(profile: ModelProfile, job: Job, gpu: GpuSpec, n_gpus: int = 1) -> StepPrediction:
-    """`job.batch_size` is for each GPU. Whether the job fits is `predict_memory`'s question."""
+    """The time of one optimizer step, whether or not the job fits. `job.batch_size` is for each GPU."""
     if n_gpus < 1:
         raise InputError(f"The number of GPUs cannot be {n_gpus}. Give 1 or more.")
     step_s, bound, host_bound = _single_gpu(profile, job, gpu)
@@ -82,27 +60,12 @@ def predict_step(profile: ModelProfile, job: Job, gpu: GpuSpec, n_gpus: int = 1)
         fed_s, bound = with_loader(step_s, bound, sample_s, job)
         widths.append(_LOADER_LOG_WIDTH * (1 - step_s / fed_s))
         step_s = fed_s
-    step_ms = step_s * 1000
     return StepPrediction(
-        step_ms=step_ms,
-        low_ms=step_ms * exp(-hypot(*widths)),
-        high_ms=step_ms * exp(hypot(*widths)),
+        time=TimeRange(step_s, step_s * exp(-hypot(*widths)), step_s * exp(hypot(*widths))),
         bound=bound,
         samples_per_step=job.batch_size * n_gpus,
         notes=(*profile.notes, *(note for _, note in gaps if note)),
     )
-
-
-def is_picture(profile: ModelProfile) -> bool:
-    """Whether a textbook loader would pass each sample through PIL. Digits' 8×8 images are loaded as rows."""
-    return len(profile.input_shape) == 3 and min(profile.input_shape[1:]) > 8
-
-
-def with_loader(step_s: float, bound: Bound, sample_s: float, job: Job) -> tuple[float, Bound]:
-    """Without workers the loader and the step take turns; with them, the slower sets the pace."""
-    loader_s = sample_s * job.batch_size / max(1, job.loader_workers)
-    total_s = max(step_s, loader_s) if job.loader_workers else step_s + loader_s
-    return total_s, "input" if loader_s > step_s else bound
 
 
 def range_class(profile: ModelProfile, job: Job, gpu: GpuSpec, *, gpu_measured: bool, host_bound: bool) -> str:
@@ -124,7 +87,7 @@ def range_class(profile: ModelProfile, job: Job, gpu: GpuSpec, *, gpu_measured: 
 
 @lru_cache(maxsize=256)
 def _has_irregular_kernels(profile: ModelProfile, job: Job) -> bool:
-    """The speed of depthwise and grouped convolutions changes severalfold with the library and the layout."""
+    """Whether it has depthwise or grouped convolutions, whose speed changes severalfold with library and layout."""
     return any(kernel.kind in DEPTHWISE or "group" in kernel.kind for kernel in work_of(profile, job).kernels)
 
 
@@ -140,19 +103,20 @@ def link_of(gpu: GpuSpec) -> str:
 
 
 def data_parallel_s(step_s: float, gradient_bytes: float, n_gpus: int, link: str, fitted: dict[str, Any]) -> float:
-    """A ring all-reduce and the wait for the slowest GPU. Link rates count only what backward does not hide."""
+    """A step on several GPUs: a ring all-reduce, less what backward hides, and the wait for the slowest GPU."""
     exchange_s = 2 * (n_gpus - 1) / n_gpus * gradient_bytes / (fitted["gb_per_s"][link] * 1e9)
     exchange_s *= (n_gpus / 2) ** fitted["crowding"]
     return float(step_s * (1 + fitted["straggle"] * log2(n_gpus)) + exchange_s)
 
 
 def slowdown_scale(slowdown: float) -> float:
-    """The more that the exchange costs, the more a machine's wiring matters, and the wider the range."""
+    """How much several GPUs widen the range: the more that the exchange costs, the more the wiring matters."""
     return 0.1 + log(slowdown)
 
 
 @lru_cache(maxsize=4096)
 def _single_gpu(profile: ModelProfile, job: Job, gpu: GpuSpec) -> tuple[float, Bound, bool]:
+    """The seconds of a step, what bounds it, and whether the GPU waits for the host."""
     terms, ideal_s = ideal_seconds(profile, job, gpu)
     tags, tagged, resources = _layout(terms)
     by_trait = coefficients()["time"]["log_factors"]
@@ -170,7 +134,7 @@ def _single_gpu(profile: ModelProfile, job: Job, gpu: GpuSpec) -> tuple[float, B
         shares[_BOUND_OF[resource]] += spent_s
     if host_s > device_s:
         shares["launch"] = busy_s
-    return busy_s + input_s, max(shares, key=shares.__getitem__), host_s > device_s * 0.7
+    return busy_s + input_s, max(shares, key=lambda bound: shares[bound]), host_s > device_s * 0.7
 
 
 def tags_of(term: str) -> list[str]:

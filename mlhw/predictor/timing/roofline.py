@@ -1,7 +1,7 @@
 """The seconds that a step would take at a GPU's peak rates, split into terms that each get a fitted factor.
 
 A term's name is its resource and then its tags, such as "compute conv_3x3 conv tensor half".
-The factor of a term is the product of its own and those of its tags (see step_time.py).
+The factor of a term is the product of its own and those of its tags (see gpu_step.py).
 """
 
 from collections import defaultdict
@@ -41,6 +41,7 @@ class _Plan(NamedTuple):
 
 
 def ideal_seconds(profile: ModelProfile, job: Job, gpu: GpuSpec) -> tuple[tuple[str, ...], Floats]:
+    """The names of a step's terms, and the seconds of each."""
     rates = rates_of(gpu)
     emulated = job.precision.endswith("bf16") and not gpu.has_bf16
     plan = _plan(profile, job, rates.tf32_flops > 0, rates.half_tensor_flops > 0 and not emulated)
@@ -82,16 +83,17 @@ def _plan(profile: ModelProfile, job: Job, has_tf32: bool, has_half_tensor: bool
     fixed: dict[str, float] = defaultdict(float)
     fixed["host step"] = _STEP_S
     fixed["host view"] = work.views * _VIEW_S
-    looped = job.torch_release < (2, 0)  # before the foreach optimizers, each tensor had its own calls
-    fixed["host optimizer_loop" if looped else "host optimizer"] = work.optimizer_tensors * (
-        _CALL_S if looped else _VIEW_S
-    )
-    fixed["launch other"] = work.optimizer_tensors * _KERNEL_S * looped
-    fixed["input copy"] = work.input_bytes / _PCIE_BYTES_PER_S * job.input_copy
-    tf32 = [has_tf32 and uses_tf32(job, convolution=convolution) for convolution in (False, True)]
+    if job.torch_release < (2, 0):  # before the foreach optimizers, each tensor had its own calls
+        fixed["host optimizer_loop"] = work.optimizer_tensors * _CALL_S
+        fixed["launch other"] = work.optimizer_tensors * _KERNEL_S
+    else:
+        fixed["host optimizer"] = work.optimizer_tensors * _VIEW_S
+        fixed["launch other"] = 0
+    fixed["input copy"] = work.input_bytes / _PCIE_BYTES_PER_S if job.input_copy else 0
     names, maths, columns = [], [], []
     for kernel in work.kernels:
-        math = _math(kernel, tf32[kernel.kind in CONVOLUTIONS], has_half_tensor)
+        tf32 = has_tf32 and uses_tf32(job, convolution=kernel.kind in CONVOLUTIONS)
+        math = _math(kernel, tf32, has_half_tensor)
         charged, call = _term_names(kernel.kind, math, kernel.half, kernel.channels_last)
         fixed[f"host {call}"] += kernel.calls * _CALL_S + kernel.calls * (kernel.launches - 1) * _CALL_S / 3
         fixed[f"launch {call}"] += kernel.calls * kernel.launches * _KERNEL_S

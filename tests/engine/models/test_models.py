@@ -13,6 +13,7 @@ from mlhw.engine.training.prepare import prepare
 from mlhw.errors import InputError
 from mlhw.events import EventWriter
 from mlhw.spec import RunSpec
+from mlhw.workloads.zoo import timm_names
 
 NETWORKS = [name for name, model in workloads.MODELS.items() if not model.classical]
 TINY_VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -70,8 +71,8 @@ def test_the_shipped_configurations_have_their_published_sizes(name, millions):
 
 def test_the_names_that_need_no_import_are_the_libraries_own():
     assert set(workloads.torchvision_models()) == set(torchvision.models.list_models(torchvision.models))
-    assert set(timm.list_models()) <= set(workloads.timm_names())
-    assert all(map(timm.is_model, workloads.timm_names()))
+    assert set(timm.list_models()) <= set(timm_names())
+    assert all(map(timm.is_model, timm_names()))
     assert workloads.torchvision_models()["resnet50"].parameters == parameters("torchvision:resnet50") == 25_557_032
 
 

@@ -15,7 +15,7 @@ from mlhw.engine.trace.rules import RECURRENT_NOTE
 from mlhw.engine.trace.step import build_weightless, profile_module
 from mlhw.engine.trace.subject import trace_subject
 from mlhw.errors import InputError
-from mlhw.lab.estimates.predictions import shipped_file
+from mlhw.lab.estimates.profiles import shipped_file
 from mlhw.predictor.job import Job
 from mlhw.predictor.memory.timeline import live_peak_bytes, timeline
 from mlhw.predictor.operators import work_of

@@ -6,8 +6,9 @@ import sys
 import pytest
 from pytest import approx
 
-from mlhw.engine import memory
+from mlhw.engine.training import shortage
 from mlhw.errors import InputError
+from mlhw.predictor.memory.footprint import Footprint
 from mlhw.spec import RunSpec
 from mlhw.workloads.loop_options import PRESETS, check_options, ladder, options_for, rung_of
 
@@ -45,6 +46,7 @@ def test_the_batch_size_named_is_one_that_was_seen_to_fit(trained, own_model):
     run = trained(model=own_model("if len(x) > 10: torch.empty(2**50)\nreturn self.fc(x.flatten(1))"))
     assert run.error_kind == "out_of_memory"
     assert "batch size of 8 should fit" in run.error
+    assert [(reading.name, reading.value) for reading in run.readings] == [("samples_that_fit", 8)]
 
 
 @PRESET
@@ -80,7 +82,7 @@ def test_what_does_not_grow_with_the_batch_does_not_refuse_it(trained, own_model
 
 
 def test_no_batch_is_suggested_when_the_weights_alone_do_not_fit():
-    assert "No batch size" in memory.way_out(RunSpec(), memory.samples_that_fit(RunSpec(), memory.Need(10, 1), 9))
+    assert "No batch size" in shortage.way_out(RunSpec(), shortage.samples_that_fit(RunSpec(), Footprint(10, 1), 9))
 
 
 @pytest.mark.parametrize(
@@ -127,5 +129,5 @@ def test_the_ladder_climbs_one_option_at_a_time_from_reference_to_tuned(device):
 
 
 def test_the_entry_point_loads_no_torch():
-    check = "import sys, mlhw.engine.execute, mlhw.engine.parallel; sys.exit('torch' in sys.modules)"
+    check = "import sys, mlhw.engine.execute, mlhw.engine.training.parallel; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -7,10 +7,11 @@ from PIL import Image
 
 from mlhw.errors import InputError
 from mlhw.events import Ended, Header, Label, run_from
-from mlhw.lab.benchmarks import launching, readings
-from mlhw.lab.runs import history, queueing
+from mlhw.lab.benchmarks import guide_figures, launching, reading_comparisons, readings
+from mlhw.lab.runs import checks, commands, history
 from mlhw.report.charts.benchmark_charts import charts_for
 from mlhw.results import Machine, Notice, Reading, Setup
+from mlhw.workloads import bench_options
 from mlhw.workloads.bench_options import DETECTOR
 from tests.support import mlhw, mlhw_json
 
@@ -51,7 +52,7 @@ def product(seconds, dtype, size=5000):
     ],
 )
 def test_bad_settings_are_refused_and_nothing_is_queued(name, values, message, monkeypatch):
-    monkeypatch.setattr(launching, "allotted_ram_mib", lambda: 16_384)
+    monkeypatch.setattr("mlhw.lab.runs.benchmark_checks.allotted_ram_mib", lambda: 16_384)
     with pytest.raises(InputError, match=message):
         launching.start(launching.plan(name, ["cpu"], **values))
     assert history.list_runs() == []
@@ -67,9 +68,9 @@ def test_a_stored_spec_spells_out_its_settings_and_its_folder(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my cats").mkdir()
     Image.new("RGB", (4, 4)).save(tmp_path / "my cats" / "1.PNG")
-    spec = queueing.check(launching.plan("input", dataset="my cats", options={"workers": "2, 0"})[0])
+    spec = checks.check(launching.plan("input", dataset="my cats", options={"workers": "2, 0"})[0])
     assert spec.options == {"workers": "0,2", "batches": 100, "gpu": "Tesla T4"}
-    assert shlex.split(launching.command_for(spec))[3:] == [
+    assert shlex.split(commands.command_for(spec))[3:] == [
         *("--device", "cpu", "--dataset", f"{tmp_path}/my cats", "--option", "workers=0,2")
     ]
 
@@ -89,14 +90,14 @@ def test_memory_off_cuda_is_predicted_with_ranges_and_stored_once():
 def test_devices_are_compared_only_in_the_same_number_type():
     cpu = finished("matmul", *product(4.0, "float64"), *product(2.0, "float32"), Notice(code="disturbed", text="Busy."))
     gpu = finished("matmul", *product(0.1, "float32"), *product(0.01, "float16"), device="cuda")
-    comparison = launching.compare_readings(cpu, gpu)
+    comparison = reading_comparisons.compare_readings(cpu, gpu)
     assert [(pair.labels["dtype"], pair.speedup) for pair in comparison.pairs] == [("float32", pytest.approx(20))] * 2
     assert comparison.verdict.startswith("Stand-in GPU runs at 20.0× the speed of CPU.")
     assert comparison.warnings == ("CPU: Busy.",)
     with pytest.raises(InputError, match="no case in common"):
-        launching.compare_readings(cpu, finished("matmul", *product(1, "float32", size=10)))
+        reading_comparisons.compare_readings(cpu, finished("matmul", *product(1, "float32", size=10)))
     with pytest.raises(InputError, match="different benchmarks"):
-        launching.compare_readings(cpu, finished("transfer"))
+        reading_comparisons.compare_readings(cpu, finished("transfer"))
 
 
 def test_the_guides_figure_stands_beside_ours_only_for_the_same_case():
@@ -106,14 +107,14 @@ def test_the_guides_figure_stands_beside_ours_only_for_the_same_case():
         ("The guide's CPU: float64", 2.45, "published"),
         ("The guide's GPU: float32", 0.05, "published"),
     ]
-    assert readings.guide_sources([finished("matmul", *product(1, "float64", size=1000))]) == []
+    assert guide_figures.guide_sources([finished("matmul", *product(1, "float64", size=1000))]) == []
     detection = Reading(name="p50", value=0.1, unit="s", labels={"model": DETECTOR, "batch_size": 1})
-    assert [source.readings[0].value for source in readings.guide_sources([finished("inference", detection)])] == [
+    assert [source.readings[0].value for source in guide_figures.guide_sources([finished("inference", detection)])] == [
         2,
         0.02,
     ]
-    assert all(map(readings.guide_text, (*launching.NAMES, "probe")))
-    assert "117.6 min" in readings.guide_text("probe") and "float64" in readings.guide_text("matmul")
+    assert all(map(guide_figures.guide_text, (*bench_options.NAMES, "probe")))
+    assert "117.6 min" in guide_figures.guide_text("probe") and "float64" in guide_figures.guide_text("matmul")
 
 
 @pytest.mark.parametrize(("share", "verdict"), [(0.1, "idle about 90%"), (1, "may or may not"), (10, "keeps up")])
@@ -127,7 +128,7 @@ def test_the_loader_is_held_against_what_the_gpu_would_consume(share, verdict):
     loading = Reading(name="images", value=need.value * share, unit="images/s", labels={"workers": 4})
     run = finished("input", loading, options=options)
     assert verdict in readings.headline(run)
-    assert [source.readings[0].value for source in readings.guide_sources([run])] == [6400 / 45.2, 6400 / 12.3]
+    assert [source.readings[0].value for source in guide_figures.guide_sources([run])] == [6400 / 45.2, 6400 / 12.3]
 
 
 def test_the_csv_keeps_full_values_their_provenance_and_names_as_text():
@@ -146,7 +147,7 @@ def test_two_machines_are_named_apart():
 
 
 def test_exercise_1_is_the_guides_job():
-    spec = queueing.check(launching.plan("exercise-1", ["cpu"])[0])
+    spec = checks.check(launching.plan("exercise-1", ["cpu"])[0])
     assert (spec.model, spec.epochs, spec.batch_size, spec.optimizer) == ("mlp:1000-512-256-10", 10, 10_000, "adam")
 
 

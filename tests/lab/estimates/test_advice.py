@@ -9,7 +9,7 @@ from mlhw import datasets
 from mlhw.advisor import prices
 from mlhw.advisor.question import Question
 from mlhw.errors import InputError
-from mlhw.lab.estimates import advice, guide_checks, predictions
+from mlhw.lab.estimates import advice, cpu_rates, forecasts, guide_checks
 from mlhw.machine.snapshot import machine_name
 from mlhw.predictor.catalog import find_gpu
 from mlhw.results import Epoch, Gpu, Machine, Notice, Run, Setup
@@ -22,7 +22,7 @@ CNN = RunSpec(model="torchvision:resnet50", dataset="cifar10", batch_size=512, d
 
 
 def ask(**question):
-    return advice.answer(Question.parse(question), probe=False)
+    return advice.answer(Question.parse(question), measure=False)
 
 
 def on(found, gpu):
@@ -189,17 +189,17 @@ def test_a_cuda_graphs_run_is_not_held_to_an_eager_loops_memory_or_launches():
     assert on(own_script, "T4").time.bound == "launch" and on(own_script, "T4").correction is None
     assert on(ours, "T4").correction.factor < 1
     for preset, noted in (("tuned", True), ("reference", False)):
-        assert ("CUDA graph" in str(advice.forecast(RunSpec(preset=preset), "T4").notes)) == noted
+        assert ("CUDA graph" in str(forecasts.forecast(RunSpec(preset=preset), "T4").notes)) == noted
 
 
 def test_a_forecast_prefers_this_machines_own_runs_and_says_so():
     spec = RunSpec(model="smallcnn", dataset="mnist", epochs=3)
     with pytest.raises(InputError, match="not been timed"):
-        advice.forecast(spec, trace=False)
+        forecasts.forecast(spec, trace=False)
     run = store(spec, 8)
     store(spec, 80, machine=Machine(name="elsewhere"))
     store(spec.but(batch_size=8), 80)
-    found = advice.forecast(spec.but(epochs=10, seed=4), trace=False)
+    found = forecasts.forecast(spec.but(epochs=10, seed=4), trace=False)
     assert (found.provenance, found.run_ids, found.epoch_s, found.job_s) == ("measured", (run.id,), 8, 90)
     assert "earlier runs" in found.sentence
     answer = ask(run=run.id)
@@ -207,7 +207,7 @@ def test_a_forecast_prefers_this_machines_own_runs_and_says_so():
 
 
 def test_a_forecast_for_a_catalogue_gpu_agrees_with_the_advice():
-    found = advice.forecast(CNN, "T4", trace=False)
+    found = forecasts.forecast(CNN, "T4", trace=False)
     answer = on(ask(model=CNN.model, dataset=CNN.dataset, batch_size=512), "T4")
     assert (found.provenance, found.fit, found.epoch_s) == ("predicted", "yes", answer.time.epoch_s)
     assert found.job_low_s < found.job_s < found.job_high_s
@@ -216,7 +216,7 @@ def test_a_forecast_for_a_catalogue_gpu_agrees_with_the_advice():
 
 def test_a_forecast_without_tracing_never_waits_for_one():
     with pytest.raises(InputError, match="not been traced"):
-        advice.forecast(RunSpec(model="mlp:*-77-*"), "T4", trace=False)
+        forecasts.forecast(RunSpec(model="mlp:*-77-*"), "T4", trace=False)
 
 
 def test_every_vram_and_gpu_epoch_figure_of_the_guide_has_ours_beside_it():
@@ -235,7 +235,7 @@ def test_the_command_answers_a_model_alone_and_digits_needs_no_gpu():
     assert "the dataset Digits" in found["assumptions"]
     assert len(found["gpus"]) > 100
     assert all(gpu["fit"] == "yes" and gpu["peak_mib"] > 0 and gpu["step_ms"] > 0 for gpu in found["gpus"])
-    assert predictions.cached_cpu_rates() is not None
+    assert cpu_rates.cached_cpu_rates() is not None
 
     assert "fuses convolutions" in mlhw("advise", "--model", "smallcnn").stdout
 

@@ -3,24 +3,25 @@ import pytest
 from mlhw import datasets
 from mlhw.errors import InputError
 from mlhw.events import Ended, Header, run_from
-from mlhw.lab.estimates import predictions, remedies
-from mlhw.lab.runs import history, queueing
+from mlhw.lab.estimates import profiles, remedies
+from mlhw.lab.runs import checks, history, queueing
 from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.job import Job
 from mlhw.predictor.memory.footprint import model_size
 from mlhw.predictor.memory.gpu_peak import predict_memory
-from mlhw.results import Gpu, Machine, Setup
+from mlhw.predictor.remedies import SAMPLES_THAT_FIT
+from mlhw.results import Gpu, Machine, Reading, Setup
 from mlhw.spec import RunSpec
 from tests.support import mlhw_json
 
 IMAGENET = datasets.describe("cifar10").but(input_shape=(3, 224, 224), classes=tuple(map(str, range(1000))))
 
 
-def failed(error="Out of memory.", memory_mib=15_360, **values):
+def failed(memory_mib=15_360, **values):
     """A failure on a stand-in T4."""
     spec = RunSpec(**{"model": "torchvision:resnet50", "device": "cuda", **values})
     machine = Machine(name="elsewhere", gpus=(Gpu(index=0, name="Tesla T4", memory_mib=memory_mib),))
-    ended = Ended(status="failed", error=error, error_kind="out_of_memory")
+    ended = Ended(status="failed", error="Out of memory.", error_kind="out_of_memory")
     return run_from([Header(spec=spec), machine, Setup(device_name="Tesla T4", data=IMAGENET), ended])
 
 
@@ -35,13 +36,13 @@ def test_every_remedy_offered_is_predicted_to_fit():
     assert "precision" not in found  # half of some 80 GiB is still too much
     for remedy in found.values():
         job = Job(**remedy.spec.model_dump(include={"model", "batch_size", "accumulation", "checkpointing"}))
-        assert predict_memory(predictions.profile_for(job), job, find_gpu("T4")).high_mib <= 15_360
+        assert predict_memory(profiles.profile_for(job), job, find_gpu("T4")).high_mib <= 15_360
     assert found["batch"].spec.batch_size >= 64  # and not needlessly small: 64 images take about 5 GiB
 
 
 def test_a_remedy_must_fit_usable_memory_as_in_the_advisor():
     job = Job(model="torchvision:resnet50", batch_size=64)
-    high_mib = predict_memory(predictions.profile_for(job), job, find_gpu("T4")).high_mib
+    high_mib = predict_memory(profiles.profile_for(job), job, find_gpu("T4")).high_mib
     # The driver keeps about 300 MiB of such a card.
     for spare_mib, size in ((200, 32), (800, 64)):
         assert by_name(failed(batch_size=256, memory_mib=int(high_mib + spare_mib)))["batch"].spec.batch_size == size
@@ -58,7 +59,8 @@ def test_a_job_that_failed_against_the_prediction_is_still_cut():
 
 
 def test_the_engines_own_estimate_is_never_exceeded():
-    assert by_name(failed("A batch size of 4 should fit.", batch_size=256))["batch"].spec.batch_size == 4
+    run = failed(batch_size=256).but(readings=[Reading(name=SAMPLES_THAT_FIT, value=4, unit="samples")])
+    assert by_name(run)["batch"].spec.batch_size == 4
 
 
 def test_where_the_weights_alone_are_too_much_no_remedy_is_offered():
@@ -88,7 +90,7 @@ def test_looking_at_a_failure_never_runs_the_users_file(tmp_path):
     ],
 )
 def test_a_job_past_this_machines_ram_is_refused_before_it_is_queued(values, way_out, monkeypatch):
-    monkeypatch.setattr(remedies, "allotted_ram_mib", lambda: 8192)
+    monkeypatch.setattr(checks, "allotted_ram_mib", lambda: 8192)
     with pytest.raises(InputError, match=f"this machine allows 8.00 GiB.*{way_out}"):
         queueing.submit(RunSpec(**values))
     assert history.list_runs() == []
@@ -96,11 +98,11 @@ def test_a_job_past_this_machines_ram_is_refused_before_it_is_queued(values, way
 
 @pytest.mark.parametrize("change", [{"batch_size": 32}, {"accumulation": 16}, {"device": "cuda"}, {"machine": "big"}])
 def test_a_job_that_may_fit_is_let_through(change, monkeypatch):
-    monkeypatch.setattr(remedies, "allotted_ram_mib", lambda: 8192)
+    monkeypatch.setattr(checks, "allotted_ram_mib", lambda: 8192)
     too_big = RunSpec(model="torchvision:resnet50", image_size=224, batch_size=512)
     with pytest.raises(InputError):
-        remedies.refuse_if_too_big(too_big)
-    remedies.refuse_if_too_big(too_big.but(**change))
+        checks.refuse_if_too_big(too_big)
+    checks.refuse_if_too_big(too_big.but(**change))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_a_job_that_may_fit_is_let_through(change, monkeypatch):
 )
 def test_the_quick_estimate_stays_under_a_trace_and_near_it(model, shape, n_classes):
     job = Job(model=model, input_shape=shape, n_classes=n_classes, batch_size=4096)
-    traced_mib = predict_memory(predictions.profile_for(job), job, find_gpu("T4")).tensors_mib
+    traced_mib = predict_memory(profiles.profile_for(job), job, find_gpu("T4")).tensors_mib
     size = model_size(model, shape, n_classes)
     assert 0.35 < (size.parameters * 16 + size.saved_bytes * 4096) / 2**20 / traced_mib <= 1.02
 

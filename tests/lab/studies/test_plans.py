@@ -1,7 +1,7 @@
 import pytest
 
 from mlhw.errors import InputError
-from mlhw.lab.runs import queueing
+from mlhw.lab.runs import checks
 from mlhw.lab.studies import plans
 from mlhw.spec import RunSpec, Study
 
@@ -41,7 +41,7 @@ def test_a_pasted_plan_is_the_same_plan(pasted):
 def test_each_built_in_study_can_run_here_and_survives_its_file(name):
     study = plans.load_study(name)
     assert plans.parse_study(plans.study_toml(study)) == study
-    assert [queueing.check(spec) for spec in plans.plan_runs(study)] == plans.plan_runs(study)
+    assert [checks.check(spec) for spec in plans.plan_runs(study)] == plans.plan_runs(study)
 
 
 def test_one_plan_is_one_study_whatever_the_devices_and_folders():

@@ -10,7 +10,6 @@ from mlhw import datasets
 from mlhw.errors import InputError
 from mlhw.jobs.slurm import client
 from mlhw.jobs.slurm.options import minutes_of
-from mlhw.lab.estimates import advice
 from mlhw.lab.runs import history
 from mlhw.lab.studies import slurm
 from mlhw.lab.studies.slurm import SlurmOptions
@@ -34,7 +33,7 @@ def predicted(monkeypatch):
             raise InputError("It cannot be predicted.")
         return SimpleNamespace(job_high_s=60 * spec.epochs)
 
-    monkeypatch.setattr(advice, "forecast", forecast)
+    monkeypatch.setattr("mlhw.lab.estimates.forecasts.forecast", forecast)
     return asked
 
 

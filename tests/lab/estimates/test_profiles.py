@@ -12,7 +12,7 @@ import pytest
 from mlhw import workloads
 from mlhw.errors import InputError
 from mlhw.jobs import tracing
-from mlhw.lab.estimates import predictions
+from mlhw.lab.estimates import cpu_rates, profiles
 from mlhw.machine.locks import timing_lock, try_lock
 from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.job import Job
@@ -31,7 +31,7 @@ def rates():
 
 
 def test_a_probe_of_this_cpu_measures_every_rate_that_the_recorded_one_has(rates):
-    fresh = predictions.cpu_rates(1)
+    fresh = cpu_rates.cpu_rates(1)
     for table in ("flops_per_s", "bytes_per_s"):
         assert getattr(fresh, table).keys() == getattr(rates, table).keys()
         assert min(getattr(fresh, table).values()) > 0
@@ -39,7 +39,7 @@ def test_a_probe_of_this_cpu_measures_every_rate_that_the_recorded_one_has(rates
 
 
 def test_everything_that_should_ship_does():
-    assert [job for job in shipped_jobs() if not predictions.is_instant(job)] == []
+    assert [job for job in shipped_jobs() if not profiles.is_instant(job)] == []
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,12 @@ def test_everything_that_should_ship_does():
     ],
 )
 def test_shipped_profiles_have_the_published_parameter_counts(model, published):
-    assert predictions.profile_for(Job(model=model)).parameters == published
+    assert profiles.profile_for(Job(model=model)).parameters == published
 
 
 def test_a_shipped_model_needs_no_torch_and_no_child():
     code = (
-        "import subprocess, sys; from mlhw.lab.predictions import Job, profile_for; subprocess.Popen = None;"
+        "import subprocess, sys; from mlhw.lab.estimates.profiles import Job, profile_for; subprocess.Popen = None;"
         "job = Job(model='transformers:bert-base-uncased', seq_len=128);"
         "print(profile_for(job).input_shape, 'torch' in sys.modules)"
     )
@@ -66,36 +66,36 @@ def test_a_shipped_model_needs_no_torch_and_no_child():
 def test_a_copy_of_a_shipped_configuration_is_shipped_until_it_is_edited(tmp_path):
     config, file = workloads.transformers_config("gpt2"), tmp_path / "mine.json"
     file.write_text(json.dumps(config))
-    assert predictions.is_instant(Job(model=f"transformers:{file}"))
+    assert profiles.is_instant(Job(model=f"transformers:{file}"))
     file.write_text(json.dumps(config | {"n_layer": 2}))
-    assert not predictions.is_instant(Job(model=f"transformers:{file}"))
+    assert not profiles.is_instant(Job(model=f"transformers:{file}"))
 
 
 def test_a_users_model_is_cached_until_its_file_changes_or_the_cache_is_damaged(tmp_path, home):
     source = "from torch import nn\nprint('chatter')\ndef net(): return nn.Linear(20, {})\n"
     (tmp_path / "net.py").write_text(source.format(3))
     job = Job(model=f"{tmp_path}/net.py:net")
-    assert not predictions.is_instant(job)
-    assert predictions.profile_for(job).parameters == 63
-    assert predictions.is_instant(job.but(batch_size=7, precision="amp", training=False))
+    assert not profiles.is_instant(job)
+    assert profiles.profile_for(job).parameters == 63
+    assert profiles.is_instant(job.but(batch_size=7, precision="amp", training=False))
     (cached,) = (home / "cache" / "profiles").iterdir()
     whole = cached.read_bytes()
     cached.write_bytes(whole[:100])
-    assert not predictions.is_instant(job)
+    assert not profiles.is_instant(job)
     cached.write_bytes(whole)
     (tmp_path / "net.py").write_text(source.format(4))
-    assert not predictions.is_instant(job)
+    assert not profiles.is_instant(job)
 
 
 def test_a_trace_that_takes_too_long_is_stopped(monkeypatch):
     monkeypatch.setattr(tracing, "TIME_LIMIT_S", 0.01)
     with pytest.raises(InputError, match="Tracing mlp:5-4-3 took over"):
-        predictions.profile_for(Job(model="mlp:5-4-3"))
+        profiles.profile_for(Job(model="mlp:5-4-3"))
 
 
 def test_digits_is_no_faster_on_a_t4_than_on_a_cpu_but_resnet_is(rates):
     def speed_up(job):
-        profile = predictions.profile_for(job)
+        profile = profiles.profile_for(job)
         return predict_cpu_step(profile, job, rates).step_ms / predict_step(profile, job, find_gpu("T4")).step_ms
 
     assert speed_up(DIGITS) < 1
@@ -106,36 +106,36 @@ def test_digits_is_no_faster_on_a_t4_than_on_a_cpu_but_resnet_is(rates):
 def test_a_network_whose_pooling_the_tuned_preset_fuses_says_so_and_may_be_faster(rates):
     def step(model, **changes):
         job = Job(model=model, input_shape=(1, 28, 28), n_classes=10, **changes)
-        return best_cpu_step(predictions.profile_for(job), job, rates)
+        return best_cpu_step(profiles.profile_for(job), job, rates)
 
     fused = step("smallcnn")
-    assert FUSED_POOLING_NOTE in fused.notes and fused.low_ms < fused.step_ms / 2
+    assert FUSED_POOLING_NOTE in fused.notes and fused.time.low_s < fused.time.seconds / 2
     for other in (step("smallcnn", textbook_loader=True), step("torchvision:resnet18"), step("mlp")):
-        assert FUSED_POOLING_NOTE not in other.notes and other.low_ms > other.step_ms / 2
+        assert FUSED_POOLING_NOTE not in other.notes and other.time.low_s > other.time.seconds / 2
 
 
 def test_rates_from_a_busy_machine_widen_the_range_and_say_so(rates):
     job = Job(model="mlp", input_shape=(1, 28, 28), n_classes=10)
-    quiet, busy = (best_cpu_step(predictions.profile_for(job), job, replace(rates, disturbed=d)) for d in (False, True))
-    assert (busy.low_ms, busy.high_ms) == pytest.approx((quiet.low_ms / 2, quiet.high_ms * 2))
+    quiet, busy = (best_cpu_step(profiles.profile_for(job), job, replace(rates, disturbed=d)) for d in (False, True))
+    assert (busy.time.low_s, busy.time.high_s) == pytest.approx((quiet.time.low_s / 2, quiet.time.high_s * 2))
     assert "busy" in busy.notes[-1] and not quiet.notes
 
 
 def test_rates_from_a_busy_machine_are_soon_forgotten(rates):
-    file = predictions._rates_file(1)
+    file = cpu_rates._rates_file(1)
     file.parent.mkdir(parents=True)
     for disturbed in (False, True):
         stored = replace(rates, disturbed=disturbed)
         file.write_text(json.dumps(asdict(stored)))
-        assert predictions.cpu_rates(1) == stored
+        assert cpu_rates.cpu_rates(1) == stored
         os.utime(file, (0, 0))
-        assert predictions.cached_cpu_rates(1) == (None if disturbed else stored)
+        assert cpu_rates.cached_cpu_rates(1) == (None if disturbed else stored)
 
 
 def test_the_cpu_is_not_probed_during_a_timed_run():
     lock = try_lock(timing_lock(), inherited=False)
     try:
         with pytest.raises(InputError, match="while a run is being timed"):
-            predictions.cpu_rates(1)
+            cpu_rates.cpu_rates(1)
     finally:
         os.close(lock)

@@ -1,0 +1,42 @@
+"""The shell command that repeats a run."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from mlhw.spec import RunSpec
+from mlhw.workloads import bench_options, is_classical
+
+
+def command_for(spec: RunSpec) -> str:
+    """The command with only the flags that differ from its defaults, and those that name the job."""
+    if spec.task == "self-test":
+        return "mlhw doctor --self-test"
+    if spec.task not in ("train", "probe"):
+        return shlex.join(["mlhw", "bench", spec.task, *flags_for(_benchmark_settings(spec))])
+    always = {"model", "dataset", "device"} if is_classical(spec.model) else {"model", "dataset", "device", "epochs"}
+    default = RunSpec(task=spec.task)
+    settings = {field: value for field, value in spec if field in always or value != getattr(default, field)}
+    return shlex.join(["mlhw", "run" if spec.task == "train" else "probe", *flags_for(settings)])
+
+
+def flags_for(settings: Mapping[str, Any]) -> list[str]:
+    """Fields of a spec as the words of a command line."""
+    words = []
+    for field, value in settings.items():
+        flag = "--" + field.replace("_", "-")
+        if field == "options":
+            for name, given in value.items():
+                words += ["--option", f"{name}={str(given).lower() if isinstance(given, bool) else given}"]
+        else:
+            words += [flag] if value is True else [flag, str(value)]
+    return words
+
+
+def _benchmark_settings(spec: RunSpec) -> dict[str, Any]:
+    default = bench_options.default_spec(spec.task)
+    fields = ("threads", "machine", *bench_options.FIELDS.get(spec.task, ()))
+    changed = {field: getattr(spec, field) for field in fields if getattr(spec, field) != getattr(default, field)}
+    usual = bench_options.settings_of(default)
+    options = {name: value for name, value in spec.options.items() if value != usual.get(name)}
+    return {"device": spec.device, **changed, "options": options}

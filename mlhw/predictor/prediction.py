@@ -1,0 +1,83 @@
+"""The predictor's entry point: a profile, a job and a device in, time and memory out.
+
+The advisor, forecasts, `mlhw predict`, remedies and reports all call `predict`, so they cannot disagree.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from mlhw.predictor.calibration import Correction, Observation, correction_for
+from mlhw.predictor.capacity import MemoryFit, memory_fit
+from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.job import Job
+from mlhw.predictor.memory.footprint import MIB
+from mlhw.predictor.memory.gpu_peak import MemoryPrediction, memory_lower_bound, predict_memory
+from mlhw.predictor.memory.timeline import tensor_bytes
+from mlhw.predictor.profiles import CpuRates, ModelProfile
+from mlhw.predictor.timing.cpu_step import best_cpu_step, predict_cpu_step
+from mlhw.predictor.timing.gpu_step import predict_step
+from mlhw.predictor.timing.step import StepPrediction
+from mlhw.time_range import TimeRange
+
+__all__ = ["MemoryPrediction", "Prediction", "memory_lower_bound", "predict", "tensors_mib"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One job on one device. Its time and its memory are each worked out when first read."""
+
+    profile: ModelProfile
+    job: Job
+    device: GpuSpec | CpuRates
+    n_gpus: int = 1
+    correction: Correction | None = None
+    tuned_layout: bool = True  # on a CPU, lay images out as mlhw's tuned preset would, and not as the job says
+
+    @cached_property
+    def step(self) -> StepPrediction:
+        if isinstance(self.device, CpuRates):
+            on_cpu = best_cpu_step if self.tuned_layout else predict_cpu_step
+            return on_cpu(self.profile, self.job, self.device)
+        step = predict_step(self.profile, self.job, self.device, self.n_gpus)
+        return replace(step, time=step.time * self.correction.factor) if self.correction else step
+
+    @property
+    def gpu(self) -> GpuSpec:
+        assert isinstance(self.device, GpuSpec), "A CPU's memory is `tensors_mib`."
+        return self.device
+
+    @cached_property
+    def memory(self) -> MemoryPrediction:
+        """The peak on each GPU."""
+        return predict_memory(self.profile, self.job, self.gpu)
+
+    @property
+    def fit(self) -> MemoryFit:
+        return memory_fit(self.memory, self.gpu.usable_mib)
+
+    def epoch(self, n_samples: int) -> TimeRange:
+        return self.step.epoch(n_samples)
+
+    def with_job(self, **changes: object) -> "Prediction":
+        """The prediction for a changed job, on the same device and with the same correction."""
+        return replace(self, job=self.job.but(**changes))
+
+
+def predict(
+    profile: ModelProfile,
+    job: Job,
+    device: GpuSpec | CpuRates,
+    n_gpus: int = 1,
+    observations: Sequence[Observation] = (),
+) -> Prediction:
+    """A job's time and memory on a catalogue GPU or this CPU. `observations` of stored runs correct a GPU's times."""
+    plain = Prediction(profile, job, device, n_gpus)
+    if not observations or not isinstance(device, GpuSpec):
+        return plain
+    return replace(plain, correction=correction_for(observations, device.name, job, plain.step.bound))
+
+
+def tensors_mib(profile: ModelProfile, job: Job) -> float:
+    """The most that a job's tensors take at one time. It is the same on any device, give or take a workspace."""
+    return sum(tensor_bytes(profile, job)) / MIB

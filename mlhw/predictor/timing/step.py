@@ -1,0 +1,42 @@
+"""The predicted time of one step, and what a data loader adds to it, on any device."""
+
+from dataclasses import dataclass
+from math import ceil
+from typing import Literal
+
+from mlhw.predictor.job import Job
+from mlhw.predictor.profiles import ModelProfile
+from mlhw.time_range import TimeRange
+
+Bound = Literal["compute", "bandwidth", "launch", "input", "communication"]
+
+
+@dataclass(frozen=True)
+class StepPrediction:
+    time: TimeRange
+    bound: Bound
+    samples_per_step: int  # over all the GPUs
+    notes: tuple[str, ...] = ()
+
+    @property
+    def step_ms(self) -> float:
+        return self.time.seconds * 1000
+
+    @property
+    def samples_per_s(self) -> float:
+        return self.samples_per_step / self.time.seconds
+
+    def epoch(self, n_samples: int) -> TimeRange:
+        return self.time * ceil(n_samples / self.samples_per_step)
+
+
+def is_picture(profile: ModelProfile) -> bool:
+    """Whether a textbook loader would pass each sample through PIL. Digits' 8×8 images are loaded as rows."""
+    return len(profile.input_shape) == 3 and min(profile.input_shape[1:]) > 8
+
+
+def with_loader(step_s: float, bound: Bound, sample_s: float, job: Job) -> tuple[float, Bound]:
+    """A step's time with its loading. Without workers the two take turns; with them, the slower sets the pace."""
+    loader_s = sample_s * job.batch_size / max(1, job.loader_workers)
+    total_s = max(step_s, loader_s) if job.loader_workers else step_s + loader_s
+    return total_s, "input" if loader_s > step_s else bound
