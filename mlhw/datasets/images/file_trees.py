@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from mlhw import units
+from mlhw import text, units
 from mlhw.datasets import limits
 from mlhw.datasets.wording import shown
 from mlhw.errors import InputError
@@ -38,7 +38,8 @@ def files_of(path: Path) -> Iterator[list[File]]:
     """Every file but hidden ones and an operating system's clutter, in one order on every machine."""
     if path.is_dir():
         files = [
-            File(tuple(map(_plain, parts)), stat.st_size, partial(_open, name)) for parts, name, stat in walk(path)
+            File(tuple(map(_readable_name, parts)), stat.st_size, partial(_open, name))
+            for parts, name, stat in walk(path)
         ]
         yield sorted(files, key=lambda file: file.parts)
         return
@@ -87,7 +88,7 @@ def _members(path: Path, archive: zipfile.ZipFile) -> Iterator[File]:
         )
     for member in members:
         name = _member_name(member)
-        parts = tuple(_plain(part) for part in name.split("/") if part not in ("", "."))
+        parts = tuple(_readable_name(part) for part in name.split("/") if part not in ("", "."))
         if ".." in parts or re.match(r"/[^/]|[A-Za-z]:/", name):
             raise InputError(f"{path.name} holds {shown(name)}, a path that leads outside it. Zip the folder again.")
         if member.flag_bits & _ENCRYPTED:
@@ -104,14 +105,12 @@ def _member_name(member: zipfile.ZipInfo) -> str:
     return name
 
 
-def _plain(name: str) -> str:
+def _readable_name(name: str) -> str:
+    """A file name as text with composed accents. One in no known encoding is kept, since its file may be sound."""
     if name.isascii():
         return name
     raw = name.encode(errors="surrogateescape")
-    try:
-        return unicodedata.normalize("NFC", raw.decode())
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
+    return unicodedata.normalize("NFC", raw.decode(text.detect_encoding(raw) or text.WINDOWS_1252, "replace"))
 
 
 def _is_clutter(name: str) -> bool:

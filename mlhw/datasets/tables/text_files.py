@@ -1,4 +1,4 @@
-"""Rows of a delimited text file, with its encoding and separator worked out."""
+"""Read the rows of a delimited text file, plain or gzipped, and detect its separator."""
 
 import codecs
 import csv
@@ -11,18 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
+from mlhw import text
 from mlhw.datasets import limits
 from mlhw.datasets.spelling import looks_numeric
 from mlhw.errors import InputError
 
 SEPARATORS = "\t;|,"  # on a tie the comma loses, since it may be a decimal mark
 SAMPLE_ROWS = 100
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Row(NamedTuple):
@@ -34,40 +29,30 @@ class LooseQuotesError(Exception):
     """The file breaks CSV's rules for quotes, and may still be readable with `strict=False`."""
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    """Decode only the bytes that are not UTF-8, which also mends a file that two programs wrote to."""
-    failed = cast(UnicodeDecodeError, error)
-    stray = failed.object[failed.start : failed.end]
-    return "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in stray), failed.end
-
-
-codecs.register_error("mlhw-windows-1252", _as_windows_1252)
-
-
 def encoding_of(path: Path, notes: list[str]) -> str:
+    """The file's encoding. The whole file is in memory for this call only; its rows are streamed afterwards."""
     with _open(path) as stream:
-        start = stream.read(4096)
-        for mark, encoding in _BYTE_ORDER_MARKS:
-            if start.startswith(mark):
-                return encoding
-        for zeros, others, encoding in ((start[1::2], start[::2], "le"), (start[::2], start[1::2], "be")):
-            if zeros.count(0) > len(zeros) / 3 and others.count(0) <= len(others) / 20:
-                return f"utf-16-{encoding}"
-        if len(re.findall(rb"[\x01-\x08\x0e-\x1a]", start)) > len(start) / 50 or start.count(0) > len(start) / 2:
-            raise InputError(f"{path.name} is not a table. Use CSV, TSV, Excel (.xlsx), Parquet, .npz or images.")
-        if re.match(rb'\s*(<(!doctype|html|\?xml|table)|\[?\s*\{\s*"|%PDF)', start, re.IGNORECASE):
-            raise InputError(f"{path.name} holds HTML, XML, JSON or PDF, not a table. Save it as CSV or .xlsx.")
-        stream.seek(0)
-        decoder, n_bytes = codecs.getincrementaldecoder("utf-8")(), 0
-        try:
-            while chunk := stream.read(2**20):
-                decoder.decode(chunk)
-                check_size(path, n_bytes := n_bytes + len(chunk))
-        except UnicodeDecodeError:
-            notes.append(
-                "The file is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8."
-            )
-    return "utf-8-sig"
+        # A gzipped file is measured by seeking, which keeps none of it, before it is read.
+        stream.seek(limits.MAX_TABLE_BYTES)
+        if stream.read(1):
+            check_size(path, stream.tell())
+    with _open(path) as stream:
+        raw = stream.read()
+    encoding = text.detect_encoding(raw)
+    if encoding in (None, text.UTF_8, text.WINDOWS_1252):
+        _refuse_other_formats(path, raw[:4096])
+    if encoding is None:
+        raise InputError(text.UNKNOWN_ENCODING.format(name=path.name))
+    if encoding == text.WINDOWS_1252:
+        notes.append("The file is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
+    return encoding
+
+
+def _refuse_other_formats(path: Path, start: bytes) -> None:
+    if len(re.findall(rb"[\x01-\x08\x0e-\x1a]", start)) > len(start) / 50 or start.count(0) > len(start) / 2:
+        raise InputError(f"{path.name} is not a table. Use CSV, TSV, Excel (.xlsx), Parquet, .npz or images.")
+    if re.match(rb'\s*(<(!doctype|html|\?xml|table)|\[?\s*\{\s*"|%PDF)', start, re.IGNORECASE):
+        raise InputError(f"{path.name} holds HTML, XML, JSON or PDF, not a table. Save it as CSV or .xlsx.")
 
 
 def check_size(path: Path, n_bytes: int) -> None:
@@ -136,17 +121,18 @@ def _fit(sample: list[str], separator: str) -> float:
 
 
 def _open(path: Path) -> IO[bytes]:
-    with path.open("rb") as stream:
-        packed = stream.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+    """The file's unpacked content, from after any UTF-8 byte order mark."""
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"
+    stream = cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")  # noqa: SIM115
+    if stream.read(3) != codecs.BOM_UTF8:
+        stream.seek(0)
+    return stream
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
-    errors = "mlhw-windows-1252" if encoding == "utf-8-sig" else "replace"
-    n_chars = 0
-    with io.TextIOWrapper(_open(path), encoding, errors, newline="") as text:
-        while line := text.readline(limits.MAX_LINE_CHARS):
+    with io.TextIOWrapper(_open(path), encoding, errors="replace", newline="") as file:
+        while line := file.readline(limits.MAX_LINE_CHARS):
             if len(line) == limits.MAX_LINE_CHARS:
                 raise InputError(f"{path.name} has a line of over {len(line):,} characters, so it is not a table.")
-            check_size(path, n_chars := n_chars + len(line))
             yield line

@@ -1,5 +1,6 @@
 """Study plans as TOML files."""
 
+import codecs
 import itertools
 import math
 import os
@@ -10,7 +11,7 @@ from typing import Any
 
 import tomli_w
 
-from mlhw import datasets
+from mlhw import datasets, text
 from mlhw.errors import InputError, unknown
 from mlhw.spec import MAX_STUDY_RUNS, STUDY_AXES, RunSpec, Study
 from mlhw.workloads import is_users_code
@@ -34,8 +35,14 @@ def parse_study(toml: str | bytes, *, name: str = "Study", shown_as: str = "The 
     """The plan in TOML text. No file, dataset or model is touched."""
     if len(toml) > MAX_FILE_BYTES:
         raise InputError(f"{shown_as} is over 1 MiB, so it is not a study plan.")
+    if isinstance(toml, bytes):  # TOML is UTF-8, but Notepad and PowerShell also write other encodings
+        raw = toml.removeprefix(codecs.BOM_UTF8)
+        encoding = text.detect_encoding(raw)
+        if encoding is None:
+            raise InputError(text.UNKNOWN_ENCODING.format(name=shown_as))
+        toml = raw.decode(encoding)
     try:
-        return _study_from(_fields(_text(toml)), name)
+        return _study_from(_fields(toml), name)
     except InputError as error:
         raise InputError(f"{shown_as}: {error}") from None
     except (ValueError, RecursionError) as error:
@@ -51,12 +58,13 @@ def study_toml(study: Study) -> str:
     return tomli_w.dumps({"format": FORMAT, **plan})
 
 
-def _fields(text: str) -> dict[str, Any]:
-    """A plan pasted from a web page or a chat brings its code fence and no-break spaces along."""
+def _fields(toml: str) -> dict[str, Any]:
+    """Parse TOML, allowing for any line ends, and for the code fence and no-break spaces of pasted text."""
+    toml = toml.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(toml)
     except tomllib.TOMLDecodeError:
-        return tomllib.loads(re.sub(r"(?m)^```\w* *$", "", text.replace("\xa0", " ")))
+        return tomllib.loads(re.sub(r"(?m)^```\w* *$", "", toml.replace("\xa0", " ")))
 
 
 def _study_from(fields: dict[str, Any], name: str) -> Study:
@@ -89,18 +97,6 @@ def _study_from(fields: dict[str, Any], name: str) -> Study:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _text(toml: str | bytes) -> str:
-    """TOML is UTF-8, but Notepad and PowerShell also write a BOM, UTF-16 or Windows-1252."""
-    if isinstance(toml, str):
-        text = toml
-    else:
-        try:
-            text = toml.decode("utf-16" if toml.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
-        except UnicodeDecodeError:
-            text = toml.removeprefix(b"\xef\xbb\xbf").decode("cp1252", errors="replace")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _beside(file: Path, job: RunSpec) -> RunSpec:

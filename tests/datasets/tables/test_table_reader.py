@@ -1,3 +1,4 @@
+import codecs
 import contextlib
 import csv
 import gzip
@@ -60,6 +61,21 @@ def test_however_a_table_is_saved_it_reads_back_the_same(
     table = read(text.getvalue().encode(encoding))
     assert table.header == ("clase", "año", "peso")
     assert list(zip(table.text("clase"), table.numbers("año"), table.numbers("peso"), strict=True)) == rows
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_only_windows_1252_gets_a_note_and_a_byte_order_mark_is_no_part_of_the_header(read, encoding, mark, pack):
+    table = read(pack(mark + '"año, mes",precio\nenero,5\nmarzo,7\n'.encode(encoding)))
+    assert table.header == ("año, mes", "precio")
+    assert any("Windows-1252" in note for note in table.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("content", ["種類,n\n猫、,1\n".encode("shift_jis"), "año,n\nuno,1\n".encode("utf-16")[:-1]])
+def test_text_in_no_known_encoding_is_refused_with_the_way_out(read, content):
+    with pytest.raises(InputError, match=r"table\.csv .* save it as UTF-8"):
+        read(content)
 
 
 @settings(seeded, max_examples=300)

@@ -30,6 +30,15 @@ def test_a_plan_saved_on_windows_is_the_same_plan(encoding):
     assert plans.parse_study(PLAN.replace("\n", "\r\n").encode(encoding)) == plans.parse_study(PLAN)
 
 
+def test_a_plan_with_a_utf8_mark_before_windows_1252_is_the_same_plan():
+    assert plans.parse_study(b"\xef\xbb\xbf" + PLAN.encode("cp1252")) == plans.parse_study(PLAN)
+
+
+def test_a_plan_in_no_known_encoding_is_refused_with_the_way_out():
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        plans.parse_study('name = "猫、犬"\nmodel = "mlp"'.encode("shift_jis"))
+
+
 @pytest.mark.parametrize(
     "pasted", [f"```toml\n{PLAN}```\n", PLAN.replace(" ", "\xa0"), PLAN.replace("ñ", "n\u0303")], ids=range(3)
 )
