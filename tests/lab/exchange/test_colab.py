@@ -73,7 +73,8 @@ def test_the_notebook_installs_the_wheel_runs_the_plan_and_saves_a_bundle(colab_
 
     # That mlhw came from a wheel, and can hand out the same wheel in its turn.
     show = (
-        "import sys, mlhw.lab.wheels as w; assert sys.prefix in w.__file__; sys.stdout.buffer.write(w.wheel().content)"
+        "import sys, mlhw.lab.exchange.wheels as w; assert sys.prefix in w.__file__; "
+        "sys.stdout.buffer.write(w.wheel().content)"
     )
     assert subprocess.check_output([colab_python, "-Pc", show]) == (content / colab.wheel_name()).read_bytes()
 
