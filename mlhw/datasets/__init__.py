@@ -1,4 +1,4 @@
-"""Data in, arrays out: the built-in datasets and the user's own tables, arrays and images. No torch."""
+"""Load the built-in datasets, and the user's own tables, arrays and images, as NumPy arrays. No torch."""
 
 from mlhw.datasets.builtin.registry import BUILT_IN
 from mlhw.datasets.lookup import describe, fetch, inspect, is_ready, load, locate, require, sample_images

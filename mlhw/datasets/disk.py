@@ -1,8 +1,8 @@
 """Arrays on disk, for data that is decoded once and for data that is too large for memory."""
 
 import contextlib
-import os
 import shutil
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,7 +21,7 @@ def cache_dir() -> Path:
 
 
 def stream_above_bytes() -> int:
-    """A quarter of the memory, which leaves room for the engine's copies and the model."""
+    """Images above this size stream from disk: a quarter of the memory, to leave room for copies and the model."""
     total = int(psutil.virtual_memory().total)
     with contextlib.suppress(OSError, ValueError):
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -29,6 +29,7 @@ def stream_above_bytes() -> int:
 
 
 def need_room(folder: Path, n_bytes: int, purpose: str) -> None:
+    """Create the folder, and raise `InputError` unless its disk has that much free."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(folder).free
@@ -46,12 +47,9 @@ def store(path: Path, chunks: Iterable[Array], shape: tuple[int, ...]) -> Array:
     n_bytes = int(np.prod(shape))
     if not path.is_file() or path.stat().st_size != n_bytes:
         need_room(path.parent, n_bytes, "Streaming these images")
-        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-        try:
+        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
             with draft.open("wb") as file:
-                for chunk in chunks:
-                    file.write(np.ascontiguousarray(chunk).data)
+                file.writelines(np.ascontiguousarray(chunk).data for chunk in chunks)
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     return np.memmap(path, dtype=np.uint8, mode="r", shape=shape)

@@ -1,4 +1,4 @@
-"""From labels as they were typed to classes numbered from 0."""
+"""Turn labels, as numbers or as typed words, into classes numbered from 0."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -21,8 +21,12 @@ class Labels(NamedTuple):
     values: Array | None = None  # each class's number, when all are numbers
 
     @property
+    def known_y(self) -> Array:
+        return np.asarray(self.y[self.y >= 0])
+
+    @property
     def counts(self) -> Array:
-        return np.bincount(self.y[self.y >= 0], minlength=len(self.classes))
+        return np.bincount(self.known_y, minlength=len(self.classes))
 
 
 def from_numbers(values: Array) -> Labels:
@@ -30,14 +34,15 @@ def from_numbers(values: Array) -> Labels:
     distinct, positions = np.unique(values[known], return_inverse=True)
     y = np.full(len(values), -1, dtype=np.int64)
     y[known] = positions
-    return Labels(tuple(f"{value + 0:.15g}" for value in distinct.tolist()), y, values=distinct)
+    return Labels(tuple(f"{value + 0:.15g}" for value in distinct.tolist()), y, values=distinct)  # + 0: no "-0"
 
 
 def from_words(spellings: Sequence[str], positions: Array, no_value: frozenset[str] = NO_VALUE) -> Labels:
-    """Spellings that differ only in case, spacing or accents' encoding are one class, under the commonest."""
+    """Make classes of words. Spellings with the same `key` are one class, named by the commonest."""
     keys = [key(spelling) for spelling in spellings]
-    if sum(n > 1 for letter, n in Counter(keys).items() if len(letter) == 1) > 10:
-        keys = [word if len(folded) == 1 else folded for word, folded in zip(spellings, keys, strict=True)]  # alphabets
+    letters_in_both_cases = [letter for letter, n in Counter(keys).items() if len(letter) == 1 and n > 1]
+    if len(letters_in_both_cases) > 10:  # an alphabet, in which "a" and "A" are two classes
+        keys = [word if len(folded) == 1 else folded for word, folded in zip(spellings, keys, strict=True)]
     uses = np.bincount(positions, minlength=len(spellings))
     groups = defaultdict(list)
     for n, folded in enumerate(keys):

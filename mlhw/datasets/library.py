@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import re
-import shutil
 import unicodedata
 from pathlib import Path
 
@@ -60,7 +59,7 @@ def unregister(name: str) -> None:
 
 
 def uploads() -> list[Path]:
-    """Newest first."""
+    """The uploaded files, newest first."""
     found = []
     for file in uploads_dir().glob("*/[!.]*"):
         with contextlib.suppress(OSError):
@@ -73,8 +72,9 @@ def save_upload(file_name: str, content: bytes) -> Path:
     if len(content) > limits.MAX_UPLOAD_MIB * 2**20:
         raise InputError(f"An upload may have {limits.MAX_UPLOAD_MIB:,} MiB at most. Give the file's path instead.")
     last_part = re.split(r"[/\\]", unicodedata.normalize("NFC", file_name))[-1]
-    safe = re.sub(r"[^\w .()+-]", "_", last_part).encode()[-150:].decode(errors="ignore").strip(". ") or "upload"
-    path = uploads_dir() / hashlib.sha256(content).hexdigest()[:12] / safe
+    safe = re.sub(r"[^\w .()+-]", "_", last_part)
+    short = safe.encode()[-150:].decode(errors="ignore").strip(". ")
+    path = uploads_dir() / hashlib.sha256(content).hexdigest()[:12] / (short or "upload")
     if not path.is_file():
         _write(path, content)
     return path
@@ -84,8 +84,8 @@ def delete_upload(path: Path) -> None:
     if path not in uploads():
         raise InputError(f"{path} was not uploaded to mlhw, so mlhw does not delete it.")
     path.unlink()
-    if not any(path.parent.iterdir()):
-        shutil.rmtree(path.parent, ignore_errors=True)
+    with contextlib.suppress(OSError):  # the same content may be there under another name
+        path.parent.rmdir()
 
 
 def _write(path: Path, content: bytes) -> None:

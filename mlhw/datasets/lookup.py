@@ -1,4 +1,4 @@
-"""From a name or a path to the dataset behind it."""
+"""Find, describe, fetch and load a dataset, given its name or its path."""
 
 import os
 from math import prod
@@ -35,7 +35,7 @@ def locate(dataset: str) -> str:
 
 
 def absolute(path: str | Path) -> Path:
-    """Links stay, so that the dataset keeps the name that the user knows."""
+    """The absolute path. Links are not resolved, so that the dataset keeps the name that the user knows."""
     return Path(os.path.abspath(paths.expand(path)))  # noqa: PTH100
 
 
@@ -46,7 +46,7 @@ def inspect(
     seq_len: int | None = None,
     progress: OnProgress | None = None,
 ) -> Inspection:
-    """As `describe`, with a table's target and features."""
+    """What a dataset holds, with a table's target and features."""
     if dataset in BUILT_IN:
         _refuse_target(dataset, target)
         found = Inspection(info=registry.describe(dataset, seq_len), has_test_part=dataset not in ("digits", "iris"))
@@ -56,14 +56,10 @@ def inspect(
 
 
 def describe(
-    dataset: str,
-    target: str | None = None,
-    image_size: int | None = None,
-    seq_len: int | None = None,
-    progress: OnProgress | None = None,
+    dataset: str, target: str | None = None, image_size: int | None = None, seq_len: int | None = None
 ) -> DatasetInfo:
     """What a dataset holds. Instant for a built-in, remembered for a path, and it never downloads."""
-    return inspect(dataset, target, image_size, seq_len, progress).info
+    return inspect(dataset, target, image_size, seq_len).info
 
 
 def load(
@@ -81,7 +77,7 @@ def load(
         loaded = registry.load(dataset, seed, seq_len)
     else:
         folder, found = _open(dataset, target, image_size, progress, to_train=True)
-        loaded = prepared.load(folder, found, found.inspection.info, seed)
+        loaded = prepared.load(folder, found, seed)
     return resizing.resized(loaded, image_size, progress or quietly)
 
 
@@ -97,14 +93,15 @@ def sample_images(dataset: str, most: int = 10, image_size: int | None = None) -
         x, y = prepared.samples(folder, found), np.load(folder / prepared.CLASSES)
     members = [np.flatnonzero(y == label)[:most] for label in range(min(most, len(info.classes)))]
     chosen = [rows[turn] for turn in range(most) for rows in members if turn < len(rows)][:most]
-    images = np.asarray(x[chosen])[:, : 3 if x.shape[1] >= 3 else 1].transpose(0, 2, 3, 1)
+    n_channels = 3 if x.shape[1] >= 3 else 1
+    images = np.asarray(x[chosen])[:, :n_channels].transpose(0, 2, 3, 1)
     if images.dtype != np.uint8:
         images = ((images - images.min()) * (255 / (np.ptp(images) or 1))).astype(np.uint8)
     return [(info.classes[y[row]], image) for row, image in zip(chosen, images, strict=True)]
 
 
 def is_ready(dataset: str) -> bool:
-    """False for a built-in whose files are absent or damaged. Files copied into its folder by hand count."""
+    """Whether the dataset needs no download. Files that were copied into a built-in's folder by hand count."""
     files = PUBLISHED.get(dataset)
     return files is None or not published.adopt(files, files.folder)
 
@@ -135,9 +132,8 @@ def _open(
     path = Path(named.path if named else locate(dataset))
     if named and not path.exists():
         raise InputError(f"{dataset} was at {path}, which is gone. Add it again with `mlhw data add {dataset} PATH`.")
-    folder, found = own.open_prepared(
-        path, target or (named.target if named else None), image_size, progress or quietly, to_train=to_train
-    )
+    target = target or (named.target if named else None)
+    folder, found = own.open_prepared(path, target, image_size, progress or quietly, to_train=to_train)
     info = found.inspection.info
     # Decided anew each time, since machines of different sizes may share a home folder.
     streamed = found.dtype == "uint8" and info.n_samples * prod(info.input_shape) > disk.stream_above_bytes()

@@ -1,4 +1,4 @@
-"""The user's data by path: tell what it is, prepare it once, and find it again until it changes."""
+"""Prepare the user's own file or folder with the reader for its kind, and cache the result until it changes."""
 
 import contextlib
 import hashlib
@@ -11,8 +11,10 @@ import zlib
 from math import prod
 from pathlib import Path
 
+import numpy as np
+
 from mlhw import __version__
-from mlhw.datasets import disk, limits, prepared
+from mlhw.datasets import disk, limits, prepare_npz, prepared
 from mlhw.datasets.images import file_trees
 from mlhw.datasets.images.file_trees import File
 from mlhw.datasets.prepared import Prepared, TargetError
@@ -24,16 +26,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".xlsx", ".xlsm", ".p
 ABOUT = "about.json"
 MANY_FILES = 5_000
 _recent_versions: dict[Path, tuple[str, float]] = {}
+_OTHER_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".rar", ".7z")
 _WAYS_OUT = {
-    (
-        ".tar",
-        ".tar.gz",
-        ".tgz",
-        ".tar.bz2",
-        ".tar.xz",
-        ".rar",
-        ".7z",
-    ): "Unpack it and give the folder, or make it a zip.",
+    _OTHER_ARCHIVES: "Unpack it and give the folder, or make it a zip.",
     (".ods", ".numbers", ".xlsb"): "Save it as .xlsx or CSV.",
     (".npy",): "Save the samples and their labels together: numpy.savez(file, x=…, y=…).",
     (".pkl", ".pickle", ".pt", ".pth"): "Loading it could run code. Save the data as .npz or CSV.",
@@ -47,8 +42,8 @@ def open_prepared(
     """The cache folder of this data as it is now, and what it holds."""
     if to_train:
         _recent_versions.pop(path, None)
-    kind = _kind(path)
-    side = side if kind == "files" else None
+    _check_readable(path)
+    side = side if _holds_files(path) else None
     stem = fingerprint(os.fsencode(path), repr((target, side)))
     folder = disk.cache_dir() / f"{stem}-{_version(path)}"
     if found := _read(folder):
@@ -65,7 +60,7 @@ def open_prepared(
                 shutil.rmtree(stale, ignore_errors=True)
             try:
                 draft.mkdir()
-                made = _prepare(path, kind, target, side, draft, progress)
+                made = _prepare(path, target, side, draft, progress)
                 (draft / ABOUT).write_bytes(made.model_dump_json().encode())
                 (draft / "source").write_bytes(os.fsencode(path))
                 draft.rename(folder)
@@ -87,12 +82,12 @@ def forget(path: Path) -> None:
 
 
 def _read(folder: Path) -> Prepared | None:
-    """None unless the folder is whole, since anything in a cache may be deleted."""
+    """What a cache folder holds, or None if it is incomplete, since anything in a cache may be deleted."""
     try:
         found = Prepared.model_validate_json((folder / ABOUT).read_bytes())
         info = found.inspection.info
-        needed = [prepared.CLASSES, *([prepared.MOMENTS] if info.kind == "image" else [])]
-        n_bytes = info.n_samples * prod(found.sample_shape) * {"uint8": 1, "float32": 4, "float64": 8}[found.dtype]
+        needed = [prepared.CLASSES, prepared.MOMENTS] if info.kind == "image" else [prepared.CLASSES]
+        n_bytes = info.n_samples * prod(found.sample_shape) * np.dtype(found.dtype).itemsize
         whole = (folder / prepared.SAMPLES).stat().st_size == n_bytes and all((folder / f).is_file() for f in needed)
     except (OSError, ValueError):
         return None
@@ -100,13 +95,14 @@ def _read(folder: Path) -> Prepared | None:
 
 
 def _version(path: Path) -> str:
-    """Changes when a file is added, removed or written to, or when mlhw might read it differently."""
+    """A hash that changes when a file is added, removed or written to, or when mlhw is upgraded."""
     started = time.monotonic()
     version, good_until = _recent_versions.get(path, ("", 0.0))
     if started < good_until:
         return version
     digest, n_files = hashlib.sha256(__version__.encode()), 0
-    for parts, _, stat in file_trees.walk(path) if path.is_dir() else [((), "", path.stat())]:
+    files = file_trees.walk(path) if path.is_dir() else [((), "", path.stat())]
+    for parts, _, stat in files:
         digest.update(ascii((parts, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
         n_files += 1
     version = digest.hexdigest()[:16]
@@ -116,44 +112,47 @@ def _version(path: Path) -> str:
     return version
 
 
-def _kind(path: Path) -> str:
+def _check_readable(path: Path) -> None:
     if path.is_dir():
-        return "files"
+        return
     if not path.is_file():
         raise InputError(f"{path} is neither a file nor a folder.")
-    name = path.name.lower()
     for suffixes, way_out in _WAYS_OUT.items():
-        if name.endswith(suffixes):
+        if path.name.lower().endswith(suffixes):
             raise InputError(f"{path.name} cannot be read as a dataset. {way_out}")
-    return "files" if name.endswith(".zip") else "arrays" if name.endswith(".npz") else "table"
 
 
-def _prepare(
-    path: Path, kind: str, target: str | None, side: int | None, folder: Path, progress: OnProgress
-) -> Prepared:
+def _holds_files(path: Path) -> bool:
+    return path.is_dir() or path.name.lower().endswith(".zip")
+
+
+def _prepare(path: Path, target: str | None, side: int | None, folder: Path, progress: OnProgress) -> Prepared:
     progress(f"Reading {path.name}", 0, None)
-    if kind == "table":
-        from mlhw.datasets.tables import own_tables
+    if _holds_files(path):
+        return _prepare_files(path, target, side, folder, progress)
+    if path.name.lower().endswith(".npz"):
+        return prepare_npz.prepare(path, target, folder)
+    from mlhw.datasets.tables import prepare_table  # pyarrow is slow to import
 
-        return own_tables.prepare(path, target, folder)
-    if kind == "arrays":
-        from mlhw.datasets import own_arrays
+    return prepare_table.prepare(path, target, folder)
 
-        return own_arrays.prepare(path, target, folder)
-    from mlhw.datasets.images import decoding, own_images
+
+def _prepare_files(path: Path, target: str | None, side: int | None, folder: Path, progress: OnProgress) -> Prepared:
+    """Prepare the images of a folder or zip, or else its one table."""
+    from mlhw.datasets.images import decoding, prepare_images
 
     with file_trees.files_of(path) as files:
         if any(file.suffix in decoding.SUFFIXES for file in files):
             if target is not None:
                 raise TargetError(f"{path.name} holds images, whose classes are their folders. Leave the target out.")
-            return own_images.prepare(path.name, files, side, folder, progress)
+            return prepare_images.prepare(path.name, files, side, folder, progress)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             inner = _copy_of_only_table(path, files, Path(scratch))
-            return _prepare(inner, _kind(inner), target, None, folder, progress)
+            return _prepare(inner, target, None, folder, progress)
 
 
 def _copy_of_only_table(path: Path, files: list[File], scratch: Path) -> Path:
-    """Tables are often handed round as a zip of one."""
+    """Copy the one table of a zip or folder into `scratch`. A .txt file counts only if there is no other."""
     tables = [file for file in files if file.suffix in (*TABLE_SUFFIXES, ".npz")]
     tables = [file for file in tables if file.suffix != ".txt"] or tables
     if len(tables) > 1:

@@ -1,14 +1,16 @@
-"""The user's data once it is understood: cleaned and on disk, but not yet split or scaled, which need the seed."""
+"""The cached form of the user's data: cleaned arrays on disk, which are split and scaled at each load."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from mlhw.datasets import disk, splitting
-from mlhw.datasets.records import Array, Loaded, Split
+from mlhw.datasets.labels import Labels
+from mlhw.datasets.records import Array, Loaded, Split, fingerprint
+from mlhw.datasets.spelling import key
 from mlhw.errors import InputError
 from mlhw.spec import Record
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -50,13 +52,26 @@ class TargetError(InputError):
         self.targets = tuple(targets)
 
 
-def sizes(name: str, y: Array, n_classes: int, n_own_test: int) -> dict[str, object]:
-    """The counts of a `DatasetInfo`."""
-    counts = np.bincount(y, minlength=n_classes)
+def inspection_of(
+    name: str, labels: Labels, input_shape: tuple[int, ...], n_own_test: int, content: Sequence[Any], notes: list[str]
+) -> Inspection:
+    """Describe a dataset that has been read. Its fingerprint is that of the labels and of `content`."""
+    y, counts = labels.known_y, labels.counts
     n_test = n_own_test or int(splitting.held_out_counts(counts).sum())
     if n_test == 0:
         raise InputError(f"{name} has too few samples to keep some for testing. Give each class at least two.")
-    return {"name": name, "n_train": len(y) - n_test, "n_test": n_test, "class_counts": tuple(counts.tolist())}
+    info = {
+        "name": name,
+        "kind": "tabular" if len(input_shape) == 1 else "image",
+        "input_shape": input_shape,
+        "classes": labels.classes,
+        "n_train": len(y) - n_test,
+        "n_test": n_test,
+        "class_counts": counts.tolist(),
+        "fingerprint": fingerprint(y, *map(key, labels.classes), *content),
+        "warnings": notes,
+    }
+    return Inspection(info=DatasetInfo.parse(info), has_test_part=n_own_test > 0)
 
 
 def moments(images: Array) -> Array:
@@ -71,7 +86,9 @@ def samples(folder: Path, prepared: Prepared) -> Array:
     return np.memmap(folder / SAMPLES, dtype=prepared.dtype, mode="r", shape=shape)
 
 
-def load(folder: Path, prepared: Prepared, info: DatasetInfo, seed: int) -> Loaded:
+def load(folder: Path, prepared: Prepared, seed: int) -> Loaded:
+    """Split the cached arrays, and scale them by the training part."""
+    info = prepared.inspection.info
     x, y = samples(folder, prepared), np.load(folder / CLASSES)
     if prepared.inspection.has_test_part:
         train, test = np.arange(info.n_train), np.arange(info.n_train, len(y))
@@ -88,17 +105,17 @@ def load(folder: Path, prepared: Prepared, info: DatasetInfo, seed: int) -> Load
     else:
         ordered = x if prepared.inspection.has_test_part else _reordered(folder, x, np.concatenate([train, test]), seed)
         train_x, test_x = ordered[: len(train)], ordered[len(train) :]
+    loaded = Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]))
     if x.dtype == np.uint8:
-        scale = tuple((mean / 255).tolist()), tuple((std / 255).tolist())
-        return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]), *scale)
+        return loaded._replace(mean=tuple((mean / 255).tolist()), std=tuple((std / 255).tolist()))
     for part in (train_x, test_x):
         part -= mean[:, None, None]
         part /= std[:, None, None]
-    return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]))
+    return loaded
 
 
 def _reordered(folder: Path, x: Array, order: Array, seed: int) -> Array:
-    """A copy on disk with the training images first. Only the latest seed's is kept, since each is as large as all."""
+    """A copy of the images on disk, in this order. Only the latest seed's is kept, since each is a full copy."""
     path = folder / f"seed-{seed}.bin"
     for other in folder.glob("seed-*.bin"):
         if other != path:
@@ -116,7 +133,7 @@ def _reordered(folder: Path, x: Array, order: Array, seed: int) -> Array:
 
 
 def _encode(x: Array, train: Array, test: Array, features: Sequence[Feature], width: int) -> tuple[Array, Array]:
-    """Numbers scaled, then categories one-hot; both by what the training part holds, and nothing else."""
+    """A table's training and test inputs: standardised numbers, then one-hot categories, fitted on `train` alone."""
     parts = np.zeros((len(train), width), np.float32), np.zeros((len(test), width), np.float32)
     numeric = [n for n in range(x.shape[1]) if not features or not features[n].categories]
     step = max(2, disk.CHUNK_BYTES // 8 // len(x))
@@ -133,7 +150,8 @@ def _encode(x: Array, train: Array, test: Array, features: Sequence[Feature], wi
             slots = np.full(len(uses), -1)
             slots[np.sort(commonest)] = np.arange(len(commonest))
             for part, rows in zip(parts, (train, test), strict=True):
-                known = np.flatnonzero((slot := slots[codes[rows]]) >= 0)
+                slot = slots[codes[rows]]
+                known = np.flatnonzero(slot >= 0)
                 part[known, offset + slot[known]] = 1
             offset += feature.categories
     return parts

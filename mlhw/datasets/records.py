@@ -1,4 +1,4 @@
-"""What loading a dataset gives."""
+"""The types that loading a dataset returns, and the fingerprint of its content."""
 
 import hashlib
 from collections.abc import Callable
@@ -37,10 +37,11 @@ class Loaded(NamedTuple):
 
 
 def quietly(activity: str, done: int, total: int | None) -> None:
-    """The progress report for callers who want none."""
+    """A progress callback that does nothing."""
 
 
 def fingerprint(*parts: bytes | str | Array) -> str:
+    """A short hash of the parts, in order."""
     digest = hashlib.sha256()
     for part in parts:
         content = part.encode() if isinstance(part, str) else part

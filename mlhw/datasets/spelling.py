@@ -1,21 +1,11 @@
-"""What the text of a cell, a label or a name means, however it was typed."""
+"""Normalise the text of cells, labels and names, and tell numbers, words and missing values apart."""
 
 import re
 import unicodedata
 
-SPREADSHEET_ERRORS = (
-    "#n/a",
-    "#n/d",
-    "#div/0!",
-    "#value!",
-    "#ref!",
-    "#name?",
-    "#num!",
-    "#null!",
-    "#¡div/0!",
-    "#¡valor!",
-)
-NO_VALUE = frozenset(("", "?", "na", "n/a", "<na>", "nan", "null", *SPREADSHEET_ERRORS))
+_ENGLISH_EXCEL_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+_SPANISH_EXCEL_ERRORS = {"#n/d", "#¡div/0!", "#¡valor!"}
+NO_VALUE = frozenset(("", "?", "na", "n/a", "<na>", "nan", "null", *_ENGLISH_EXCEL_ERRORS, *_SPANISH_EXCEL_ERRORS))
 # These say "no value" among numbers, but may be real categories among words.
 NO_NUMBER = NO_VALUE | {"none", "n.a.", "n/d", "nd", "nil", "missing", "unknown", ".", "-", "--", "–", "—"}
 
@@ -24,18 +14,18 @@ _NUMBER_LIKE = re.compile(r"[-+−(]?[$€£¥]? ?-?[.,]?\d[\d.,' ]*([eE][-+]?\d
 
 
 def tidy(text: str) -> str:
-    """One line with single spaces, composed accents and nothing invisible."""
+    """The text as one line, with single spaces, composed accents and no invisible characters."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def key(text: str) -> str:
-    """What spellings of one name share, whatever their case, width, spacing or closing full stop."""
+    """A key for comparing texts that ignores case, character width, spacing and a closing full stop."""
     folded = tidy(unicodedata.normalize("NFKC", text)).casefold()
     return folded.rstrip(". ") or folded
 
 
 def name_key(text: str) -> str:
-    """As `key`, and "Batch size" is also "batch_size"."""
+    """A key for comparing column names, by which "Batch size" also equals "batch_size"."""
     return re.sub(r"[ _-]+", "_", key(text))
 
 
@@ -50,5 +40,5 @@ def looks_numeric(text: str) -> bool:
 
 
 def is_word(text: str) -> bool:
-    """Neither a number nor a way to leave one out."""
+    """Whether the text is neither a number nor a marker for a missing one."""
     return text.casefold() not in NO_NUMBER and not looks_numeric(text)

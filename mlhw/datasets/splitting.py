@@ -1,4 +1,4 @@
-"""The stratified test split. Its sizes depend on the class counts alone, and its members on the seed."""
+"""Split samples into a training and a test part, stratified by class, and standardise them."""
 
 import numpy as np
 
@@ -13,12 +13,13 @@ def held_out_counts(class_counts: Array) -> Array:
     counts = np.floor(exact).astype(np.int64)
     spare = np.flatnonzero(counts + 1 < class_counts)
     by_remainder = spare[np.argsort(counts[spare] - exact[spare], kind="stable")]
-    counts[by_remainder[: int(np.ceil(exact.sum())) - int(counts.sum())]] += 1
+    n_left = int(np.ceil(exact.sum())) - int(counts.sum())
+    counts[by_remainder[:n_left]] += 1
     return counts
 
 
 def stratified(y: Array, seed: int) -> tuple[Array, Array]:
-    """The ascending positions of the training samples and of the test samples."""
+    """The ascending positions of the training and of the test samples. The seed picks which, but not how many."""
     class_counts = np.bincount(y)
     # Only the legacy generator promises the same numbers in every NumPy, and two machines must agree on the split.
     shuffled = np.random.RandomState(seed).permutation(len(y))

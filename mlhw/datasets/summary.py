@@ -1,11 +1,9 @@
-"""A dataset in words, for the command line and the pages alike."""
+"""Describe a dataset in words, for the command line and the pages alike."""
 
 from mlhw.datasets.wording import counted
 from mlhw.workloads.dataset_info import DatasetInfo
 
-
-def sample_noun(info: DatasetInfo) -> str:
-    return {"image": "image", "tabular": "row", "tokens": "sequence"}[info.kind]
+_SAMPLE_NOUNS = {"image": "image", "tabular": "row", "tokens": "sequence"}
 
 
 def sample_shape(info: DatasetInfo) -> str:
@@ -16,6 +14,6 @@ def sample_shape(info: DatasetInfo) -> str:
 
 
 def headline(info: DatasetInfo) -> str:
-    """As in: 1,797 images (8×8 grey) in 10 classes: 1,347 to train on and 450 to test."""
-    samples, classes = counted(info.n_samples, sample_noun(info)), counted(len(info.classes), "class")
+    """One sentence, such as: 1,797 images (8×8 grey) in 10 classes: 1,347 to train on and 450 to test."""
+    samples, classes = counted(info.n_samples, _SAMPLE_NOUNS[info.kind]), counted(len(info.classes), "class")
     return f"{samples} ({sample_shape(info)}) in {classes}: {info.n_train:,} to train on and {info.n_test:,} to test."

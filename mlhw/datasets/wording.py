@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 
 def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" + ("" if n == 1 else "es" if noun.endswith("s") else "s")
+    if n == 1:
+        return f"1 {noun}"
+    return f"{n:,} {noun}es" if noun.endswith("s") else f"{n:,} {noun}s"
 
 
 def shown(text: str) -> str:
@@ -14,4 +16,6 @@ def shown(text: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(shown, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    """The first few names in quotes, and how many more there are."""
+    first = ", ".join(shown(name) for name in names[:most])
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first

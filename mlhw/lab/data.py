@@ -34,7 +34,7 @@ def list_datasets() -> list[DatasetEntry]:
 
 
 def dataset_titles() -> dict[str, str]:
-    """The same by name, without the time that it takes to check the downloaded files."""
+    """Each dataset's title by its name. Faster than `list_datasets`, since it checks no downloaded file."""
     built_in = {name: dataset.title for name, dataset in BUILT_IN.items()}
     return built_in | {entry.name: entry.title for entry in _own_datasets()}
 
@@ -72,7 +72,9 @@ def add_dataset(
     if built_in is None:
         library.check_name(name)
         found = datasets.inspect(str(source), target, progress=progress)
-        library.register(name, source, target and (found.target or target))  # only a table respells it
+        if target and found.target:
+            target = found.target  # as the table spells it
+        library.register(name, source, target)
         return found.info.but(name=name)
     if built_in not in PUBLISHED:
         raise InputError(f"{built_in} is built in and needs no files. Give your data another name.")
@@ -123,6 +125,6 @@ def _own_datasets() -> list[DatasetEntry]:
 
 
 def _built_in(name: str) -> str | None:
-    """The name CIFAR-10 means cifar10, and must not become a second dataset beside it."""
+    """The built-in dataset that a name means, if any: CIFAR-10 is cifar10, and must not become a second dataset."""
     by_letters = {known.replace("-", ""): known for known in BUILT_IN}
     return by_letters.get(re.sub(r"[ _-]", "", name.lower()))

@@ -1,1 +1,1 @@
-"""The datasets that have a name from the start: bundled, downloaded or synthetic."""
+"""The built-in datasets: bundled, downloaded or synthetic."""

@@ -12,14 +12,14 @@ from urllib.request import Request, urlopen
 from mlhw.datasets.builtin import published
 from mlhw.datasets.builtin.published import Published
 from mlhw.datasets.records import OnProgress
-from mlhw.errors import InputError, MlhwError
+from mlhw.errors import MlhwError
 
 TIMEOUT_S = 20.0
 SLOWEST_BYTES_PER_S = 2_000
 
 
 class _MirrorFailedError(Exception):
-    """The message says how, in a few words."""
+    """A mirror did not deliver the file. The message says how, in a few words."""
 
 
 def download(dataset: Published, progress: OnProgress) -> None:
@@ -49,7 +49,7 @@ def _try_mirror(dataset: Published, mirror: str, archive: str, progress: OnProgr
         dataset.folder.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".download-", dir=dataset.folder)
     except OSError as error:
-        raise InputError(f"Cannot write to {dataset.folder}: {error.strerror}. Make room, or set MLHW_HOME.") from None
+        raise published.cannot_write(dataset, error) from None
     with scratch as folder:
         draft = Path(folder, archive)
         try:

@@ -94,15 +94,17 @@ def missing(dataset: Published) -> list[str]:
 
 def not_ready(dataset: Published) -> InputError:
     damaged = [file for file in missing(dataset) if (dataset.folder / file).exists()]
-    cause = (
-        f"{dataset.folder / damaged[0]} is damaged: its checksum is not the published one."
-        if damaged
-        else f"{dataset.name} is not on this machine yet."
-    )
+    cause = f"{dataset.name} is not on this machine yet."
+    if damaged:
+        cause = f"{dataset.folder / damaged[0]} is damaged: its checksum is not the published one."
     return InputError(
         f"{cause} Download it on the Data page or with `mlhw data fetch {dataset.name}`, "
         f"or add a copy with `mlhw data add {dataset.name} PATH`."
     )
+
+
+def cannot_write(dataset: Published, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {dataset.folder}: {error.strerror}. Make room, or set MLHW_HOME.")
 
 
 def read(dataset: Published, file: str) -> bytes:
@@ -127,9 +129,7 @@ def adopt(dataset: Published, source: Path) -> list[str]:
                 try:
                     paths.write_atomically(dataset.folder / file, content)
                 except OSError as error:
-                    raise InputError(
-                        f"Cannot write to {dataset.folder}: {error.strerror}. Make room, or set MLHW_HOME."
-                    ) from None
+                    raise cannot_write(dataset, error) from None
     return list(wanted.values())
 
 
@@ -147,18 +147,20 @@ def _md5_on_disk(path: Path) -> str | None:
 
 @lru_cache(maxsize=256)
 def _md5_of_version(path: Path, size: int, *version: int) -> str | None:
+    """The file's checksum. `version` is only part of the cache's key."""
     return _md5(path.read_bytes()) if size <= MAX_FILE_BYTES else None
 
 
 def _candidates(dataset: Published, source: Path) -> list[Path]:
-    """Files with a likely name, then a few others: the folder may be someone's whole Downloads."""
+    """The files to check: those with a likely name, and only a few others, since it may be a Downloads folder."""
     if not source.is_dir():
         return [source]
     listed = (Path(folder, name) for folder, _, names in os.walk(source) for name in sorted(names))
     files = [file for file in islice(listed, MAX_FILES_LISTED) if file.is_file() and not file.name.startswith(".")]
     hints = [_letters(name) for name in (dataset.name, *dataset.md5)]
     likely = dict.fromkeys(file for file in files if any(hint in _letters(file.name) for hint in hints))
-    return [*likely, *[file for file in files if file not in likely][:MAX_STRANGE_NAMES]]
+    others = [file for file in files if file not in likely]
+    return [*likely, *others[:MAX_STRANGE_NAMES]]
 
 
 def _letters(name: str) -> str:
@@ -172,12 +174,14 @@ def _contents(file: Path) -> Iterator[bytes]:
             return
         with file.open("rb") as stream:
             zipped = stream.read(4) == b"PK\x03\x04"
+            stream.seek(0)
+            tarred = _unpacked(stream, 512)[257:262] == b"ustar"
         if zipped:
             with zipfile.ZipFile(file) as archive:
                 for member in archive.infolist()[:100]:
                     with archive.open(member) as stream:
                         yield _unpacked(stream)
-        elif _is_tar(file):
+        elif tarred:
             with tarfile.open(file) as tar:
                 for entry in islice(tar, 100):
                     if entry.isfile() and (inside := tar.extractfile(entry)):
@@ -187,11 +191,6 @@ def _contents(file: Path) -> Iterator[bytes]:
                 yield _unpacked(stream)
     except UNREADABLE:
         return
-
-
-def _is_tar(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return _unpacked(stream, 512)[257:262] == b"ustar"
 
 
 def _unpacked(stream: IO[bytes], most_bytes: int = MAX_FILE_BYTES) -> bytes:

@@ -1,4 +1,4 @@
-"""The datasets that have a name from the start. Describing one reads no file."""
+"""The list of built-in datasets, and how each is described and loaded. Describing one reads no file."""
 
 import gzip
 import pickle
@@ -42,7 +42,7 @@ BUILT_IN = {
 _NUMERALS = tuple("0123456789")
 _CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _THINGS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-# Shape, classes, samples of each class, and test samples.
+# Input shape, classes, samples of each class, and test samples.
 _FACTS = {
     "digits": ((1, 8, 8), _NUMERALS, (178, 182, 177, 183, 181, 182, 181, 179, 174, 180), 450),
     "iris": ((4,), ("setosa", "versicolor", "virginica"), (50, 50, 50), 38),
@@ -64,6 +64,7 @@ def describe(name: str, seq_len: int | None) -> DatasetInfo:
     if name == "random-rows":
         return synthetic.random_rows_info()
     shape, classes, counts, n_test = _FACTS[name]
+    checksums = list(PUBLISHED[name].md5.values()) if name in PUBLISHED else []
     return DatasetInfo(
         name=name,
         kind="image" if len(shape) == 3 else "tabular",
@@ -72,7 +73,7 @@ def describe(name: str, seq_len: int | None) -> DatasetInfo:
         n_train=sum(counts) - n_test,
         n_test=n_test,
         class_counts=counts,
-        fingerprint=fingerprint(name, *(PUBLISHED[name].md5.values() if name in PUBLISHED else ())),
+        fingerprint=fingerprint(name, *checksums),
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlhw.datasets.records import Array, Loaded, Split, fingerprint
-from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.dataset_info import DataKind, DatasetInfo
 
 VOCABULARY = 1000
 DEFAULT_SEQ_LEN = 64
@@ -45,20 +45,18 @@ def load_random_rows(info: DatasetInfo) -> Loaded:
     return _split(info, x, y)
 
 
-def _info(name: str, kind: str, width: int, n_classes: int, n_train: int, n_test: int) -> DatasetInfo:
-    return DatasetInfo.parse(
-        {
-            "name": name,
-            "kind": kind,
-            "input_shape": (width,),
-            "classes": tuple(map(str, range(n_classes))),
-            "n_train": n_train,
-            "n_test": n_test,
-            "class_counts": ((n_train + n_test) // n_classes,) * n_classes,
-            "fingerprint": fingerprint(name, str(width)),
-            "synthetic": True,
-            "warnings": (WARNING,),
-        }
+def _info(name: str, kind: DataKind, width: int, n_classes: int, n_train: int, n_test: int) -> DatasetInfo:
+    return DatasetInfo(
+        name=name,
+        kind=kind,
+        input_shape=(width,),
+        classes=tuple(str(label) for label in range(n_classes)),
+        n_train=n_train,
+        n_test=n_test,
+        class_counts=((n_train + n_test) // n_classes,) * n_classes,
+        fingerprint=fingerprint(name, str(width)),
+        synthetic=True,
+        warnings=(WARNING,),
     )
 
 

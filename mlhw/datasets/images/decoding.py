@@ -1,4 +1,4 @@
-"""One image file, of any mode and depth, as bytes of one size."""
+"""Decode an image file of any mode and depth into 8-bit pixels of a given size."""
 
 import hashlib
 import io
@@ -32,14 +32,12 @@ class Header(NamedTuple):
 
 
 class Format(NamedTuple):
-    channels: int
-    height: int
-    width: int
-    deep_white: float
+    shape: tuple[int, int, int]  # channels, height, width
+    deep_white: float  # the value that is white in an image with more than 8 bits
 
 
 def header(file: File) -> Header | None:
-    """None for a file that is not an image. Only an image of more than 8 bits is decoded."""
+    """An image's size and mode, or None if it is unreadable. Only an image of more than 8 bits is decoded."""
     too_large = InputError(
         f"{shown(file.name)} is over the limit for one image, {limits.MAX_IMAGE_PIXELS // 10**6} megapixels or "
         f"{limits.MAX_IMAGE_BYTES // 2**20} MiB. Shrink or remove it."
@@ -60,18 +58,19 @@ def header(file: File) -> Header | None:
 
 
 def decode(file: File, wanted: Format) -> tuple[Array, bytes] | None:
-    """The CHW pixels and the file's checksum. Decoding to the end is the only way to find a file that is cut short."""
+    """The CHW pixels and the file's checksum, or None if it is damaged, which only decoding to the end can show."""
+    channels, height, width = wanted.shape
     try:
         with file.open() as stream:
             content = stream.read()
         image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-        side = 2 * max(wanted.width, wanted.height)
+        side = 2 * max(width, height)
         image.draft(None, (side, side))  # a large JPEG then decodes at a fraction of its size
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        image = _eight_bits(image, wanted.deep_white).convert("L" if wanted.channels == 1 else "RGB")
-        if image.size != (wanted.width, wanted.height):
-            image = image.resize((wanted.width, wanted.height), Image.Resampling.BILINEAR)
+        image = _eight_bits(image, wanted.deep_white).convert("L" if channels == 1 else "RGB")
+        if image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
     except Exception:
         return None
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), hashlib.sha256(content).digest()

@@ -1,4 +1,4 @@
-"""The files of a folder or a zip, seen alike. A zip is read where it lies, so it never writes anywhere."""
+"""List the files of a folder or a zip through one interface. A zip is read in place, and never unpacked."""
 
 import contextlib
 import os
@@ -37,32 +37,30 @@ class File(NamedTuple):
 def files_of(path: Path) -> Iterator[list[File]]:
     """Every file but hidden ones and an operating system's clutter, in one order on every machine."""
     if path.is_dir():
-        files = [
-            File(tuple(map(_readable_name, parts)), stat.st_size, partial(_open, name))
-            for parts, name, stat in walk(path)
-        ]
-        yield sorted(files, key=lambda file: file.parts)
+        yield sorted(_folder_files(path), key=lambda file: file.parts)
         return
     try:
         archive = zipfile.ZipFile(path)
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
         raise InputError(f"{path.name} is not a readable zip ({error}). It may be cut short: copy it again.") from None
     with archive:
-        yield sorted(_members(path, archive), key=lambda file: file.parts)
+        yield sorted(_zip_files(path, archive), key=lambda file: file.parts)
 
 
 def walk(root: Path) -> Iterator[tuple[tuple[str, ...], str, os.stat_result]]:
-    """Links are followed, since datasets are often put together from them, but never round a loop."""
+    """Each file's relative parts, path and status. Links are followed, since datasets are often made of them."""
     pending: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [(str(root), (), ())]
     n_entries = 0
     while pending:
         folder, parts, above = pending.pop()
-        if (real := os.path.realpath(folder)) in above:
+        real = os.path.realpath(folder)
+        if real in above:  # a loop of links
             continue
         try:
             with os.scandir(folder) as listing:
                 entries = sorted((entry for entry in listing if not _is_clutter(entry.name)), key=lambda e: e.name)
-            _check_count(root, n_entries := n_entries + len(entries))
+            n_entries += len(entries)
+            _check_count(root, n_entries)
             for entry in entries:
                 if entry.is_dir():
                     pending.append((entry.path, (*parts, entry.name), (*above, real)))
@@ -72,11 +70,16 @@ def walk(root: Path) -> Iterator[tuple[tuple[str, ...], str, os.stat_result]]:
             raise InputError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
 
 
+def _folder_files(folder: Path) -> Iterator[File]:
+    for parts, name, stat in walk(folder):
+        yield File(tuple(map(_readable_name, parts)), stat.st_size, partial(_open, name))
+
+
 def _open(name: str) -> IO[bytes]:
     return Path(name).open("rb")
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> Iterator[File]:
+def _zip_files(path: Path, archive: zipfile.ZipFile) -> Iterator[File]:
     members = archive.infolist()
     _check_count(path, len(members))
     n_bytes = sum(member.file_size for member in members)

@@ -25,7 +25,8 @@ def resized(loaded: Loaded, side: int | None, progress: OnProgress) -> Loaded:
     if loaded.train.x.dtype != np.uint8:
         # Bytes take a quarter of the room; the mean and deviation lead back to the same values.
         low = min(float(part.min()) for part in parts)
-        span = max(float(part.max()) for part in parts) - low or 1.0
+        high = max(float(part.max()) for part in parts)
+        span = high - low if high != low else 1.0
         parts = [np.rint((part - low) * (255 / span)).astype(np.uint8) for part in parts]
         mean, std = (-low / span,) * info.input_shape[0], (1 / span,) * info.input_shape[0]
     train, test = (_resized_part(part, info, progress) for part in parts)

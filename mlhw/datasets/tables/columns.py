@@ -1,4 +1,4 @@
-"""What one column of a table is good for: a number, a category, a target, or nothing."""
+"""Classify a table's column as numbers, categories or unusable, and turn it into a feature or a target."""
 
 import re
 from typing import NamedTuple
@@ -27,12 +27,12 @@ _DATE = re.compile(
 
 
 class Parsed(NamedTuple):
-    """Numbers with NaN for gaps, or words; neither for dates and free text, which `useless` then names."""
+    """A column as numbers (NaN for gaps) or as words, or else the reason why it is `useless`."""
 
     numbers: Array | None = None
     words: Labels | None = None
     useless: str | None = None
-    note: str | None = None
+    notes: tuple[str, ...] = ()
 
 
 def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
@@ -41,17 +41,15 @@ def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
     if not len(unreadable):
         return Parsed(numbers=table.settle(name, read))
     spellings, positions = table.distinct(name)
-    n_numbers = n_filled - len(unreadable)
-    stray = len(unreadable) <= n_filled / 10 or (len(unreadable) == 1 and n_numbers >= 4)
+    n_words, n_numbers = len(unreadable), n_filled - len(unreadable)
     # "3+" among 0, 1 and 2 is a category; "about 12" among many different numbers is a slip.
-    if (stray and (len(unreadable) == 1 or len(spellings) > labels.FEW_CLASSES)) or (
-        n_numbers > n_filled / 2 and len(spellings) > MAX_CATEGORIES and len(np.unique(positions[unreadable])) <= 3
-    ):
-        return Parsed(
-            numbers=table.settle(name, read),
-            note=f"{table.where(name, unreadable[0])}, which is not a number: "
-            f"{counted(len(unreadable), 'such cell')} counted as empty.",
-        )
+    one_slip = n_words == 1 and n_numbers >= 4
+    rare_slips = n_words <= n_filled / 10 and len(spellings) > labels.FEW_CLASSES
+    mostly_numbers = n_numbers > n_filled / 2 and len(spellings) > MAX_CATEGORIES
+    if one_slip or rare_slips or (mostly_numbers and len(np.unique(positions[unreadable])) <= 3):
+        first, cells = table.where(name, unreadable[0]), counted(n_words, "such cell")
+        note = f"{first}, which is not a number: {cells} counted as empty."
+        return Parsed(numbers=table.settle(name, read), notes=(note,))
     if not as_target:
         sample = [spelling for spelling in spellings[:200] if spelling]
         if sum(bool(_DATE.fullmatch(spelling)) for spelling in sample) > 0.8 * len(sample):
@@ -99,7 +97,7 @@ def as_feature(name: str, parsed: Parsed, rows: Array, notes: list[str]) -> tupl
     distinct, codes = np.unique(words.y[rows], return_inverse=True)  # a gap is a category of its own
     if len(distinct) == 1:
         return EMPTY if distinct[0] < 0 else CONSTANT
-    if _has_id_name(name) and _many(len(distinct), len(rows)):
+    if _has_id_name(name) and _mostly_distinct(len(distinct), len(rows)):
         return IDENTIFIERS
     if words.merged:
         notes.append(f"In {shown(name)}, took {some(words.merged)} for other spellings of their categories.")
@@ -115,13 +113,13 @@ def _has_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name_key(name)) or re.search(r"[a-z](Id|ID)$", name))
 
 
-def _many(n_distinct: int, n_rows: int) -> bool:
+def _mostly_distinct(n_distinct: int, n_rows: int) -> bool:
     return n_distinct > min(labels.FEW_CLASSES, 0.9 * n_rows)
 
 
 def _is_serial_number(name: str, values: Array) -> bool:
     if _has_id_name(name):
-        return _many(len(np.unique(values)), len(values))
+        return _mostly_distinct(len(np.unique(values)), len(values))
     # PASSENGERID and "acid" end alike, so such a name counts only with whole numbers that never repeat.
     return name.lower().endswith("id") and not np.any(values % 1) and len(np.unique(values)) == len(values) >= 8
 

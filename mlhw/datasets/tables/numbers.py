@@ -1,4 +1,4 @@
-"""A column of text as numbers, under both conventions: 1,234.5 and 1.234,5."""
+"""Parse a column of text as numbers, under both conventions: 1,234.5 and 1.234,5."""
 
 import unicodedata
 from typing import Any, Literal, NamedTuple
@@ -65,10 +65,10 @@ def readings(column: Column) -> Readings:
     encoded = column.combine_chunks().dictionary_encode()
     text, positions = encoded.dictionary, encoded.indices.to_numpy()
     blank = pc.is_in(pc.utf8_lower(text), pa.array(sorted(NO_NUMBER))).to_numpy(zero_copy_only=False)
-    if _any(text, "[０-９]"):
+    if _any_match(text, "[０-９]"):
         text = pa.array([unicodedata.normalize("NFKC", cell) for cell in text.to_pylist()])
     for pattern, replacement in _RESPELLINGS:
-        if _any(text, pattern):
+        if _any_match(text, pattern):
             text = pc.replace_substring_regex(text, pattern, replacement)
     with_point = pc.replace_substring(_matching(text, _WITH_POINT), ",", "")
     with_comma = pc.replace_substring(pc.replace_substring(_matching(text, _WITH_COMMA), ".", ""), ",", ".")
@@ -76,7 +76,7 @@ def readings(column: Column) -> Readings:
 
 
 def _plain(column: Column) -> Readings | None:
-    """The quick way, for a column that a program wrote."""
+    """Parse a column that holds only plain numbers, as programs write them, by one fast cast. None for any other."""
     try:
         _floats(column[:20])  # a failed cast still walks all its input
         values = _floats(column)
@@ -90,7 +90,7 @@ def _plain(column: Column) -> Readings | None:
     return Readings(finite, np.full(len(values), np.nan), np.isnan(values))
 
 
-def _any(text: Column, pattern: str) -> bool:
+def _any_match(text: Column, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 

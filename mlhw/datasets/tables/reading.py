@@ -1,4 +1,4 @@
-"""From a file to a `Table`. Cells are packed into Arrow arrays a batch at a time, so no row stays a Python object."""
+"""Read a file into a `Table`. Cells go into Arrow arrays a batch at a time, so no row stays a Python object."""
 
 import re
 import zlib
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from mlhw.datasets import limits
 from mlhw.datasets.spelling import is_word, name_key, tidy
 from mlhw.datasets.tables import text_files, workbooks
-from mlhw.datasets.tables.layout import find_layout
+from mlhw.datasets.tables.headers import find_layout
 from mlhw.datasets.tables.numbers import Column
 from mlhw.datasets.tables.table import Table
 from mlhw.datasets.tables.text_files import SAMPLE_ROWS, Row
@@ -61,40 +61,39 @@ def _from_rows(
     head: list[Row] = []
     for row in islice(filled, SAMPLE_ROWS):
         _check_shape(path, 1, len(row.cells))
-        if any(cells := [tidy(cell) for cell in row.cells]):
+        cells = [tidy(cell) for cell in row.cells]
+        if any(cells):
             head.append(Row(row.line, cells))
         if len(head) >= 10 and len(head) * len(cells) > BATCH_CELLS / 4:
             break
     if not head:
         raise InputError(f"{path.name} is empty. Export it again.")
     width = max(len(row.cells) for row in head)
-    header, first = find_layout([row.cells + [""] * (width - len(row.cells)) for row in head], expect)
+    header, first = find_layout([_padded(row.cells, width) for row in head], expect)
     if header is None:
-        names = []
+        names, above, below = [], head[:first], []
         notes.append("The table has no header, so its columns are called column 1, column 2 and so on.")
     else:
-        names = head[header].cells
+        names, above, below = head[header].cells, head[:header], head[header + 1 : first]
         width = len(names) if separator else width
-    above, below = (head[:first], []) if header is None else (head[:header], head[header + 1 : first])
     for place, skipped in (("above", above), ("below", below)):
         if skipped:
             start = next(cell for cell in skipped[0].cells if cell)
             notes.append(f"Skipped {counted(len(skipped), 'line')} {place} the header, starting with {shown(start)}.")
     columns, lines = _pack(path, chain(head[first:], filled), names, width, notes, separator)
     n_rows = len(lines) - _count_footer(columns, lines, notes)
-    padded = [*names, *[""] * (width - len(names))]
-    return Table(
-        path.name,
-        _named(padded, [column[:n_rows] for column in columns], notes),
-        np.array(lines[:n_rows], dtype=np.int64),
-        tuple(notes),
-        separator,
-    )
+    named = _named(_padded(names, width), [column[:n_rows] for column in columns], notes)
+    return Table(path.name, named, np.array(lines[:n_rows], dtype=np.int64), tuple(notes), separator)
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))
 
 
 def _pack(
     path: Path, rows: Iterable[Row], names: list[str], width: int, notes: list[str], separator: str | None
 ) -> tuple[list[Column], Sequence[int]]:
+    """The rows as Arrow columns of tidied text, and each row's line."""
     chunks: list[list[Column]] = [[] for _ in range(width)]
     lines, short = array("q"), array("q")
     batch: list[str] = []
@@ -103,7 +102,8 @@ def _pack(
     def flush() -> None:
         _check_shape(path, len(lines), width)
         n_rows = len(batch) // width
-        by_column = _tidied(pa.array(batch, pa.string())).take(np.arange(len(batch)).reshape(-1, width).T.ravel())
+        column_order = np.arange(len(batch)).reshape(-1, width).T.ravel()
+        by_column = _tidied(pa.array(batch, pa.string())).take(column_order)
         for n, column in enumerate(chunks):
             column.append(by_column.slice(n * n_rows, n_rows))
         batch.clear()
@@ -114,15 +114,14 @@ def _pack(
             continue
         if len(cells) > width:
             if any(map(str.strip, cells[width:])):
-                raise InputError(
-                    f"Line {line} of {path.name} has {len(cells)} cells, but the header has {width}. "
-                    + (f"Put quotes round any cell that holds {separator!r}." if separator else "Name or clear them.")
-                )
+                fault = f"Line {line} of {path.name} has {len(cells)} cells, but the header has {width}."
+                way_out = f"Put quotes round any cell that holds {separator!r}." if separator else "Name or clear them."
+                raise InputError(f"{fault} {way_out}")
             cells = cells[:width]
         elif len(cells) < width:
             if separator and any(names[len(cells) :]) and len(cells) > 1:
                 short.append(line)
-            cells = cells + [""] * (width - len(cells))
+            cells = _padded(cells, width)
         batch += cells
         lines.append(line)
         if len(batch) >= max(BATCH_CELLS, 100 * width):
@@ -137,7 +136,8 @@ def _pack(
 
 def _tidied(cells: Column) -> Column:
     cells = pc.utf8_trim_whitespace(cells)
-    if not pc.any(odd := pc.match_substring_regex(cells, r"[^ -~]|  ")).as_py():
+    odd = pc.match_substring_regex(cells, r"[^ -~]|  ")  # only these need `tidy`, which is slow
+    if not pc.any(odd).as_py():
         return cells
     encoded = cells.filter(odd).dictionary_encode()
     mended = pa.array([tidy(cell) for cell in encoded.dictionary.to_pylist()], pa.string())
@@ -149,10 +149,9 @@ def _count_footer(columns: Sequence[Column], lines: Sequence[int], notes: list[s
     n_footer = 0
     while n_footer < min(10, len(lines) - 2):
         row = len(lines) - 1 - n_footer
-        filled = [(column, cell) for column in columns if (cell := column[row].as_py())]
+        filled = [column for column in columns if column[row].as_py()]
         if filled:
-            column, cell = filled[0]
-            above = column[:row]
+            cell, above = filled[0][row].as_py(), filled[0][:row]
             alone = len(filled) == 1 and len(columns) > 2 and is_word(cell) and (" " in cell or ":" in cell)
             if not (alone or _TOTAL.fullmatch(cell)) or pc.any(pc.equal(above, cell)).as_py():
                 break
@@ -162,7 +161,7 @@ def _count_footer(columns: Sequence[Column], lines: Sequence[int], notes: list[s
 
 
 def _named(names: Sequence[str], columns: Sequence[Column], notes: list[str]) -> dict[str, Column]:
-    """Columns under names that differ, without those that have neither a name nor a value."""
+    """Give each column a unique name, and drop those that have neither a name nor a value."""
     named: dict[str, Column] = {}
     seen: Counter[str] = Counter()
     for n, (given, column) in enumerate(zip(names, columns, strict=True), start=1):

@@ -1,4 +1,4 @@
-"""A table that has been read: named columns of tidy cells, which know the line that they came from."""
+"""A table that has been read: named columns of tidied cells, and the line of the file that each row came from."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,6 +57,7 @@ class Table:
         return [None if np.isnan(value) else value for value in self.settle(name, read).tolist()]
 
     def readings(self, name: str) -> Readings:
+        """A column's values under both decimal marks, for `settle` to choose from."""
         return readings(self._column(name))
 
     def settle(self, name: str, read: Readings) -> Array:
@@ -78,7 +79,7 @@ class Table:
         )
 
     def where(self, name: str, row: int) -> str:
-        """The start of a sentence about one cell."""
+        """The start of a message about one cell: its line, its text and its column."""
         cell = str(self._column(name)[int(row)].as_py())
         return f"Line {self.line(row)} of {self.name} has {shown(cell)} in the column {shown(name)}"
 

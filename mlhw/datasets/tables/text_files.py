@@ -31,8 +31,7 @@ class LooseQuotesError(Exception):
 
 def encoding_of(path: Path, notes: list[str]) -> str:
     """The file's encoding. The whole file is in memory for this call only; its rows are streamed afterwards."""
-    with _open(path) as stream:
-        # A gzipped file is measured by seeking, which keeps none of it, before it is read.
+    with _open(path) as stream:  # seeking measures a gzipped file without keeping any of it
         stream.seek(limits.MAX_TABLE_BYTES)
         if stream.read(1):
             check_size(path, stream.tell())
@@ -67,21 +66,22 @@ def separator_of(path: Path, encoding: str) -> str:
     sample, n_chars = [], 0
     for line in islice((line for line in _lines(path, encoding) if line.strip()), SAMPLE_ROWS):
         sample.append(line)
-        if (n_chars := n_chars + len(line)) > 2**19 and len(sample) > 5:
+        n_chars += len(line)
+        if n_chars > 2**19 and len(sample) > 5:
             break
     if sample and (told := _told_separator(sample[0])):
         return told
-    best = max(SEPARATORS, key=lambda separator: _fit(sample, separator))
-    if _fit(sample, best) < 0.5 and _fit([line.strip() for line in sample], " ") > 1.4:
+    best = max(SEPARATORS, key=lambda separator: _separator_score(sample, separator))
+    if _separator_score(sample, best) < 0.5 and _separator_score([line.strip() for line in sample], " ") > 1.4:
         return " "
     return best
 
 
 def rows(path: Path, encoding: str, separator: str, *, strict: bool) -> Iterator[Row]:
     lines = _lines(path, encoding)
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True, strict=strict
-    )
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:
@@ -101,12 +101,13 @@ def rows(path: Path, encoding: str, separator: str, *, strict: bool) -> Iterator
 
 
 def _told_separator(first_line: str) -> str | None:
+    """The separator that Excel's `sep=;` line declares, if this is such a line."""
     told = re.fullmatch(r'"?sep=([^\w"\r\n])"?[,;\s]*', first_line, re.IGNORECASE)
     return told[1] if told else None
 
 
-def _fit(sample: list[str], separator: str) -> float:
-    """High when rows have one width, and their cells hold no other separator."""
+def _separator_score(sample: list[str], separator: str) -> float:
+    """A score from 0 to 1.5, which is high when rows have one width and their cells hold no other separator."""
     try:
         parsed = list(csv.reader(sample, delimiter=separator, skipinitialspace=True))
     except csv.Error:

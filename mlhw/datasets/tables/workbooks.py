@@ -1,4 +1,4 @@
-"""Rows of an Excel workbook, as text that reads back as the same values."""
+"""Read the rows of an Excel workbook, as text that reads back as the same values."""
 
 import re
 import warnings
@@ -29,10 +29,9 @@ def rows(path: Path, expect: Collection[str], notes: list[str]) -> Iterator[Row]
             with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
                 workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             sheets = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-            worth = [_worth(sheet, expect) for sheet in sheets]
-            chosen = sheets[worth.index(max(worth))]
-            others = [sheet.title for sheet, (_, n) in zip(sheets, worth, strict=True) if n and sheet is not chosen]
-            if others:
+            scores = {sheet: _score(sheet, expect) for sheet in sheets}
+            chosen = max(sheets, key=lambda sheet: scores[sheet])
+            if others := [sheet.title for sheet in sheets if sheet is not chosen and scores[sheet] > (0, 0)]:
                 notes.append(f"Read the sheet {shown(chosen.title)}, and not {some(others)}.")
             yield from _sheet_rows(chosen)
     except InputError:
@@ -43,9 +42,11 @@ def rows(path: Path, expect: Collection[str], notes: list[str]) -> Iterator[Row]
         ) from None
 
 
-def _worth(sheet: Any, expect: Collection[str]) -> tuple[int, int]:
+def _score(sheet: Any, expect: Collection[str]) -> tuple[int, int]:
+    """How many expected names, and how many filled cells, the first rows have."""
     cells = [cell for row in islice(_sheet_rows(sheet), SAMPLE_ROWS) for cell in row.cells if cell]
-    return len({name_key(cell) for cell in cells}.intersection(expect)) if expect else 0, len(cells)
+    n_expected = len({name_key(cell) for cell in cells}.intersection(expect)) if expect else 0
+    return n_expected, len(cells)
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:

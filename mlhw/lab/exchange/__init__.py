@@ -1,1 +1,1 @@
-"""Runs to and from other machines and scripts: bundles, logs, the Recorder and Colab."""
+"""Exchange runs with other machines and scripts: bundles, logs, the Recorder and Colab."""

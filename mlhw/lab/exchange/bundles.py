@@ -1,7 +1,8 @@
-"""Carry runs and studies from one home to another."""
+"""Export and import bundles: zip files that carry runs and studies from one home folder to another."""
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,7 +11,7 @@ from mlhw.errors import InputError
 from mlhw.jobs import bundles, logs
 from mlhw.lab.runs import history, published
 from mlhw.lab.studies import saved_studies as studies
-from mlhw.results import Run, SavedStudy
+from mlhw.results import SavedStudy
 from mlhw.spec import Record
 from mlhw.store import runs
 
@@ -28,7 +29,8 @@ class Imported(Record):
 
 def bundle_bytes(ids: Sequence[str]) -> bytes:
     """The bundle that `export_bundle` would write."""
-    return _pack(ids)[0]
+    content, _ = _pack(ids)
+    return content
 
 
 def export_bundle(ids: Sequence[str], path: str | Path) -> Exported:
@@ -55,7 +57,7 @@ def import_bundle(source: str | Path | bytes, *, name: str = "the upload") -> Im
 
 def _import(file: BinaryIO, name: str) -> Imported:
     bundle = bundles.unpack(file, name)
-    shipped = _shipped_ids()
+    shipped = {run.id for run in published.runs()} | {study.id for study in published.studies()}
     arriving = [run for run in bundle.runs if run.id not in shipped]
     members = [run_id for study in bundle.studies for run_id in study.runs]
     present = {run.id for run in arriving} | runs.known(members) | shipped
@@ -69,37 +71,32 @@ def _import(file: BinaryIO, name: str) -> Imported:
 
 
 def _pack(ids: Sequence[str]) -> tuple[bytes, Exported]:
-    every = {study.id: study for study in studies.list_studies()}
     ids = history.listed(ids)
     stored = runs.known(ids)
-    wanted = [found for given in ids for found in ([given] if given in stored else [_resolve(given)])]
-    named = [study for study in wanted if isinstance(study, SavedStudy)]
-    run_ids = [run_id for one in wanted for run_id in (one.runs if isinstance(one, SavedStudy) else [one])]
+    run_ids: list[str] = []
+    included: dict[str, SavedStudy] = {}
+    for given in ids:
+        found = given if given in stored else _resolve(given)
+        if isinstance(found, SavedStudy):
+            included[found.id] = found
+            run_ids += found.runs
+        else:
+            run_ids.append(found)
     chosen = history.get_runs(list(dict.fromkeys(run_ids)))
     finished = [run for run in chosen if not run.active]
     if not finished:
         raise InputError("There is nothing to export: " + ("no run has ended yet." if chosen else "no run was named."))
     kept = {run.id for run in finished}
-    theirs = {study.id: study for study in [*named, *_studies_of(finished, every)]}
-    content = bundles.pack(finished, [study.keeping(kept) for study in theirs.values()])
+    every = {study.id: study for study in studies.list_studies()}
+    included |= {run.study_id: every[run.study_id] for run in finished if run.study_id in every}
+    content = bundles.pack(finished, [study.keeping(kept) for study in included.values()])
     return content, Exported(runs=tuple(run.id for run in finished), unfinished=tuple(r.id for r in chosen if r.active))
 
 
 def _resolve(given: str) -> SavedStudy | str:
-    try:
+    """The study with this id or name, or else the full id of the run."""
+    with suppress(InputError):
         return studies.get_study(given)
-    except InputError:
-        try:
-            return history.get_run(given).id
-        except InputError:
-            raise InputError(
-                f"No run or study matches {given[:60]!r}. `mlhw runs` and `mlhw studies` list them."
-            ) from None
-
-
-def _studies_of(some: Sequence[Run], every: dict[str, SavedStudy]) -> list[SavedStudy]:
-    return [every[run.study_id] for run in some if run.study_id in every]
-
-
-def _shipped_ids() -> set[str]:
-    return {run.id for run in published.runs()} | {study.id for study in published.studies()}
+    with suppress(InputError):
+        return history.get_run(given).id
+    raise InputError(f"No run or study matches {given[:60]!r}. `mlhw runs` and `mlhw studies` list them.")

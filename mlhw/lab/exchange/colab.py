@@ -1,4 +1,4 @@
-"""A notebook that runs a plan on Google Colab and saves the bundle."""
+"""Write a notebook that runs a study plan on Google Colab and saves its runs as a bundle."""
 
 import json
 import re
@@ -93,11 +93,15 @@ if files:
 def notebook(plan: Study, git_url: str | None = None) -> str:
     """The text of an .ipynb file. It installs mlhw from `git_url`, or else asks for the file that `wheel()` gives."""
     plan_runs(plan)  # a plan that is too large is refused here, not there
-    source = _pip_address(git_url) if git_url and git_url.strip() else wheel_name()
+    if git_url and git_url.strip():
+        source, upload = _pip_address(git_url), ""
+    else:
+        source, upload = wheel_name(), f" When asked, upload `{wheel_name()}`, which came with this notebook."
     own_files: dict[str, str] = {}
     portable = plan.but(experiments=[_portable(job, own_files) for job in plan.experiments])
     # Ranks need a GPU each, and Colab has one.
-    devices = ["cpu"] if max(*plan.nprocs, *(job.nproc for job in plan.experiments), 1) > 1 else ["all"]
+    several_ranks = any(nproc > 1 for nproc in plan.nprocs) or any(job.nproc > 1 for job in plan.experiments)
+    devices = ["cpu"] if several_ranks else ["all"]
     plan_lines = "".join(f"    {line!r}\n" for line in study_toml(portable).splitlines(keepends=True))
     settings = (
         f"SOURCE = {source!r}  # a wheel, or git+https://HOST/REPOSITORY@COMMIT\n"
@@ -108,9 +112,8 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
         f"BUNDLE = {file_stem(plan) + '-colab.zip'!r}\n"
         f"PLAN = (\n{plan_lines})\n"
     )
-    upload = "" if source.startswith("git+") else f" When asked, upload `{source}`, which came with this notebook."
     cells = [_cell("about", _INTRODUCTION.format(upload=upload), kind="markdown")]
-    cells += map(_cell, ("settings", "install", "run", "save"), (settings, _INSTALL, _RUN, _SAVE))
+    cells += [_cell("settings", settings), _cell("install", _INSTALL), _cell("run", _RUN), _cell("save", _SAVE)]
     about = {
         "accelerator": "GPU",
         "colab": {"gpuType": "T4"},
@@ -120,7 +123,7 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
 
 
 def file_stem(plan: Study) -> str:
-    """The study's name, fit for a file."""
+    """The study's name as the stem of a file name."""
     return re.sub(r"\W+", "-", plan.name).strip("-")[:60] or "study"
 
 
@@ -150,7 +153,8 @@ def _portable(job: RunSpec, own_files: dict[str, str]) -> RunSpec:
     model, dataset = job.model, job.dataset
     if is_users_code(model):
         model = short_name(model)
-        own_files[model.rpartition(":")[0]] = model.rpartition(":")[0]
+        script, _, _ = model.rpartition(":")
+        own_files[script] = script
     elif model.startswith("transformers:") and Path(model.partition(":")[2]).exists():
         raise InputError(f"Colab cannot read {model}, a file of this machine. Name the model by its Hugging Face id.")
     if dataset not in datasets.BUILT_IN:

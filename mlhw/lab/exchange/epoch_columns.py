@@ -1,4 +1,4 @@
-"""Which column of a table of epochs is which, under the names that scripts give them in English or Spanish."""
+"""Identify the columns of a table of epochs, by the names that scripts give them in English or Spanish."""
 
 import re
 import unicodedata
@@ -45,7 +45,8 @@ SETTINGS = tuple(role for role in _NAMES if role not in ("epoch", *_MEASURED))
 
 class Columns(NamedTuple):
     by_role: dict[str, str]
-    unit_s: dict[str, float]  # seconds in the unit of each time
+    train_unit_s: float  # seconds in the unit of that column
+    eval_unit_s: float
     cumulative: bool  # the time is a running total
     certain: bool  # the time has the documented name, so its meaning is not second-guessed
     notes: list[str]
@@ -70,17 +71,16 @@ def identify(table: Table) -> Columns:
     # Beside a loss and an accuracy, "precision" may be the metric.
     if "precision" in by_role and not len(table.readings(by_role["precision"]).unreadable):
         del by_role["precision"]
-    units: dict[str, float] = {
-        role: _without_unit(words[by_role[role]])[1] or 1.0 for role in ("train_s", "eval_s") if role in by_role
-    }
-    time = words[by_role["train_s"]]
+    time_name, time_unit_s = _without_unit(words[by_role["train_s"]])
+    _, eval_unit_s = _without_unit(_words(by_role.get("eval_s", "")))
     notes = []
-    if not _without_unit(time)[1]:
+    if time_unit_s is None:
         notes.append(f"Read {by_role['train_s']!r} as each epoch's training time, in seconds.")
     if unused := [column for column in table.header if column not in by_role.values()]:
         notes.append(f"Left out: {', '.join(unused[:12])[:200]}.")
-    cumulative = bool(re.fullmatch(_RUNNING_TOTAL, _without_unit(time)[0]))
-    return Columns(by_role, units, cumulative, time == "train_s", notes)
+    cumulative = bool(re.fullmatch(_RUNNING_TOTAL, time_name))
+    certain = words[by_role["train_s"]] == "train_s"
+    return Columns(by_role, time_unit_s or 1.0, eval_unit_s or 1.0, cumulative, certain, notes)
 
 
 def _is_called(name: str, pattern: str, role: str) -> bool:
@@ -94,6 +94,7 @@ def _is_called(name: str, pattern: str, role: str) -> bool:
 
 
 def _without_unit(name: str) -> tuple[str, float | None]:
+    """The name without its unit of time, and the seconds in that unit if it has one."""
     for spellings, seconds in _UNITS.items():
         if unit := re.search(f"(^|_)(in_|en_)?({spellings})$", name):
             return name[: unit.start()], seconds
@@ -101,6 +102,6 @@ def _without_unit(name: str) -> tuple[str, float | None]:
 
 
 def _words(column: str) -> str:
-    """ "Época", "trainTime" and "Time (s)" become "epoca", "train_time" and "time_s"."""
+    """A column's name in ASCII snake case: Época, trainTime and Time (s) become epoca, train_time and time_s."""
     plain = unicodedata.normalize("NFKD", column).encode("ascii", "ignore").decode()
     return "_".join(re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", plain).lower()))

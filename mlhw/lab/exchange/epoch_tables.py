@@ -25,15 +25,10 @@ _CHOICES = {"optimizer": get_args(Optimizer), "precision": get_args(Precision)}
 _GPU = re.compile(r"gpu|cuda|nvidia|tesla|geforce|quadro|titan|[rg]tx|\b(?:[tlp]4|[ahvp]\d{2,3}g?|l40s?|k80)\b", re.I)
 
 
-class Read(NamedTuple):
-    runs: list[Run]
-    notes: list[str]  # what was assumed or left out
-
-
 class _Row(NamedTuple):
     position: int
     epoch: float | None
-    settings: tuple[tuple[str, Any], ...]
+    settings: dict[str, Any]
 
 
 def digest_id(*parts: object) -> str:
@@ -41,8 +36,8 @@ def digest_id(*parts: object) -> str:
     return "".join("abcdefghjkmnpqrstuvwxyz"[byte % 23] for byte in hashlib.sha256(repr(parts).encode()).digest()[:10])
 
 
-def read_epochs(path: Path, device: str | None = None) -> Read:
-    """Every run in the table, or an `InputError` that names the line at fault. `device` is for rows that name none."""
+def read_epochs(path: Path, device: str | None = None) -> tuple[list[Run], list[str]]:
+    """The table's runs, and notes on what was assumed or left out. `device` is for rows that name none."""
     table = read_table(path, expect=columns.EXPECTED)
     found = columns.identify(table)
     notes = [*table.notes, *found.notes]
@@ -58,7 +53,9 @@ def read_epochs(path: Path, device: str | None = None) -> Read:
     values = _measurements(table, found, notes)
     runs: list[Run] = []
     for rows in groups:
-        settings = {**({"device": device} if device else {}), **dict(rows[0].settings)}
+        settings = dict(rows[0].settings)
+        if device:
+            settings.setdefault("device", device)
         epochs = _epochs(table, found, values, [row.position for row in rows])
         last_loss = values["loss_text"][rows[-1].position]
         diverged = last_loss in _NOT_FINITE and (last_loss != "nan" or any(e.loss is not None for e in epochs))
@@ -69,12 +66,13 @@ def read_epochs(path: Path, device: str | None = None) -> Read:
         runs.append(run)
     if any("device" in run.unstated for run in runs):
         notes.append("No device is stated. To name one, add a column called device, or import with --device.")
-    return Read(runs, notes)
+    return runs, notes
 
 
 def _rows(table: Table, by_role: dict[str, str]) -> list[_Row]:
-    epochs = table.numbers(by_role["epoch"]) if "epoch" in by_role else [None] * table.n_rows
+    epochs: list[float | None] = [None] * table.n_rows
     if "epoch" in by_role:
+        epochs = table.numbers(by_role["epoch"])
         for position, epoch in enumerate(epochs):
             if epoch is None or epoch % 1:
                 raise InputError(f"{table.where(by_role['epoch'], position)}, where an epoch's number belongs.")
@@ -85,11 +83,11 @@ def _rows(table: Table, by_role: dict[str, str]) -> list[_Row]:
             cells[role] = table.numbers(column) if role in _NUMERIC_SETTINGS else _words(table.text(column))
     rows: list[_Row] = []
     for position, epoch in enumerate(epochs):
-        own = {role: cell[position] for role, cell in cells.items() if cell[position] is not None}
+        settings = {role: cell[position] for role, cell in cells.items() if cell[position] is not None}
         # A spreadsheet's merged cells give a setting only on the first row of its run.
-        follows = rows and epoch is not None and epoch - 1 == rows[-1].epoch
-        above = dict(rows[-1].settings) if follows and own.items() <= dict(rows[-1].settings).items() else {}
-        rows.append(_Row(position, epoch, tuple(sorted((above | own).items()))))
+        if rows and epoch is not None and epoch - 1 == rows[-1].epoch and settings.items() <= rows[-1].settings.items():
+            settings = rows[-1].settings
+        rows.append(_Row(position, epoch, settings))
     return rows
 
 
@@ -100,20 +98,22 @@ def _words(cells: Iterable[str]) -> list[str | None]:
 
 
 def _split(table: Table, by_role: dict[str, str], rows: Sequence[_Row]) -> list[list[_Row]]:
-    """Rows with the same settings are one run, until the epochs start again."""
+    """Split the rows into runs: those with the same settings are one run, until the epochs start again."""
     # A scheduler changes the learning rate within a run, which then has none to state.
     groups = _grouped(rows)
     if "lr" in by_role and any(_first_fault(group) for group in groups):
-        groups = _grouped([row._replace(settings=tuple(s for s in row.settings if s[0] != "lr")) for row in rows])
+        groups = _grouped([row._replace(settings={k: v for k, v in row.settings.items() if k != "lr"}) for row in rows])
     for group in groups:
         if fault := _first_fault(group):
             row, expected = fault
             above = rows[max(row.position - 1, 0)]
-            changed = sorted({role for role, _ in set(above.settings) ^ set(rows[row.position].settings)})
-            why = f" A new run begins there, since its {changed[0]} differs from the row above." if changed else ""
+            changed = sorted(role for role, _ in above.settings.items() ^ rows[row.position].settings.items())
+            why = ""
+            if changed and row is group[0]:
+                why = f" A new run begins there, since its {changed[0]} differs from the row above."
             raise InputError(
                 f"{table.where(by_role['epoch'], row.position)}, but epoch {expected} should come there. "
-                f"Each run needs one row for each of its epochs, counted from 0 or 1.{why if row is group[0] else ''}"
+                f"Each run needs one row for each of its epochs, counted from 0 or 1.{why}"
             )
     return groups
 
@@ -121,7 +121,7 @@ def _split(table: Table, by_role: dict[str, str], rows: Sequence[_Row]) -> list[
 def _grouped(rows: Sequence[_Row]) -> list[list[_Row]]:
     alike: dict[object, list[_Row]] = defaultdict(list)
     for row in rows:
-        alike[row.settings].append(row)
+        alike[frozenset(row.settings.items())].append(row)
     groups: list[list[_Row]] = []
     for same in alike.values():
         if len({row.epoch for row in same}) == len(same):
@@ -134,6 +134,7 @@ def _grouped(rows: Sequence[_Row]) -> list[list[_Row]]:
 
 
 def _first_fault(group: Sequence[_Row]) -> tuple[_Row, int] | None:
+    """The first row whose epoch is out of sequence, and the epoch that should be there."""
     numbered = enumerate(group, start=0 if group[0].epoch == 0 else 1)
     return next(((row, expected) for expected, row in numbered if row.epoch not in (None, expected)), None)
 
@@ -160,7 +161,7 @@ def _measurements(table: Table, found: columns.Columns, notes: list[str]) -> dic
                 f"{table.where(by_role['accuracy'], percentages[0])}, among fractions. Use one scale for the column."
             )
         notes.append(f"Read {by_role['accuracy']!r} as percentages.")
-        values["accuracy"] = [value and round(value / 100, 12) for value in values["accuracy"]]
+        values["accuracy"] = [None if value is None else round(value / 100, 12) for value in values["accuracy"]]
     return values
 
 
@@ -178,11 +179,13 @@ def _epochs(table: Table, found: columns.Columns, values: dict[str, list[Any]], 
     for number, (row, time) in enumerate(zip(rows, times, strict=True), start=1):
         if time <= 0:
             raise InputError(f"{table.where(column, row)}, but every epoch needs a time above zero.")
-        if (eval_time := values["eval_s"][row] or 0) < 0:
+        eval_time = values["eval_s"][row] or 0
+        if eval_time < 0:
             raise InputError(f"{table.where(found.by_role['eval_s'], row)}, but a time cannot be negative.")
-        seconds = {"train_s": time * found.unit_s["train_s"], "eval_s": eval_time * found.unit_s.get("eval_s", 1)}
+        seconds = {"train_s": time * found.train_unit_s, "eval_s": eval_time * found.eval_unit_s}
         rounded = {name: float(f"{value:.12g}") for name, value in seconds.items()}  # 27.6 ms is 0.0276 s exactly
-        epochs.append(Epoch.parse({"epoch": number, **rounded, **{k: values[k][row] for k in ("loss", "accuracy")}}))
+        metrics = {"loss": values["loss"][row], "accuracy": values["accuracy"][row]}
+        epochs.append(Epoch.parse({"epoch": number, **rounded, **metrics}))
     return epochs
 
 
@@ -197,7 +200,8 @@ def _run(path: Path, settings: dict[str, Any], epochs: list[Epoch], *, diverged:
     if "device" in settings:
         settings["device"], device_name = _device(settings["device"])
     for role, choices in _CHOICES.items():
-        if (choice := settings.pop(role, "").lower()) in choices:
+        choice = settings.pop(role, "").lower()
+        if choice in choices:
             settings[role] = choice
     spec, unstated = stated_spec({**settings, "epochs": len(epochs)})
     content = (sorted(settings.items()), device_name, machine, run_name, [tuple(dict(e).values()) for e in epochs])
@@ -205,12 +209,15 @@ def _run(path: Path, settings: dict[str, Any], epochs: list[Epoch], *, diverged:
     while run_id in taken:  # two repeats may agree to the last digit
         run_id = digest_id(run_id)
     name = "" if run_name.isdecimal() else run_name
+    if not name and "device" in unstated:
+        name = path.stem
     events: list[Record] = [
         Header(id=run_id, spec=spec, source=path.name, unstated=unstated),
-        Label(name=(name or (path.stem if "device" in unstated else ""))[:MAX_NAME_CHARS]),
+        Label(name=name[:MAX_NAME_CHARS]),
         Setup(device_name=device_name, threads=None if "threads" in unstated else spec.threads),
-        *([Machine(name=machine)] if machine else []),
     ]
+    if machine:
+        events.append(Machine(name=machine))
     return run_from([*events, *epochs, Ended(status="diverged" if diverged else "succeeded")])
 
 

@@ -1,4 +1,4 @@
-"""Bring in what was measured elsewhere: a bundle, or a table of epochs from the user's own script."""
+"""Import runs that were measured elsewhere: a bundle, or a table of epochs from the user's own script."""
 
 import tempfile
 import zipfile
@@ -41,7 +41,8 @@ def import_file(source: str | Path | bytes, *, name: str = "upload.csv", device:
     if not isinstance(source, bytes):
         return _import(paths.expand(source), device)
     with database.storage_errors(), tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / (Path(name.replace("\0", "")).name.lstrip(".")[-60:] or "upload")
+        safe_name = Path(name.replace("\0", "")).name.lstrip(".")[-60:]
+        file = Path(folder, safe_name or "upload")
         file.write_bytes(source)
         return _import(file, device)
 
@@ -52,10 +53,7 @@ def _import(file: Path, device: str | None) -> Imported:
             raise InputError(f"{file.name} is a bundle, whose runs know their devices. Leave the device out.")
         return Imported(**dict(bundles.import_bundle(file)))
 
-    from mlhw.lab.exchange.epoch_tables import (
-        digest_id,
-        read_epochs,  # pyarrow is slow to import
-    )
+    from mlhw.lab.exchange.epoch_tables import digest_id, read_epochs  # pyarrow is slow to import
 
     runs, notes = read_epochs(file, device)
     ids = tuple(run.id for run in runs)
@@ -71,7 +69,7 @@ def _import(file: Path, device: str | None) -> Imported:
 
 
 def _is_bundle(file: Path) -> bool:
-    """By content, since a workbook is a zip too. What is damaged goes by its name, for the more useful message."""
+    """Whether the file is a zip other than a workbook. A damaged one goes by its name, for the better message."""
     with suppress(OSError, zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(file) as archive:
         return "[Content_Types].xml" not in archive.namelist()
     return file.suffix.lower() == ".zip"

@@ -80,7 +80,8 @@ class Recorder:
             self._diverged = not math.isfinite(value)
             changes["loss"] = None if self._diverged else value
         if accuracy is not None:
-            if not 0 <= (value := _number(accuracy)) <= 1:
+            value = _number(accuracy)
+            if not 0 <= value <= 1:
                 raise InputError(f"The accuracy is a fraction from 0 to 1, not {value:g}. Divide a percentage by 100.")
             changes["accuracy"] = value
         self._epochs[-1] = self._epochs[-1].but(**changes)
@@ -122,5 +123,5 @@ class Recorder:
 
 
 def _number(value: Any) -> float:
-    """torch warns when `float` meets a tensor that needs a gradient, as a loss does."""
+    """A number or a tensor as a float. `item` avoids torch's warning about a tensor that needs a gradient."""
     return float(value.item() if hasattr(value, "item") else value)

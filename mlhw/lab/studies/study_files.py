@@ -1,4 +1,4 @@
-"""Study plans as TOML files."""
+"""Read and write study plans as TOML files."""
 
 import codecs
 import itertools
@@ -50,7 +50,7 @@ def parse_study(toml: str | bytes, *, name: str = "Study", shown_as: str = "The 
 
 
 def study_toml(study: Study) -> str:
-    """A file that `load_study` reads back as this plan."""
+    """The plan as TOML text, which `load_study` reads back."""
     plan: dict[str, Any] = study.model_dump(mode="json", exclude_defaults=True)
     plan["repeats"] = study.repeats
     for written, job in zip(plan["experiments"], study.experiments, strict=True):
@@ -100,7 +100,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _beside(file: Path, job: RunSpec) -> RunSpec:
-    """Paths in a plan are relative to its file."""
+    """The job with its paths made absolute, since those in a plan are relative to its file."""
 
     def found(name: str) -> str:
         path = file.absolute().parent / name

@@ -16,8 +16,8 @@ class Layout(NamedTuple):
 
 
 def find_layout(head: Sequence[Cells], expect: Collection[str]) -> Layout:
-    """`head` holds the first rows that are not empty, tidied and of one length."""
-    filled = [sum(map(bool, row)) for row in head]
+    """Find the header and the first row of data in `head`: the first non-empty rows, tidied and of one length."""
+    filled = [len(row) - row.count("") for row in head]
     full = [n for n in range(len(head)) if filled[n] > 0.6 * max(filled)]
     numeric = _numeric_columns([head[n] for n in full[len(full) // 2 :]])
     header = _expected_header(head, expect)
@@ -53,14 +53,16 @@ def _expected_header(head: Sequence[Cells], expect: Collection[str]) -> int | No
 
 
 def _wordy_header(head: Sequence[Cells], full: Sequence[int], numeric: Sequence[int]) -> int | None:
-    """Of the rows with words where numbers belong, the one with most names: groups and units repeat or leave gaps."""
+    """The row with most different words, among those with words in numeric columns: groups and units repeat."""
     candidates, n_data_rows = [], 0
     for n in full:
         n_words = sum(is_word(head[n][column]) for column in numeric)
         n_numbers = sum(looks_numeric(head[n][column]) for column in numeric)
         if n_words > n_numbers or (n_words and n == full[0]):
             candidates.append(n)
-        elif (n_data_rows := n_data_rows + 1) == 3:
+        else:
+            n_data_rows += 1
+        if n_data_rows == 3:
             break
     return max(candidates, key=lambda n: len({cell for cell in head[n] if is_word(cell)}), default=None)
 
@@ -70,9 +72,9 @@ def _is_header_anyway(rows: Sequence[Cells], numeric: Sequence[int]) -> bool:
     first, body = rows[0], rows[1:]
     numbers = [first[column] for column in numeric if first[column]]
     if len(numbers) >= 3 and all(cell.isascii() and cell.isdigit() and len(cell) < 10 for cell in numbers):
-        runs = sum(int(after) - int(before) == 1 for before, after in pairwise(numbers))
+        consecutive = all(int(after) == int(before) + 1 for before, after in pairwise(numbers))
         counts_on = len(body) > 0 and looks_numeric(body[0][numeric[0]]) and body[0][numeric[0]] == numbers[1]
-        if runs == len(numbers) - 1 and (numbers[0] == "0" or len(numbers) > 3) and not counts_on:
+        if consecutive and (numbers[0] == "0" or len(numbers) > 3) and not counts_on:
             return True
     recurs = []
     for column in set(range(len(first))).difference(numeric):
@@ -81,20 +83,21 @@ def _is_header_anyway(rows: Sequence[Cells], numeric: Sequence[int]) -> bool:
             recurs.append(key(first[column]) in values)
     if not numbers:
         return sum(recurs) <= len(first) / 2
-    return bool(recurs) and not any(recurs) and len(set(numbers)) == len(numbers) and _ascending(numbers)
+    return bool(recurs) and not any(recurs) and len(set(numbers)) == len(numbers) and _in_order(numbers)
 
 
-def _ascending(numbers: Sequence[str]) -> bool:
-    """Years and wavelengths, as column names, come in order."""
+def _in_order(numbers: Sequence[str]) -> bool:
+    """Whether the numbers are sorted, as years and wavelengths are when they name columns."""
     try:
         values = [float(cell.replace(",", ".")) for cell in numbers]
     except ValueError:
         return False
-    return len(values) > 1 and (values == sorted(values) or (len(values) > 5 and values == sorted(values)[::-1]))
+    descending = len(values) > 5 and values == sorted(values, reverse=True)
+    return descending or (len(values) > 1 and values == sorted(values))
 
 
 def _is_units(row: Cells, below: Sequence[Cells], numeric: Sequence[int]) -> bool:
-    """Words where all the numbers belong, and none of the categories that the rows below have."""
+    """Whether a row gives units: it has words in the numeric columns, and no category of the rows below."""
     cells = [row[column] for column in numeric]
     if not any(map(is_word, cells)) or any(map(looks_numeric, cells)):
         return False

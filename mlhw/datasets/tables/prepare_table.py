@@ -7,14 +7,13 @@ import numpy as np
 
 from mlhw.datasets import disk, labels, limits, prepared
 from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Feature, Inspection, Prepared, TargetError
+from mlhw.datasets.prepared import Feature, Prepared, TargetError
 from mlhw.datasets.records import Array, fingerprint
-from mlhw.datasets.spelling import key, name_key, natural_order
+from mlhw.datasets.spelling import name_key, natural_order
 from mlhw.datasets.tables import Table, columns, read_table
 from mlhw.datasets.tables.columns import Parsed
 from mlhw.datasets.wording import counted, shown, some
 from mlhw.errors import InputError, unknown
-from mlhw.workloads.dataset_info import DatasetInfo
 
 TARGET_NAMES = (
     *("target", "label", "labels", "class", "clase", "etiqueta", "objetivo", "classe", "klasse"),
@@ -35,6 +34,8 @@ def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
     targets = [name for name in table.header if columns.could_be_target(parsed[name])]
     notes = list(table.notes)
     target, classes = _choose_target(table, target, targets, notes)
+    if target not in targets:
+        targets.append(target)
     del parsed[target]
     rows = np.flatnonzero(classes.y >= 0)
     if len(rows) < table.n_rows:
@@ -44,25 +45,12 @@ def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
     width = sum(feature.categories or 1 for feature in features)
     if len(rows) * width > 2 * limits.MAX_CELLS:
         raise InputError(f"With its categories encoded, {table.name} has {len(rows) * width:,} values. Use fewer rows.")
-    y = classes.y[rows]
     with np.errstate(over="ignore"):
         # In single precision, so that a float32 Parquet file equals its CSV; adding 0 turns -0 into 0.
         content = [fingerprint(np.nan_to_num(column.astype(np.float32) + 0, nan=np.inf)) for column in values]
-    info = {
-        **prepared.sizes(table.name, y, len(classes.classes), 0),
-        "kind": "tabular",
-        "input_shape": (width,),
-        "classes": classes.classes,
-        "fingerprint": fingerprint(y, *map(key, classes.classes), *content),
-        "warnings": tuple(notes),
-    }
-    _write(folder, values, y)
-    inspection = Inspection(
-        info=DatasetInfo.parse(info),
-        target=target,
-        targets=tuple(targets if target in targets else [*targets, target]),
-        features=tuple(features),
-    )
+    inspection = prepared.inspection_of(table.name, classes, (width,), 0, content, notes)
+    inspection = inspection.but(target=target, targets=targets, features=features)
+    _write(folder, values, classes.known_y)
     return Prepared(inspection=inspection, dtype="float64", sample_shape=(len(features),))
 
 
@@ -84,7 +72,7 @@ def _choose_target(table: Table, asked: str | None, targets: list[str], notes: l
     if reason := labels.why_not_classes(classes):
         way_out = f"Choose another target: {some(targets)}." if targets else "Add a column that gives each row's class."
         raise TargetError(f"The target {shown(target)} of {table.name} {reason}. {way_out}", targets)
-    notes += [*filter(None, [parsed.note]), *labels.remarks(classes)]
+    notes += [*parsed.notes, *labels.remarks(classes)]
     return target, classes
 
 
@@ -101,9 +89,10 @@ def _choose_features(
         if isinstance(outcome, str):
             left_out[outcome].append(name)
         else:
-            features.append(outcome[0])
-            values.append(outcome[1])
-            remarks += filter(None, [column.note])
+            feature, column_values = outcome
+            features.append(feature)
+            values.append(column_values)
+            remarks += column.notes
     reasons = [f"Left out {some(names)}: {reason}." for reason, names in left_out.items()]
     if not features:
         raise InputError(f"{table.name} has no column to learn from. {' '.join(reasons)}")

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod, sqrt
 from pathlib import Path
@@ -12,17 +12,16 @@ from statistics import median
 import numpy as np
 
 from mlhw.datasets import disk, labels, prepared
-from mlhw.datasets.images import decoding, image_layout
+from mlhw.datasets.images import class_folders, decoding
+from mlhw.datasets.images.class_folders import Placed
 from mlhw.datasets.images.decoding import Format, Header
 from mlhw.datasets.images.file_trees import File
-from mlhw.datasets.images.image_layout import Placed
 from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Inspection, Prepared
-from mlhw.datasets.records import Array, OnProgress, fingerprint
+from mlhw.datasets.prepared import Prepared
+from mlhw.datasets.records import OnProgress
 from mlhw.datasets.spelling import key, tidy
 from mlhw.datasets.wording import counted, some
 from mlhw.errors import InputError
-from mlhw.workloads.dataset_info import DatasetInfo
 
 KEEP_SIDE = 256  # images of one size up to this stay as they are
 DEFAULT_SIDE = 64
@@ -33,7 +32,7 @@ def prepare(name: str, files: list[File], side: int | None, folder: Path, progre
     notes: list[str] = []
     if others := [file.name for file in files if file.suffix not in decoding.SUFFIXES]:
         notes.append(f"Ignored {counted(len(others), 'file')} of other types: {some(others, 3)}.")
-    placed = image_layout.place(name, [file for file in files if file.suffix in decoding.SUFFIXES], notes)
+    placed = class_folders.place(name, [file for file in files if file.suffix in decoding.SUFFIXES], notes)
     placed = _without_untrained(placed, notes)
     _classes(name, placed)  # refuse before the slow part
     headers = []
@@ -54,16 +53,9 @@ def prepare(name: str, files: list[File], side: int | None, folder: Path, progre
     if n_own_test == len(kept):
         raise InputError(f"None of the training images in {name} can be read. Copy them again.")
     np.save(folder / prepared.CLASSES, classes.y)
-    info = {
-        **prepared.sizes(name, classes.y, len(classes.classes), n_own_test),
-        "kind": "image",
-        "input_shape": wanted[:3],
-        "classes": classes.classes,
-        "fingerprint": fingerprint(classes.y, *map(key, classes.classes), str(n_own_test), checksum),
-        "warnings": (*notes, *labels.remarks(classes)),
-    }
-    inspection = Inspection(info=DatasetInfo.parse(info), has_test_part=n_own_test > 0)
-    return Prepared(inspection=inspection, dtype="uint8", sample_shape=wanted[:3])
+    notes += labels.remarks(classes)
+    inspection = prepared.inspection_of(name, classes, wanted.shape, n_own_test, [str(n_own_test), checksum], notes)
+    return Prepared(inspection=inspection, dtype="uint8", sample_shape=wanted.shape)
 
 
 def _without_untrained(placed: list[Placed], notes: list[str]) -> list[Placed]:
@@ -75,8 +67,8 @@ def _without_untrained(placed: list[Placed], notes: list[str]) -> list[Placed]:
 
 
 def _classes(name: str, placed: Sequence[Placed]) -> Labels:
-    numbers: dict[str, int] = {}
-    positions = np.array([numbers.setdefault(image.label, len(numbers)) for image in placed], dtype=np.int64)
+    numbers = {label: n for n, label in enumerate(dict.fromkeys(image.label for image in placed))}
+    positions = np.array([numbers[image.label] for image in placed], dtype=np.int64)
     classes = labels.from_words([tidy(label) for label in numbers], positions, no_value=frozenset())
     if reason := labels.why_not_classes(classes):
         raise InputError(f"{name} {reason}. Give each class a folder of images, as in cats/1.jpg and dogs/2.jpg.")
@@ -90,42 +82,41 @@ def _common_format(headers: Sequence[Header], side: int | None, notes: list[str]
         width = height = side
     elif n_commonest <= len(headers) / 2 or max(width, height) > KEEP_SIDE:
         width = height = max(8, min(DEFAULT_SIDE, round(median(sqrt(prod(header.size)) for header in headers))))
-    if side is None and (n_resized := len(headers) - sizes[width, height]):
-        notes.append(
-            f"Resized {counted(n_resized, 'image')} to {width}×{height} pixels. Set the image size for another."
-        )
+    if side is None and sizes[width, height] < len(headers):
+        resized = counted(len(headers) - sizes[width, height], "image")
+        notes.append(f"Resized {resized} to {width}×{height} pixels. Set the image size for another.")
     n_grey = sum(header.grey for header in headers)
     if 0 < n_grey < len(headers):
         notes.append(f"Gave {counted(n_grey, 'grey image')} three channels, like the others.")
     peak = max(header.deep_peak for header in headers)
     # Cameras and scanners often keep 8 or 12 bits in a 16-bit file.
     white = next((white for white in (255, 4095, 65_535) if peak <= white), peak)
-    return Format(1 if n_grey == len(headers) else 3, height, width, white)
+    return Format((1 if n_grey == len(headers) else 3, height, width), white)
 
 
 def _write(placed: list[Placed], wanted: Format, folder: Path, progress: OnProgress) -> tuple[list[Placed], bytes]:
-    disk.need_room(folder, len(placed) * prod(wanted[:3]), f"Decoding these images at {wanted.width}×{wanted.height}")
-    kept, moments, checksum = [], [np.empty((0, 2, wanted.channels))], hashlib.sha256()
-    with (folder / prepared.SAMPLES).open("wb") as file:
-        for batch in _decoded(placed, wanted, progress):
-            pixels = np.stack([pixels for _, pixels, _ in batch])
-            file.write(pixels.tobytes())
-            moments.append(prepared.moments(pixels))
-            kept += [image for image, _, _ in batch]
-            checksum.update(b"".join(digest for _, _, digest in batch))
-    np.save(folder / prepared.MOMENTS, np.concatenate(moments))
-    return kept, checksum.digest()
-
-
-def _decoded(placed: list[Placed], wanted: Format, progress: OnProgress) -> Iterator[list[tuple[Placed, Array, bytes]]]:
-    step = max(THREADS, min(256, disk.CHUNK_BYTES // prod(wanted[:3])))
+    """Decode the images into the cache folder. Returns those that could be decoded, and a checksum of their files."""
+    channels, height, width = wanted.shape
+    disk.need_room(folder, len(placed) * prod(wanted.shape), f"Decoding these images at {width}×{height}")
+    kept, moments, checksum = [], [np.empty((0, 2, channels))], hashlib.sha256()
+    step = max(THREADS, min(256, disk.CHUNK_BYTES // prod(wanted.shape)))
     # Small files spend their time in Python, where threads only get in each other's way.
-    large = median(image.file.n_bytes for image in placed) > 20_000
-    with ThreadPoolExecutor(THREADS) as pool:
+    use_threads = median(image.file.n_bytes for image in placed) > 20_000
+    with (folder / prepared.SAMPLES).open("wb") as file, ThreadPoolExecutor(THREADS) as pool:
+        apply = pool.map if use_threads else map
         for start in range(0, len(placed), step):
             progress("Decoding images", start, len(placed))
-            images = placed[start : start + step]
-            files, formats = [image.file for image in images], [wanted] * len(images)
-            results = pool.map(decoding.decode, files, formats) if large else map(decoding.decode, files, formats)
-            if batch := [(image, *result) for image, result in zip(images, results, strict=True) if result]:
-                yield batch
+            images, batch = placed[start : start + step], []
+            results = apply(lambda image: decoding.decode(image.file, wanted), images)
+            for image, result in zip(images, results, strict=True):
+                if result:
+                    pixels, digest = result
+                    kept.append(image)
+                    batch.append(pixels)
+                    checksum.update(digest)
+            if batch:
+                stacked = np.stack(batch)
+                file.write(stacked.tobytes())
+                moments.append(prepared.moments(stacked))
+    np.save(folder / prepared.MOMENTS, np.concatenate(moments))
+    return kept, checksum.digest()

@@ -1,4 +1,4 @@
-"""Which image belongs to which class and part, going by the folders that it lies in."""
+"""Assign each image to a class and to the training or test part, by the folders that it lies in."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ class Placed(NamedTuple):
 
 
 def place(name: str, images: list[File], notes: list[str]) -> list[Placed]:
-    """Training images first."""
+    """Give each image its class and its part. The training images come first."""
     loose: list[File] = []
     folders, depth = _folders(images, 0, loose)
     # A folder that holds images directly is a class, even one of trains.
@@ -35,9 +35,11 @@ def place(name: str, images: list[File], notes: list[str]) -> list[Placed]:
     }
     if "train" in parts:
         test = parts.get("test") or parts.get("validation")
-        placed = _labelled(_folders(folders[parts["train"]], depth + 1, loose)[0], is_test=False)
+        class_folders, _ = _folders(folders[parts["train"]], depth + 1, loose)
+        placed = _labelled(class_folders, is_test=False)
         if test:
-            placed += _labelled(_folders(folders[test], depth + 1, loose)[0], is_test=True)
+            class_folders, _ = _folders(folders[test], depth + 1, loose)
+            placed += _labelled(class_folders, is_test=True)
         if test and "test" not in parts:
             notes.append(f"The folder {shown(test)} is the test part.")
         if unused := [folder for folder in folders if folder not in (parts["train"], test)]:
@@ -54,11 +56,14 @@ def place(name: str, images: list[File], notes: list[str]) -> list[Placed]:
 
 
 def _folders(files: list[File], depth: int, loose: list[File]) -> tuple[dict[str, list[File]], int]:
-    """Files by their folder at the first depth where there is no single wrapper to step into."""
+    """Group files by folder, after stepping into any lone wrapper, and give that depth. The rest go to `loose`."""
     while True:
         folders: dict[str, list[File]] = defaultdict(list)
         for file in files:
-            (folders[file.parts[depth]] if len(file.parts) > depth + 1 else loose).append(file)
+            if len(file.parts) > depth + 1:
+                folders[file.parts[depth]].append(file)
+            else:
+                loose.append(file)
         if len(folders) != 1:
             return folders, depth
         (files,) = folders.values()

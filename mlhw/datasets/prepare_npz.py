@@ -10,12 +10,11 @@ import numpy as np
 from mlhw import units
 from mlhw.datasets import disk, labels, limits, prepared
 from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Inspection, Prepared
-from mlhw.datasets.records import Array, fingerprint
-from mlhw.datasets.spelling import key, tidy
+from mlhw.datasets.prepared import Prepared
+from mlhw.datasets.records import Array
+from mlhw.datasets.spelling import tidy
 from mlhw.datasets.wording import counted, shown, some
 from mlhw.errors import InputError
-from mlhw.workloads.dataset_info import DatasetInfo
 
 SAMPLE_NAMES = ("x", "data", "images", "features", "inputs", "arr_0")
 LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
@@ -28,32 +27,27 @@ def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
     classes = _classes(path, np.concatenate([y for _, y in parts]))
     labelled = classes.y >= 0
     n_own_test = int(labelled[len(parts[0][1]) :].sum())
-    del parts
+    del parts  # to free their memory
     if not labelled.all():
         notes.append(f"Dropped {counted(int((~labelled).sum()), 'sample')} with no label.")
         x = x[labelled]
-    y = classes.y[labelled]
-    if n_own_test == len(y):
+    if n_own_test == len(x):
         raise InputError(f"The training part of {path.name} has no labelled samples.")
-    if x.dtype != np.uint8 and (n_gaps := int((gaps := ~np.isfinite(x)).sum())):
+    if x.dtype != np.uint8 and not np.isfinite(x).all():
+        gaps = ~np.isfinite(x)
+        found = counted(int(gaps.sum()), "NaN or infinite value")
         if x.ndim > 2:
-            raise InputError(f"The images in {path.name} hold {counted(n_gaps, 'NaN or infinite value')}. Fill them.")
+            raise InputError(f"The images in {path.name} hold {found}. Fill them.")
         x[gaps] = np.nan
-        notes.append(f"Found {counted(n_gaps, 'NaN or infinite value')}. They get the training part's mean.")
-    info = {
-        **prepared.sizes(path.name, y, len(classes.classes), n_own_test),
-        "kind": "tabular" if x.ndim == 2 else "image",
-        "input_shape": x.shape[1:],
-        "classes": classes.classes,
-        "fingerprint": fingerprint(y, *map(key, classes.classes), str((x.shape, n_own_test)), x),
-        "warnings": (*notes, *labels.remarks(classes)),
-    }
+        notes.append(f"Found {found}. They get the training part's mean.")
+    notes += labels.remarks(classes)
+    content = [str((x.shape, n_own_test)), x]
+    inspection = prepared.inspection_of(path.name, classes, x.shape[1:], n_own_test, content, notes)
     disk.need_room(folder, x.nbytes, path.name)
     x.tofile(folder / prepared.SAMPLES)
-    np.save(folder / prepared.CLASSES, y)
+    np.save(folder / prepared.CLASSES, classes.known_y)
     if x.ndim > 2:
         np.save(folder / prepared.MOMENTS, prepared.moments(x))
-    inspection = Inspection(info=DatasetInfo.parse(info), has_test_part=n_own_test > 0)
     return Prepared.parse({"inspection": inspection, "dtype": x.dtype.name, "sample_shape": x.shape[1:]})
 
 
@@ -75,7 +69,7 @@ def _read(path: Path, target: str | None, notes: list[str]) -> list[tuple[Array,
     except InputError:
         raise
     except (OSError, EOFError, ValueError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
+        if "allow_pickle" in str(error):  # NumPy has no type for this error
             raise InputError(
                 f"{path.name} holds Python objects, which are never loaded since that can run code. "
                 "Save arrays of numbers or strings."
@@ -87,6 +81,7 @@ def _read(path: Path, target: str | None, notes: list[str]) -> list[tuple[Array,
 
 
 def _pairs(path: Path, names: list[str], target: str | None) -> list[tuple[str, str]]:
+    """The names of the samples and of the labels: for the training part, and then for any test part."""
     by_key = {name.lower().replace("_", ""): name for name in names}
 
     def find(candidates: tuple[str, ...], part: str) -> str | None:
