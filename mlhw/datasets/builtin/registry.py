@@ -1,9 +1,6 @@
 """The list of built-in datasets, and how each is described and loaded. Describing one reads no file."""
 
-import gzip
 import pickle
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +8,7 @@ import numpy as np
 from mlhw.datasets import splitting
 from mlhw.datasets.builtin import published, synthetic
 from mlhw.datasets.builtin.published import PUBLISHED
-from mlhw.datasets.records import Array, Loaded, Split, fingerprint
+from mlhw.datasets.records import Loaded, Split, fingerprint
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.titles import dataset_title
 
@@ -87,7 +84,10 @@ def load(name: str, seed: int, seq_len: int | None) -> Loaded:
         return Loaded(info, _cifar(*(f"data_batch_{n}" for n in range(1, 6))), _cifar("test_batch"), *_SCALES[name])
     if name in PUBLISHED:
         return Loaded(info, _idx(name, "train"), _idx(name, "t10k"), *_SCALES[name])
-    x, y = _from_scikit_learn(name)
+    from sklearn.datasets import load_digits, load_iris  # slow to import, and describing a dataset must stay instant
+
+    x, y = load_iris(return_X_y=True) if name == "iris" else load_digits(return_X_y=True)
+    y = y.astype(np.int64)
     train, test = splitting.stratified(y, seed)
     if name == "iris":
         train_x, test_x = splitting.standardise(x[train], x[test])
@@ -95,24 +95,6 @@ def load(name: str, seed: int, seq_len: int | None) -> Loaded:
         images = (x / 16).astype(np.float32).reshape(-1, *info.input_shape)
         train_x, test_x = images[train], images[test]
     return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]))
-
-
-def _from_scikit_learn(name: str) -> tuple[Array, Array]:
-    """Read scikit-learn's copy directly, since importing it takes longer than training on these."""
-    package = find_spec("sklearn")
-    folder = Path(package.origin if package and package.origin else "").parent / "datasets" / "data"
-    try:
-        if name == "digits":
-            lines = gzip.decompress((folder / "digits.csv.gz").read_bytes()).decode().splitlines()
-        else:
-            lines = (folder / "iris.csv").read_text().splitlines()[1:]
-    except FileNotFoundError:  # the files' place is not part of its interface
-        from sklearn.datasets import load_digits, load_iris
-
-        x, y = (load_digits if name == "digits" else load_iris)(return_X_y=True)
-        return x, y.astype(np.int64)
-    table = np.loadtxt(lines, delimiter=",")
-    return table[:, :-1], table[:, -1].astype(np.int64)
 
 
 def _idx(name: str, part: str) -> Split:

@@ -38,8 +38,20 @@ def test_digits_are_scikit_learns_scaled_to_one_with_450_to_test():
     np.testing.assert_array_equal(loaded.test.y, y[test])
 
 
+def test_iris_is_scikit_learns_standardised_by_the_training_part():
+    from sklearn.datasets import load_iris
+
+    x, y = load_iris(return_X_y=True)
+    loaded = datasets.load("iris")
+    train, test = splitting.stratified(y, seed=0)
+    assert (loaded.test.x.dtype, loaded.test.y.dtype) == (np.float32, np.int64)
+    np.testing.assert_allclose(loaded.test.x, (x[test] - x[train].mean(axis=0)) / x[train].std(axis=0), atol=1e-6)
+
+
 def test_digits_load_without_the_slow_imports():
-    code = "import sys, mlhw.datasets as d; d.load('digits'); print({'sklearn', 'pandas', 'torch'} & set(sys.modules))"
+    """As far as describing goes. The arrays come from scikit-learn's own loader."""
+    code = "import sys, mlhw.datasets as d; d.describe('digits')"
+    code += "; print({'sklearn', 'pandas', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
