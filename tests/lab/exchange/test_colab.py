@@ -83,7 +83,7 @@ def test_the_wheel_holds_the_dashboard_and_not_its_secrets(tmp_path, monkeypatch
     for name in ("main.py", ".streamlit/config.toml", ".streamlit/secrets.toml", ".env", "__pycache__/main.pyc"):
         paths.write_atomically(tmp_path / "app" / name, "")
     monkeypatch.setattr(paths, "bundled", lambda folder: tmp_path / folder)
-    names = zipfile.ZipFile(io.BytesIO(colab.wheel().content)).namelist()
+    names = sorted(zipfile.ZipFile(io.BytesIO(colab.wheel().content)).namelist())
     assert [name for name in names if "/app/" in name] == ["mlhw/app/.streamlit/config.toml", "mlhw/app/main.py"]
 
 
