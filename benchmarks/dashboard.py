@@ -119,14 +119,14 @@ def click(repeats: int) -> None:
 
 
 def fill_store() -> None:
-    """Copies of one real run, in the store alone."""
-    while (missing := STORED_RUNS - len(rows := history.list_runs())) > 0:
-        model = history.get_run(rows[0].id) if rows else queueing.run(RunSpec(epochs=50))
-        copies = [
-            model.model_copy(update={"id": new_id(), "name": f"Copy {len(rows) + n}"})
-            for n in range(min(missing - (not rows), 1000))
-        ]
-        stored_runs.add(copies)
+    """Fill the store up to `STORED_RUNS` with copies of one real run. They have no logs."""
+    if not history.list_runs():
+        queueing.run(RunSpec(epochs=50))
+    rows = history.list_runs()
+    model = history.get_run(rows[0].id)
+    for start in range(len(rows), STORED_RUNS, 1000):
+        numbers = range(start, min(start + 1000, STORED_RUNS))
+        stored_runs.add([model.model_copy(update={"id": new_id(), "name": f"Copy {n}"}) for n in numbers])
 
 
 def large_store(repeats: int) -> None:

@@ -1,6 +1,7 @@
 """The jobs that speed.py times, and the turn-taking that each contender's process follows."""
 
 import json
+import math
 import os
 import sys
 import time
@@ -26,7 +27,7 @@ class Workload(NamedTuple):
 
     @property
     def n_steps(self) -> int:
-        return -(-self.n_train // BATCH_SIZE)
+        return math.ceil(self.n_train / BATCH_SIZE)
 
 
 WORKLOADS = {

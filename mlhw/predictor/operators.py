@@ -35,12 +35,9 @@ class Kernel(NamedTuple):
     calls: float
     bytes: float
     flops: float = 0
-    padded_flops: float = 0
-    """With each matrix rounded up to whole tiles."""
-    tiles: float = 0
-    """Pieces that can run side by side; 0 where there are always enough."""
-    aligned: bool = True
-    """Tensor cores want widths in multiples of 8."""
+    padded_flops: float = 0  # with each matrix rounded up to whole tiles
+    tiles: float = 0  # pieces that can run side by side; 0 where there are always enough
+    aligned: bool = True  # tensor cores want widths in multiples of 8
     launches: float = 1
 
 
@@ -49,8 +46,7 @@ class Work(NamedTuple):
 
     kernels: tuple[Kernel, ...]
     views: float
-    optimizer_tensors: int
-    """Parameter tensors times the optimizer's operators."""
+    optimizer_tensors: int  # parameter tensors times the optimizer's operators
     input_bytes: float
 
     @property

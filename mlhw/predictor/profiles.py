@@ -63,8 +63,7 @@ class Op(NamedTuple):
     name: str
     backward: bool
     half: bool
-    strided: bool
-    """Its tensors are not laid out alike, so a kernel cannot read them as one flat run."""
+    strided: bool  # its tensors are not laid out alike, so a kernel cannot read them as one flat run
     dims: tuple[int, ...]
     fixed_bytes: int
     sample_bytes: int
@@ -75,13 +74,10 @@ class Op(NamedTuple):
 class Tensors:
     """Every allocation of a step, in order, one array a column. Time counts operators."""
 
-    size_bytes: Ints
-    """At a batch of one."""
-    batch_power: Ints
-    """The size is multiplied by the batch size to this power."""
+    size_bytes: Ints  # at a batch of one
+    batch_power: Ints  # the size is multiplied by the batch size to this power
     is_float32: Ints
-    role: Ints
-    """ACTIVATION, GRADIENT (a parameter's, which outlives the step) or WORKSPACE (a convolution's scratch)."""
+    role: Ints  # ACTIVATION, GRADIENT (a parameter's, which outlives the step) or WORKSPACE (a convolution's scratch)
     born: Ints
     last_forward_use: Ints
     freed: Ints
@@ -92,12 +88,10 @@ class Pass:
     """One traced step: forward, and for training the loss and backward. No optimizer."""
 
     ops: tuple[Op, ...]
-    views: int
-    """Operators that cost the host a call and the device nothing."""
+    views: int  # operators that cost the host a call and the device nothing
     tensors: Tensors
     forward_end: int
-    blocks: tuple[tuple[int, int], ...]
-    """Start and end times of the repeated blocks that checkpointing would recompute."""
+    blocks: tuple[tuple[int, int], ...]  # start and end times of the repeated blocks that checkpointing would recompute
 
     def checkpoint_segments(self) -> tuple[tuple[int, int], ...]:
         """The model's repeated blocks or, where it has none, about √n equal runs of its n operators."""
@@ -112,17 +106,14 @@ class ModelProfile:
     """A model at one input size. It compares by identity, so results can be cached on it."""
 
     model: str
-    input_shape: tuple[int, ...]
-    """Of one sample: (channels, height, width), (features,) or (tokens,)."""
+    input_shape: tuple[int, ...]  # of one sample: (channels, height, width), (features,) or (tokens,)
     takes_tokens: bool
-    parameter_sizes: tuple[tuple[int, int], ...]
-    """(elements, tensors of that size) of the trainable parameters."""
+    parameter_sizes: tuple[tuple[int, int], ...]  # (elements, tensors of that size) of the trainable parameters
     frozen_parameters: int
     buffer_bytes: int
     uses_attention: bool
     passes: dict[Variant, Pass]
-    notes: tuple[str, ...] = ()
-    """Sentences on whatever makes this profile approximate."""
+    notes: tuple[str, ...] = ()  # sentences on whatever makes this profile approximate
 
     @property
     def trainable_parameters(self) -> int:
@@ -147,20 +138,15 @@ class CpuRates:
     """This machine's CPU speeds in float32, from a few seconds of timing small layers."""
 
     threads: int
-    peak_flops_per_s: float
-    """The best matrix-product rate."""
-    flops_per_s: dict[str, float]
-    """By kind of operator and layout, forward and backward together."""
+    peak_flops_per_s: float  # the best matrix-product rate
+    flops_per_s: dict[str, float]  # by kind of operator and layout, forward and backward together
     bytes_per_s: dict[str, float]
-    call_s: float
-    """One operator on tiny tensors, with its share of Python and autograd."""
+    call_s: float  # one operator on tiny tensors, with its share of Python and autograd
     optimizer_call_s: float
-    loader_row_s: float
-    loader_image_s: float
-    loader_value_s: float
-    """A textbook loader's time for a row of a table, for an image, and for each value in an image."""
-    disturbed: bool = False
-    """Other work competed for the cores, so these are partly scaled from one thread."""
+    loader_row_s: float  # a textbook loader's time for a row of a table,
+    loader_image_s: float  # for an image,
+    loader_value_s: float  # and for each value in an image
+    disturbed: bool = False  # other work competed for the cores, so these are partly scaled from one thread
 
 
 def dump_profile(profile: ModelProfile) -> bytes:

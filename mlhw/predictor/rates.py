@@ -16,15 +16,12 @@ CURRENT_RELEASE = "2.6"
 class Rates(NamedTuple):
     vector_flops: float
     half_vector_flops: float
-    tf32_flops: float
-    """0 without TF32 tensor cores."""
-    half_tensor_flops: float
-    """0 without tensor cores."""
+    tf32_flops: float  # 0 without TF32 tensor cores
+    half_tensor_flops: float  # 0 without tensor cores
     bytes_per_s: float
     l2_bytes: float
     multiprocessors: float
-    lane_hz: float
-    """Multiprocessors x clock x 64 lanes: the pace of a kernel that instructions limit."""
+    lane_hz: float  # multiprocessors x clock x 64 lanes: the pace of a kernel that instructions limit
 
 
 @cache

@@ -36,6 +36,6 @@ def fit(rows: Sequence[Row], demands: Sequence[Demand], keep: Mask) -> dict[str,
 
 
 def predict(rows: Sequence[Row], demands: Sequence[Demand], fitted: dict[str, Any]) -> Floats:
-    """Log MiB."""
+    """The logarithm of each row's predicted peak in MiB."""
     pairs = zip(rows, demands, strict=True)
     return np.log([sum(demand.tensors) / MIB + sum(overheads_mib(demand, row.gpu, fitted)) for row, demand in pairs])

@@ -26,11 +26,11 @@ def pairs_of(several: Sequence[Row], single: Sequence[Row]) -> list[Pair]:
     alone_ms = defaultdict(list)
     for row in single:
         alone_ms[row.source, row.job, row.gpu].append(row.measured)
-    return [
-        Pair(row, median(times) / 1000, row.job.batch_size * row.n_gpus / row.measured)
-        for row in several
-        if (times := alone_ms.get((row.source, row.job, row.gpu)))
-    ]
+    pairs = []
+    for row in several:
+        if times := alone_ms.get((row.source, row.job, row.gpu)):
+            pairs.append(Pair(row, median(times) / 1000, row.job.batch_size * row.n_gpus / row.measured))
+    return pairs
 
 
 def fit(pairs: Sequence[Pair]) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def fit(pairs: Sequence[Pair]) -> dict[str, Any]:
 
 
 def predict(pairs: Sequence[Pair], fitted: dict[str, Any]) -> Floats:
-    """Log seconds a step, given the measured step on one GPU."""
+    """The logarithm of each pair's seconds a step, given the measured step on one GPU."""
     return np.log([together_s(pair.row, pair.alone_s, fitted) for pair in pairs])
 
 

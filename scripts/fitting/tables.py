@@ -42,7 +42,7 @@ class Row(NamedTuple):
 
 
 def read_rows(table: Path, column: str) -> list[Row]:
-    """Models that are not yet in MLHW_HOME's cache are traced, so an interrupted run goes on where it stopped."""
+    """A table's rows with their profiles. Traces are cached in MLHW_HOME, so an interrupted run keeps them."""
     with table.open(encoding="utf-8", newline="") as file:
         records = list(csv.DictReader(file))
     cases = [parse_case(record, table.parent) for record in records]
@@ -78,7 +78,7 @@ def folds(rows: Sequence[Row], group_of: Callable[[Row], str], count: int) -> It
 
 
 def source_weights(rows: Sequence[Row]) -> Floats:
-    """A source's say grows more slowly than its rows, which repeat one set-up and its quirks."""
+    """Each row's weight. A source's say grows more slowly than its rows, which share one set-up."""
     _, source, sizes = np.unique([row.source for row in rows], return_inverse=True, return_counts=True)
     weights: Floats = np.maximum(sizes[source], 100) ** -0.3
     return weights / float(weights.mean())

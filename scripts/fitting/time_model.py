@@ -54,6 +54,7 @@ def design(rows: Sequence[Row]) -> Design:
     terms = sorted({term for row in seconds for term, spent in row.items() if spent > 0})
     tags = sorted({tag for term in terms for tag in tags_of(term)})
     traits = sorted({trait for row in strengths for trait in row})
+    log_priors = [log(_PRIOR_FACTORS.get(tag, 1)) for tag in tags]
     return Design(
         ideal_s=np.array([[row.get(term, 0.0) for term in terms] for row in seconds]),
         tagged=np.array([np.isin(tags, tags_of(term)) for term in terms], dtype=float),
@@ -62,7 +63,7 @@ def design(rows: Sequence[Row]) -> Design:
         is_input=np.array([term.startswith("input") for term in terms]),
         traits=traits,
         tags=tags,
-        prior=np.array([[log(_PRIOR_FACTORS.get(tag, 1)) * (trait == "all") for tag in tags] for trait in traits]),
+        prior=np.array([log_priors if trait == "all" else np.zeros(len(tags)) for trait in traits]),
         spread=np.array([[_spread(trait, tag) for tag in tags] for trait in traits]),
         log_measured_s=np.log([row.measured / 1000 for row in rows]),
         weights=source_weights(rows),
@@ -93,7 +94,7 @@ def predict(data: Design, factors: Floats) -> tuple[Floats, Floats, Mask]:
 
 
 def fit(data: Design, keep: Mask) -> Floats:
-    """Gauss-Newton from the priors, so that nothing of the rows left out reaches the result."""
+    """Fit by Gauss-Newton, starting from the priors, so that nothing of the rows left out reaches the result."""
     data = data._replace(
         **{name: getattr(data, name)[keep] for name in ("ideal_s", "strengths", "log_measured_s", "weights")}
     )

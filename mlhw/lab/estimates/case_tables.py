@@ -31,11 +31,9 @@ PREDICTED_COLUMNS = (
 
 
 class PredictedTable(NamedTuple):
-    rows: list[dict[str, Cell]]
-    """The input's cells as text, then `PREDICTED_COLUMNS`."""
+    rows: list[dict[str, Cell]]  # the input's cells as text, then `PREDICTED_COLUMNS`
     header: tuple[str, ...]
-    warnings: tuple[str, ...]
-    """What was skipped or assumed in reading the file."""
+    warnings: tuple[str, ...]  # what was skipped or assumed in reading the file
 
 
 def predict_table(path: Path | str, progress: Callable[[int, int], None] | None = None) -> PredictedTable:

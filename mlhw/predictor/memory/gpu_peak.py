@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import exp, hypot
+from math import exp, hypot, inf
 from typing import Any, NamedTuple
 
 from mlhw.predictor.catalog import GpuSpec
@@ -28,6 +28,7 @@ _UNCOVERED_LOG_WIDTH = 0.1
 # The share by which a context may be off: on another large card or other software, and on any other card.
 CONTEXT_DOUBT, _SMALL_CARD_CONTEXT_DOUBT = 0.18, 0.6
 
+_SIZE_CLASSES = {"small": 1000, "medium": 4000, "large": inf}  # by the MiB that the tensors stay below
 LOWER_BOUND_NOTE = "A lower bound from the parameter count: activations are unknown and left out."
 
 
@@ -39,8 +40,8 @@ class MemoryPrediction:
     gradients_mib: float
     optimizer_mib: float
     activations_mib: float
+    # What PyTorch's allocator holds beyond the tensors: gaps, cached blocks and cuDNN's scratch memory.
     reserve_mib: float
-    """What PyTorch's allocator holds beyond the tensors: gaps, cached blocks and cuDNN's scratch memory."""
     context_mib: float
     low_mib: float
     high_mib: float
@@ -119,7 +120,7 @@ def overheads_mib(demand: Demand, gpu: GpuSpec, fitted: dict[str, Any]) -> tuple
 def range_class(demand: Demand) -> str:
     """The group of cross-validated errors that gives the range. Small jobs are mostly context, and err less."""
     tensors_mib = sum(demand.tensors) / MIB
-    size = "small" if tensors_mib < 1000 else "medium" if tensors_mib < 4000 else "large"
+    size = next(name for name, below_mib in _SIZE_CLASSES.items() if tensors_mib < below_mib)
     return f"{size}, {'with' if demand.context_terms['cudnn'] else 'no'} convolutions"
 
 

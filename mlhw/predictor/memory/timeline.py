@@ -24,8 +24,8 @@ class TensorBytes(NamedTuple):
     weights: float
     gradients: float
     optimizer: float
+    # What the peak adds to the other three, so activations that are gone when gradients arrive count once.
     activations: float
-    """What the peak adds to the other three, so activations that are gone when gradients arrive count once."""
 
 
 def keeps_gradients(job: Job) -> bool:

@@ -34,8 +34,7 @@ class _Plan(NamedTuple):
 
     terms: tuple[str, ...]
     fixed_s: Floats
-    slots: NDArray[np.int64]
-    """For each line of `charges` in `ideal_seconds` and each kernel, the term that pays."""
+    slots: NDArray[np.int64]  # for each line of `charges` in `ideal_seconds` and each kernel, the term that pays
     math: NDArray[np.int64]
     columns: Floats
 

@@ -157,7 +157,7 @@ def test_a_stored_run_cannot_start_a_python_file(tmp_path):
     run = store(CNN.but(model=f"{file}:build"), 30)
     with pytest.raises(InputError, match="Python file"):
         advice.advise(run=run.id)
-    assert advice.hindsight.observations(trace=True) == []
+    assert advice.observations(trace=True) == []
     assert not (tmp_path / "ran").exists()
 
 
