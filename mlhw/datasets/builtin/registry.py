@@ -9,6 +9,7 @@ from mlhw.datasets import splitting
 from mlhw.datasets.builtin import published, synthetic
 from mlhw.datasets.builtin.published import PUBLISHED
 from mlhw.datasets.records import Loaded, Split, fingerprint
+from mlhw.paths import bundled
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.titles import dataset_title
 
@@ -84,10 +85,8 @@ def load(name: str, seed: int, seq_len: int | None) -> Loaded:
         return Loaded(info, _cifar(*(f"data_batch_{n}" for n in range(1, 6))), _cifar("test_batch"), *_SCALES[name])
     if name in PUBLISHED:
         return Loaded(info, _idx(name, "train"), _idx(name, "t10k"), *_SCALES[name])
-    from sklearn.datasets import load_digits, load_iris  # slow to import, and describing a dataset must stay instant
-
-    x, y = load_iris(return_X_y=True) if name == "iris" else load_digits(return_X_y=True)
-    y = y.astype(np.int64)
+    with np.load(bundled("data") / "datasets" / f"{name}.npz") as arrays:  # see scripts/ship_datasets.py
+        x, y = arrays["x"], arrays["y"]
     train, test = splitting.stratified(y, seed)
     if name == "iris":
         train_x, test_x = splitting.standardise(x[train], x[test])

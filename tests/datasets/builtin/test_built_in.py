@@ -49,9 +49,7 @@ def test_iris_is_scikit_learns_standardised_by_the_training_part():
 
 
 def test_digits_load_without_the_slow_imports():
-    """As far as describing goes. The arrays come from scikit-learn's own loader."""
-    code = "import sys, mlhw.datasets as d; d.describe('digits')"
-    code += "; print({'sklearn', 'pandas', 'torch'} & set(sys.modules))"
+    code = "import sys, mlhw.datasets as d; d.load('digits'); print({'sklearn', 'pandas', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
