@@ -1,10 +1,14 @@
 """Tell the encoding of a user's text file: UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
+import codecs
+import io
 import math
+from typing import IO, cast
 
 from charset_normalizer import from_bytes
 
 UTF_8, WINDOWS_1252 = "utf_8", "cp1252"
+_STRAY_BYTES = "mlhw-windows-1252"  # the name of the handler for bytes that are not UTF-8
 UNKNOWN_ENCODING = "{name} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252: save it as UTF-8."
 
 
@@ -15,7 +19,32 @@ def detect_encoding(raw: bytes) -> str | None:
     match = from_bytes(
         raw, cp_isolation=_candidates(raw), steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
     ).best()
-    return None if match is None else match.encoding
+    if match is not None:
+        return match.encoding
+    return WINDOWS_1252 if _is_mixed(raw) else None
+
+
+def open_text(stream: IO[bytes], encoding: str) -> IO[str]:
+    """The stream as text. Windows-1252 keeps any UTF-8 within it, as in a log that two programs wrote to."""
+    if encoding == WINDOWS_1252:
+        return io.TextIOWrapper(stream, UTF_8, errors=_STRAY_BYTES, newline="")
+    return io.TextIOWrapper(stream, encoding, errors="replace", newline="")
+
+
+def _is_mixed(raw: bytes) -> bool:
+    """Whether this is UTF-8 with stray bytes of Windows-1252. The UTF-8 of Á holds a byte that Windows-1252 lacks."""
+    try:
+        return "\0" not in raw.decode(UTF_8, _STRAY_BYTES)
+    except UnicodeDecodeError:
+        return False
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    failed = cast(UnicodeDecodeError, error)
+    return failed.object[failed.start : failed.end].decode(WINDOWS_1252), failed.end
+
+
+codecs.register_error(_STRAY_BYTES, _as_windows_1252)
 
 
 def _candidates(raw: bytes) -> list[str]:

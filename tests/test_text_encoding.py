@@ -1,5 +1,6 @@
 import pytest
 
+from mlhw.datasets.tables import read_table
 from mlhw.text import detect_encoding
 
 WESTERN = [
@@ -58,3 +59,9 @@ def test_the_last_character_of_a_large_file_counts(encoding):
 )
 def test_bytes_that_no_encoding_reads_have_none(raw):
     assert detect_encoding(raw) is None
+
+
+@pytest.mark.parametrize("first", ["año", "Ávila"])
+def test_a_table_that_two_programs_wrote_to_keeps_the_letters_of_both(tmp_path, first):
+    (tmp_path / "log.csv").write_bytes(f"name,x\n{first},1\n".encode() + "niño €,2\n".encode("cp1252"))
+    assert list(read_table(tmp_path / "log.csv").text("name")) == [first, "niño €"]

@@ -3,7 +3,6 @@
 import codecs
 import csv
 import gzip
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -132,7 +131,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
-    with io.TextIOWrapper(_open(path), encoding, errors="replace", newline="") as file:
+    with text.open_text(_open(path), encoding) as file:
         while line := file.readline(limits.MAX_LINE_CHARS):
             if len(line) == limits.MAX_LINE_CHARS:
                 raise InputError(f"{path.name} has a line of over {len(line):,} characters, so it is not a table.")
