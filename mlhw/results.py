@@ -191,7 +191,18 @@ class Run(Record):
 
     @property
     def title(self) -> str:
-        return self.name or _default_title(self.spec, with_preset=self.has_preset)
+        """The run's name, or else a description of its job."""
+        if self.name:
+            return self.name
+        spec = self.spec
+        job, device = job_title(spec.model, spec.dataset), device_title(spec.device)
+        if spec.task == "train":
+            return f"{job}, {device}, {spec.preset}" if self.has_preset else f"{job}, {device}"
+        if spec.task == "probe":
+            return f"Probe of {job}, {device}"
+        if spec.task == "self-test":
+            return f"Self-test, {device}"
+        return f"{spec.task.capitalize()} benchmark, {device}"
 
     @property
     def first_epoch_s(self) -> float | None:
@@ -259,14 +270,3 @@ class SavedStudy(Record):
     def keeping(self, run_ids: Container[str]) -> Self:
         """The study with only those of its runs that are among these."""
         return self.but(runs=[run_id for run_id in self.runs if run_id in run_ids])
-
-
-def _default_title(spec: RunSpec, *, with_preset: bool) -> str:
-    job, device = job_title(spec.model, spec.dataset), device_title(spec.device)
-    if spec.task == "train":
-        return f"{job}, {device}, {spec.preset}" if with_preset else f"{job}, {device}"
-    if spec.task == "probe":
-        return f"Probe of {job}, {device}"
-    if spec.task == "self-test":
-        return f"Self-test, {device}"
-    return f"{spec.task.capitalize()} benchmark, {device}"
