@@ -1,17 +1,18 @@
-"""The `mlhw` command. Exit status: 0 success, 1 the job failed, 2 bad input."""
+"""The `mlhw` command. Exit status: 0 success, 1 the job failed, 2 bad input.
+
+A command imports the library inside its function, so that `mlhw --help` stays fast.
+"""
 
 import io
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from mlhw import __version__
 from mlhw.cli import advise, bench, compare, data, predict, runs, serve, studies, system
-from mlhw.cli.output import err, print_json
+from mlhw.cli.output import print_json, say_aside
 from mlhw.errors import InputError, MlhwError
-from mlhw.safe_text import for_terminal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -29,28 +30,23 @@ def _mlhw(
     """What should this training job run on? Measure, compare and predict training on CPUs and GPUs."""
 
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "serve": serve.serve,
-    "run": runs.run,
-    "runs": runs.list_runs,
-    "show": runs.show,
-    "cancel": runs.cancel,
-    "compare": compare.compare,
-    "study": studies.study,
-    "studies": studies.list_studies,
-    "report": compare.report,
-    "export": studies.export,
-    "import": studies.import_,
-    "advise": advise.advise,
-    "predict": predict.predict,
-    "probe": bench.probe,
-    "bench": bench.bench,
-    "doctor": system.doctor,
-    "worker": system.worker,
-}
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
-
+app.command("serve")(serve.serve)
+app.command("run")(runs.run)
+app.command("runs")(runs.list_runs)
+app.command("show")(runs.show)
+app.command("cancel")(runs.cancel)
+app.command("compare")(compare.compare)
+app.command("study")(studies.study)
+app.command("studies")(studies.list_studies)
+app.command("report")(compare.report)
+app.command("export")(studies.export)
+app.command("import")(studies.import_)
+app.command("advise")(advise.advise)
+app.command("predict")(predict.predict)
+app.command("probe")(bench.probe)
+app.command("bench")(bench.bench)
+app.command("doctor")(system.doctor)
+app.command("worker")(system.worker)
 app.add_typer(data.app, name="data")
 
 
@@ -61,7 +57,7 @@ def main() -> None:
     try:
         app(prog_name="mlhw")
     except MlhwError as error:
-        err.print(f"Error: {for_terminal(str(error))}", soft_wrap=True)
+        say_aside(f"Error: {error}")
         if "--json" in sys.argv:
             print_json({"error": str(error)})
         sys.exit(2 if isinstance(error, InputError) else 1)

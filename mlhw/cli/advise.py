@@ -1,11 +1,13 @@
-"""mlhw advise: whether a job fits, how long it takes, and whether to keep, rent or buy."""
+"""`mlhw advise`: whether a job fits, how long it takes, and whether to keep, rent or buy."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mlhw.advisor.question_help import HELP
-from mlhw.cli.output import JsonFlag, out, print_json
+from mlhw.cli.flags import JsonFlag
+from mlhw.cli.output import out, print_json, table
+from mlhw.safe_text import for_terminal
 
 if TYPE_CHECKING:
     from mlhw.advisor.advice import Advice
@@ -17,6 +19,7 @@ def _option(field: str, *names: str) -> Any:
 
 
 def advise(
+    context: typer.Context,
     model: Annotated[str | None, _option("model")] = None,
     run: Annotated[str | None, _option("run")] = None,
     dataset: Annotated[str | None, _option("dataset")] = None,
@@ -42,14 +45,13 @@ def advise(
     everything: Annotated[
         bool, typer.Option("--all", help="Also list every GPU, the builds and this machine.")
     ] = False,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Will a job fit, how long will it take, and should you rent or buy? Needs no GPU."""
-    settings = {name: value for name, value in locals().items() if name not in ("everything", "json")}
     from mlhw.lab.estimates import advice
 
-    found = advice.advise(**settings)
-    if json:
+    found = advice.advise(**{name: context.params[name] for name in HELP if name in context.params})
+    if as_json:
         print_json(found)
         return
     _show_answer(found, about_a_gpu=bool(gpu) or found.decision.action != "cpu")
@@ -71,9 +73,8 @@ def _show_answer(advice: "Advice", *, about_a_gpu: bool) -> None:
     _say(f"\nJob: {advice.summary}.")
     if advice.assumptions:
         _say(f"Assumed, as you did not say: {'; '.join(advice.assumptions)}.")
-    choices = [
-        {key: row[key] for key in ("Choice", "Time", "One run", "Price")} for row in tables.shortlist_rows(advice)
-    ]
+    columns = ("Choice", "Time", "One run", "Price")
+    choices = [{column: row[column] for column in columns} for row in tables.shortlist_rows(advice)]
     _table("Choices (times are predicted, for training alone)", choices)
     for note in advice.cpu.notes if advice.cpu else ():
         _say(note, "dim")
@@ -108,22 +109,12 @@ def _without(row: dict[str, str], column: str) -> dict[str, str]:
 
 
 def _say(text: str, style: str | None = None) -> None:
-    from mlhw.safe_text import for_terminal
-
-    out.print(for_terminal(text), style=style)
+    out.print(for_terminal(text), style=style)  # wrapped, since the advice is prose
 
 
 def _table(title: str, rows: "Rows") -> None:
-    from rich.table import Table
-    from rich.text import Text
-
-    from mlhw.safe_text import for_terminal
-
     if rows:
         _say(f"\n{title}", "bold")
-        table = Table(box=None, pad_edge=False, header_style="dim")
-        for column in rows[0]:
-            table.add_column(column, overflow="fold")
-        for row in rows:
-            table.add_row(*(Text(for_terminal(cell)) for cell in row.values()))
-        out.print(table)
+        drawn = table(list(rows[0]), (row.values() for row in rows), wrap_first=True)
+        drawn.header_style = "dim"
+        out.print(drawn)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mlhw import units
-from mlhw.cli.output import JsonFlag, err, out, print_json
+from mlhw.cli.flags import JsonFlag
+from mlhw.cli.output import err, out, print_json, say, say_aside, table
 from mlhw.safe_text import for_terminal
 
 if TYPE_CHECKING:
     from mlhw.analysis.findings import Findings
-    from mlhw.lab.studies.comparisons import Comparison
+    from mlhw.lab.studies.comparisons import Comparison, Side
     from mlhw.results import Run
 
 _SIDE = "A run's id, or the ids of its repeats with commas between them."
@@ -54,69 +55,65 @@ def report(
         found, saved = reports.findings_of(study, gpus, output, lang)
         files = reports.write(found, saved, output, lang)
     for reason in dict.fromkeys(reason for one in found.experiments for reason in one.unpredicted):
-        err.print(for_terminal(reason), soft_wrap=True)
+        say_aside(reason)
     if as_json:
         written = {"file": files[0], "files": files, "verdicts": comparisons.verdicts(found)}
         print_json({"id": saved.id, "name": saved.name, "runs": saved.runs, **written})
     else:
         print_verdicts(found)
         beside = f", with {len(files) - 1} files in {files[1].parent}" if len(files) > 1 else ""
-        _say(f"Wrote {files[0]}{beside}.")
+        say(f"Wrote {files[0]}{beside}.")
 
 
 def print_verdicts(found: "Findings") -> None:
-    """Each experiment's verdict and warnings."""
+    """Print each experiment's verdict and warnings."""
     for one in found.experiments:
-        _say(f"{one.title}: {one.headline}", "bold")
+        say(f"{one.title}: {one.headline}", "bold")
         for text in (*one.support, *one.predicted):
-            _say(f"  {text}")
+            say(f"  {text}")
         for caution in one.unfair:
-            _say(f"  Warning: {caution.text}", "yellow")
-
-
-def _say(text: str, style: str = "") -> None:
-    out.print(for_terminal(text), style=style, soft_wrap=True)
+            say(f"  Warning: {caution.text}", "yellow")
 
 
 def _print_comparison(found: "Comparison") -> None:
-    from mlhw.cli import views
-
-    _say(found.verdict, "bold")
+    say(found.verdict, "bold")
     for sentence in found.evidence:
-        _say(sentence)
+        say(sentence)
     for warning in found.warnings:
-        _say(f"Warning: {warning}", "yellow")
+        say(f"Warning: {warning}", "yellow")
     sides = (found.baseline, found.candidate)
-    cells: dict[str, list[str]] = {
-        "Provenance": [side.provenance for side in sides],
-        "First epoch": [units.duration(side.first_epoch_s) for side in sides],
-        "Steady epoch": [units.duration(side.steady_epoch_s) for side in sides],
-        "Mean epoch": [units.duration(side.mean_epoch_s) for side in sides],
-        "All training": [units.duration(side.training_s) for side in sides],
-        "Best accuracy": [units.percent(side.best_accuracy, 2) for side in sides],
-        f"Time to {units.percent(found.target_accuracy)}": [units.duration(side.time_to_target_s) for side in sides],
-        "Samples a second": [
-            units.figure(side.samples_per_s) if side.samples_per_s else units.MISSING for side in sides
-        ],
-        "Energy": [
-            f"{units.figure(side.energy_j)} J, {side.energy_provenance}" if side.energy_j else units.MISSING
-            for side in sides
-        ],
-    }
-    rows = [(name, *values) for name, values in cells.items() if set(values) != {units.MISSING}]
+    left, right = (_figures(side, found.target_accuracy) for side in sides)
+    rows = [(name, left[name], right[name]) for name in left if {left[name], right[name]} != {units.MISSING}]
     out.print()
-    out.print(views.table(("", *(for_terminal(side.name) for side in sides)), rows, right=(1, 2)))
+    out.print(table(("", *(for_terminal(side.name) for side in sides)), rows, right=(1, 2)))
     for side in sides:
         if side.why:
-            _say(f"\n{side.name}: {side.why}")
+            say(f"\n{side.name}: {side.why}")
+
+
+def _figures(side: "Side", target_accuracy: float | None) -> dict[str, str]:
+    return {
+        "Provenance": side.provenance,
+        "First epoch": units.duration(side.first_epoch_s),
+        "Steady epoch": units.duration(side.steady_epoch_s),
+        "Mean epoch": units.duration(side.mean_epoch_s),
+        "All training": units.duration(side.training_s),
+        "Best accuracy": units.percent(side.best_accuracy, 2),
+        f"Time to {units.percent(target_accuracy)}": units.duration(side.time_to_target_s),
+        "Samples a second": units.figure(side.samples_per_s) if side.samples_per_s else units.MISSING,
+        "Energy": f"{units.figure(side.energy_j)} J, {side.energy_provenance}" if side.energy_j else units.MISSING,
+    }
 
 
 def _compare_benchmarks(baseline: "Run", candidate: "Run", *, as_json: bool) -> None:
-    from mlhw.cli.bench import print_comparison
-    from mlhw.lab.benchmarks.reading_comparisons import compare_readings
+    from mlhw.lab.benchmarks.reading_comparisons import compare_readings, rows_of
 
     found = compare_readings(baseline, candidate)
     if as_json:
         print_json({**dict.fromkeys(("speedup_steady", "speedup_overall", "interval")), **dict(found)})
-    else:
-        print_comparison(found)
+        return
+    say(found.verdict, "bold")
+    rows = [[*row, units.times(pair.speedup)] for row, pair in zip(rows_of(found), found.pairs, strict=True)]
+    out.print(table(("Figure", "Case", "Baseline", "Candidate", "Speed-up"), rows, right=(2, 3, 4)))
+    for warning in found.warnings:
+        say(f"Warning: {warning}")

@@ -1,11 +1,11 @@
 """`mlhw data`: list, download, add, inspect and remove datasets."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlhw.cli.output import JsonFlag, out, print_json
-from mlhw.safe_text import for_terminal
+from mlhw.cli.flags import JsonFlag
+from mlhw.cli.output import out, print_json, say, table
 from mlhw.spec import help_for
 
 if TYPE_CHECKING:
@@ -20,21 +20,17 @@ MOST_LISTED = 20
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """Show the datasets that can be named, and whether each is on this machine."""
-    from rich.table import Table
-
     from mlhw.lab import data
 
     entries = data.list_datasets()
     if as_json:
         print_json(entries)
         return
-    table = Table(box=None, pad_edge=False)
-    for heading in ("Dataset", "State", "About"):
-        table.add_column(heading, overflow="fold")
+    rows = []
     for entry in entries:
         absent = f"to fetch ({entry.download_mb} MB)" if entry.origin == "built-in" else "missing"
-        table.add_row(for_terminal(entry.name), "ready" if entry.ready else absent, for_terminal(entry.about))
-    out.print(table)
+        rows.append((entry.name, "ready" if entry.ready else absent, entry.about))
+    out.print(table(("Dataset", "State", "About"), rows, wrap_first=True))
 
 
 @app.command()
@@ -88,7 +84,7 @@ def remove(name: Annotated[str, typer.Argument(help="A name from mlhw data list.
     from mlhw.lab import data
 
     data.remove_dataset(name)
-    out.print(for_terminal(f"Removed {name}."), soft_wrap=True)
+    say(f"Removed {name}.")
 
 
 def _show(found: "Inspection", as_json: bool) -> None:
@@ -96,22 +92,22 @@ def _show(found: "Inspection", as_json: bool) -> None:
 
     info = found.info
     if as_json:
-        details: dict[str, Any] = {"n_samples": info.n_samples, "target": found.target, "features": found.features}
-        print_json({**dict(info), **details})
+        print_json({**dict(info), "n_samples": info.n_samples, "target": found.target, "features": found.features})
         return
     classes = [f"{name} ({n:,})" for name, n in zip(info.classes, info.class_counts, strict=True)]
     features = [f.name + (f" ({f.categories} categories)" if f.categories else "") for f in found.features]
-    lines = [f"{info.name}: {headline(info)}"]
-    for label, values in (
-        ("Target", [found.target] if found.target else []),
-        ("Classes", classes),
-        ("Features", features),
-        ("Fingerprint", [info.fingerprint or ""]),
-    ):
-        if values:
-            more = f" and {len(values) - MOST_LISTED:,} more" if len(values) > MOST_LISTED else ""
-            lines.append(f"{label + ':':<13}{', '.join(values[:MOST_LISTED])}{more}")
+    say(f"{info.name}: {headline(info)}")
+    _say_list("Target", [found.target] if found.target else [])
+    _say_list("Classes", classes)
+    _say_list("Features", features)
+    _say_list("Fingerprint", [info.fingerprint or ""])
     if info.streamed:
-        lines.append("It is too large to hold in memory, and streams from disk.")
-    for line in (*lines, *(f"Note: {warning}" for warning in info.warnings)):
-        out.print(for_terminal(line), soft_wrap=True)
+        say("It is too large to hold in memory, and streams from disk.")
+    for warning in info.warnings:
+        say(f"Note: {warning}")
+
+
+def _say_list(label: str, values: list[str]) -> None:
+    if values:
+        more = f" and {len(values) - MOST_LISTED:,} more" if len(values) > MOST_LISTED else ""
+        say(f"{label + ':':<13}{', '.join(values[:MOST_LISTED])}{more}")

@@ -1,4 +1,4 @@
-"""Progress on standard error while a command waits."""
+"""Show progress on standard error while a command waits for a download or for runs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from functools import partial
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from mlhw import units
-from mlhw.cli.output import err
+from mlhw.cli.output import err, say_aside
 from mlhw.datasets import OnProgress
 from mlhw.lab.machines import overview
 from mlhw.lab.runs import history, queueing
@@ -37,8 +37,8 @@ def downloads() -> Iterator[OnProgress]:
 
 
 def note_waiting(run_id: str) -> None:
-    if (reason := overview.why_waiting(run_id)) not in (None, "Starting."):
-        err.print(for_terminal(reason or ""), soft_wrap=True)
+    if reason := overview.why_waiting(run_id, if_next=None):
+        say_aside(reason)
 
 
 def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[Run]:
@@ -53,10 +53,7 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
                 bars.remove_task(task)
                 if place:
                     steady = f", {units.duration(ended.steady_epoch_s)} an epoch" if ended.steady_epoch_s else ""
-                    err.print(
-                        for_terminal(f"{place}{ended.title}: {ended.status}{steady}. {ended.error or ''}"),
-                        soft_wrap=True,
-                    )
+                    say_aside(f"{place}{ended.title}: {ended.status}{steady}. {ended.error or ''}")
     except KeyboardInterrupt:
         if not cancel_on_interrupt:
             raise
@@ -74,7 +71,5 @@ def _draw(bars: Progress, task: TaskID, place: str, run: Run) -> None:
         doing = now.activity
     else:
         doing = f"epoch {min(int(done) + 1, run.spec.epochs)} of {run.spec.epochs}" if done else run.status
-    total = run.spec.epochs if done else None
-    bars.update(
-        task, description=for_terminal(f"{place}{run.title}: {doing}"), completed=done, total=total, refresh=True
-    )
+    description = for_terminal(f"{place}{run.title}: {doing}")
+    bars.update(task, description=description, completed=done, total=run.spec.epochs if done else None, refresh=True)

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from mlhw import paths
-from mlhw.cli.output import JsonFlag, err, print_json
+from mlhw.cli.flags import JsonFlag
+from mlhw.cli.output import err, print_json, say_aside
 from mlhw.errors import InputError
-from mlhw.safe_text import for_terminal
 
 
 def predict(
@@ -46,13 +46,14 @@ def predict(
     if as_json:
         counts = {"predicted": len(table.rows) - failed, "failed": failed}
         print_json(counts | {"provenance": "predicted", "warnings": table.warnings, "rows": table.rows})
-    summary = f"Predicted {len(table.rows) - failed:,} of {len(table.rows):,} rows."
-    for line in (*table.warnings, summary + " The note column says why the others are blank." * bool(failed)):
-        err.print(for_terminal(line), soft_wrap=True)
+    for warning in table.warnings:
+        say_aside(warning)
+    hint = " The note column says why the others are blank." if failed else ""
+    say_aside(f"Predicted {len(table.rows) - failed:,} of {len(table.rows):,} rows.{hint}")
 
 
 def _check_output(output: Path) -> None:
-    """Before the tracing, which can take minutes."""
+    """Refuse an output path that cannot be written, before the tracing, which can take minutes."""
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file, such as {output / 'predictions.csv'}.")
     if output.suffix.lower() in (".xlsx", ".xls", ".parquet"):

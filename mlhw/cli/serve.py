@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from mlhw import paths
-from mlhw.cli.output import err
+from mlhw.cli.output import say_aside
 from mlhw.errors import InputError
 from mlhw.lab.machines import serving
 
@@ -59,11 +59,11 @@ def _set_up_login() -> None:
     if serving.password() or _has_identity_provider():
         return
     if serving.login_is_off():
-        err.print("MLHW_NO_LOGIN=1: anyone who can reach this port can start and delete runs.", soft_wrap=True)
+        say_aside("MLHW_NO_LOGIN=1: anyone who can reach this port can start and delete runs.")
         return
     os.environ["MLHW_PASSWORD"] = secrets.token_urlsafe(12)
-    err.print(f"Dashboard password: {serving.password()}", style="bold", soft_wrap=True)
-    err.print("It lasts until this server stops. Set MLHW_PASSWORD to choose your own.", soft_wrap=True)
+    say_aside(f"Dashboard password: {serving.password()}", "bold")
+    say_aside("It lasts until this server stops. Set MLHW_PASSWORD to choose your own.")
 
 
 def _has_identity_provider() -> bool:

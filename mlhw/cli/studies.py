@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mlhw import units
-from mlhw.cli.output import JsonFlag, err, out, print_json
-from mlhw.cli.runs import DetachFlag
+from mlhw.cli import views
+from mlhw.cli.compare import print_verdicts
+from mlhw.cli.flags import DetachFlag, JsonFlag, given
+from mlhw.cli.output import out, print_json, say, say_aside, table
 from mlhw.errors import InputError
 from mlhw.jobs.slurm.options import SlurmOptions
-from mlhw.safe_text import for_terminal
 
 if TYPE_CHECKING:
     from mlhw.results import SavedStudy
@@ -53,27 +54,28 @@ def study(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a grid of runs with interleaved repeats: here, on Slurm, or on Colab."""
-    from mlhw.cli import elsewhere, following
+    from mlhw.cli import following, remote_studies
     from mlhw.lab.studies import saved_studies
 
-    changes = _given({"name": name, "devices": device, "repeats": repeats})
-    asked = _given({field: context.params[field] for field in SlurmOptions.model_fields})
+    changes = given({"name": name, "devices": device, "repeats": repeats})
+    asked = given({field: context.params[field] for field in SlurmOptions.model_fields})
     if asked and not slurm:
-        raise InputError(
-            f"--{next(iter(asked)).replace('extra', 'sbatch')} is for Slurm. Add --slurm, or leave it out."
-        )
+        first = next(iter(asked))
+        raise InputError(f"--{'sbatch' if first == 'extra' else first} is for Slurm. Add --slurm, or leave it out.")
     if git_url and not colab:
         raise InputError("--git-url is for the Colab notebook. Add --colab FOLDER, or leave it out.")
     if colab and (slurm or dry_run or device):
         raise InputError("--colab only writes files, and takes no --slurm, --dry-run or --device.")
     if slurm:
-        started = elsewhere.to_slurm(file_or_name, changes, SlurmOptions.parse(asked), dry_run=dry_run, as_json=as_json)
+        started = remote_studies.to_slurm(
+            file_or_name, changes, SlurmOptions.parse(asked), dry_run=dry_run, as_json=as_json
+        )
         if started:
             _conclude(started, wait=not detach, as_json=as_json, on_slurm=True)
         return
     plan = saved_studies.load_study(file_or_name).but(**changes)
     if colab:
-        elsewhere.to_colab(plan, colab, git_url, as_json=as_json)
+        remote_studies.to_colab(plan, colab, git_url, as_json=as_json)
     elif dry_run:
         _print_plan(plan, as_json=as_json)
     else:
@@ -81,10 +83,6 @@ def study(
         with following.downloads() as progress:
             started = saved_studies.start_study(plan, progress=progress)
         _conclude(started, wait=not detach, as_json=as_json)
-
-
-def _given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value not in (None, (), [])}
 
 
 def _announce(plan: "Study", *, trace: bool) -> None:
@@ -96,23 +94,24 @@ def _announce(plan: "Study", *, trace: bool) -> None:
         line += f", predicted to take {units.duration(expected.seconds, 2)}"
         line += f" ({units.duration(expected.low_s, 2)} to {units.duration(expected.high_s, 2)})"
         line += f", without {expected.n_unknown} that cannot be predicted" if expected.n_unknown else ""
-    err.print(for_terminal(f"{line}."), soft_wrap=True)
+    say_aside(f"{line}.")
 
 
 def _print_plan(plan: "Study", *, as_json: bool) -> None:
+    from mlhw.cli import remote_studies
     from mlhw.lab.runs import checks, commands
     from mlhw.lab.studies import plans
 
     specs = [checks.check(spec) for spec in plans.plan_runs(plan)]
     _announce(plan, trace=True)
     if as_json:
-        print_json({"id": plans.study_id(plan), "name": plan.name, "runs": [], "planned": specs})
+        print_json(remote_studies.unstarted_document(plan, planned=specs))
     else:
-        out.print(for_terminal("\n".join(map(commands.command_for, specs))), soft_wrap=True)
+        say("\n".join(map(commands.command_for, specs)))
 
 
 def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: bool = False) -> None:
-    from mlhw.cli import following, views
+    from mlhw.cli import following
     from mlhw.lab.runs import history
 
     if wait:
@@ -120,14 +119,13 @@ def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: boo
             runs = following.follow(started.runs, cancel_on_interrupt=not on_slurm)
         except KeyboardInterrupt:
             if on_slurm:
-                err.print("The jobs go on. `mlhw runs` shows them, and `mlhw cancel ID` stops one.", soft_wrap=True)
+                say_aside("The jobs go on. `mlhw runs` shows them, and `mlhw cancel ID` stops one.")
             raise
     else:
         runs = history.get_runs(started.runs)
         following.note_waiting(started.runs[0])
     document: dict[str, Any] = {"id": started.id, "name": started.name, "runs": list(map(views.run_document, runs))}
     if wait:
-        from mlhw.cli.compare import print_verdicts
         from mlhw.lab.studies import comparisons, saved_studies
 
         # With the same plan's earlier and imported runs, as its report will have them.
@@ -138,14 +136,13 @@ def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: boo
     if as_json:
         print_json(document)
     else:
-        out.print(f"Study {started.id}. For its report: mlhw report {started.id} -o report.html", soft_wrap=True)
+        say(f"Study {started.id}. For its report: mlhw report {started.id} -o report.html")
     if wait and any(run.status != "succeeded" for run in runs):
         raise typer.Exit(1)
 
 
 def list_studies(as_json: JsonFlag = False) -> None:
     """List studies and saved comparisons."""
-    from mlhw.cli import views
     from mlhw.lab.studies import saved_studies
 
     every = saved_studies.list_studies()
@@ -153,7 +150,7 @@ def list_studies(as_json: JsonFlag = False) -> None:
         print_json(every)
     else:
         rows = ((one.id, one.name, len(one.runs), f"{one.created_at.astimezone():%Y-%m-%d %H:%M}") for one in every)
-        out.print(views.table(("Id", "Name", "Runs", "Created"), rows, right=(2,)))
+        out.print(table(("Id", "Name", "Runs", "Created"), rows, right=(2,)))
 
 
 def export(
@@ -166,11 +163,11 @@ def export(
 
     exported = bundles.export_bundle(ids, output)
     if exported.unfinished:
-        err.print(f"Left out, since they have not ended: {', '.join(exported.unfinished)}.", soft_wrap=True)
+        say_aside(f"Left out, since they have not ended: {', '.join(exported.unfinished)}.")
     if as_json:
         print_json({"file": output, "exported": len(exported.runs), **dict(exported)})
     else:
-        out.print(for_terminal(f"Wrote {_runs(len(exported.runs))} to {output}."), soft_wrap=True)
+        say(f"Wrote {units.counted(len(exported.runs), 'run')} to {output}.")
 
 
 def import_(
@@ -183,18 +180,14 @@ def import_(
 
     added = own_runs.import_file(file, device=device)
     for note in added.notes:
-        err.print(for_terminal(note), soft_wrap=True)
+        say_aside(note)
     ids = added.imported + added.skipped
     if as_json:
         counts = {"imported": len(added.imported), "skipped": len(added.skipped)}
         print_json({**counts, "runs": ids, "studies": added.studies, "warnings": added.notes})
         return
-    out.print(f"Imported {_runs(len(added.imported))}; skipped {len(added.skipped)} already here.")
+    out.print(f"Imported {units.counted(len(added.imported), 'run')}; skipped {len(added.skipped)} already here.")
     if len(added.studies) == 1:
-        out.print(f"For the verdict: mlhw report {added.studies[0]} -o report.html", soft_wrap=True)
+        say(f"For the verdict: mlhw report {added.studies[0]} -o report.html")
     elif len(ids) == 1:
         out.print(f"To see it: mlhw show {ids[0]}")
-
-
-def _runs(count: int) -> str:
-    return f"{count:,} run{'s' * (count != 1)}"

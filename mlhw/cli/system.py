@@ -6,24 +6,24 @@ from typing import Annotated, Any
 
 import typer
 
-from mlhw.cli.output import JsonFlag, err, out, print_json
-from mlhw.safe_text import for_terminal
+from mlhw.cli import views
+from mlhw.cli.flags import JsonFlag
+from mlhw.cli.output import out, print_json, say_aside, table
+
+_BUNDLE = Path("mlhw-self-test.zip")
 
 
 def doctor(
     self_test: Annotated[
         bool, typer.Option("--self-test", help="Check every training path of each device against the CPU's results.")
     ] = False,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The self-test's bundle.")] = Path(
-        "mlhw-self-test.zip"
-    ),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The self-test's bundle.")] = _BUNDLE,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Make a new database from the event logs, and keep the old file.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check the devices and the store, and say why a GPU is not usable."""
-    from mlhw.cli import views
     from mlhw.lab.machines import doctor
     from mlhw.machine.devices import list_devices
     from mlhw.machine.snapshot import snapshot
@@ -32,7 +32,7 @@ def doctor(
     found = doctor.check_machine()
     sound = all(finding.level != "error" for finding in found)
     if not as_json:
-        out.print(views.table(("Check", "State", "Finding"), ((f.title, f.level, f.text) for f in found)))
+        out.print(table(("Check", "State", "Finding"), ((f.title, f.level, f.text) for f in found)))
     if self_test and sound:
         document["self_test"] = _self_test(output, as_json=as_json)
         sound = document["self_test"]["passed"]
@@ -47,15 +47,17 @@ def _rebuild() -> dict[str, Any]:
     from mlhw.lab.machines import doctor
 
     rebuilt = doctor.rebuild_store()
-    lines = [f"Rebuilt from the logs: runs {rebuilt.runs:,}, studies {rebuilt.studies:,}."]
-    lines += [f"The old database is kept as {rebuilt.kept}."] if rebuilt.kept else []
-    lines += [f"These could not be read: {', '.join(rebuilt.unreadable)}."] if rebuilt.unreadable else []
-    err.print(for_terminal(" ".join(lines)), soft_wrap=True)
+    text = f"Rebuilt from the logs: runs {rebuilt.runs:,}, studies {rebuilt.studies:,}."
+    if rebuilt.kept:
+        text += f" The old database is kept as {rebuilt.kept}."
+    if rebuilt.unreadable:
+        text += f" These could not be read: {', '.join(rebuilt.unreadable)}."
+    say_aside(text)
     return rebuilt._asdict()
 
 
 def _self_test(output: Path, *, as_json: bool) -> dict[str, Any]:
-    from mlhw.cli import following, views
+    from mlhw.cli import following
     from mlhw.lab.exchange import bundles
     from mlhw.lab.machines import doctor
 
@@ -64,7 +66,7 @@ def _self_test(output: Path, *, as_json: bool) -> dict[str, Any]:
         for run in runs:
             views.print_run(run, as_json=False)
     bundles.export_bundle([run.id for run in runs], output)
-    err.print(for_terminal(f"The results are in {output}, with this machine's name and hardware."), soft_wrap=True)
+    say_aside(f"The results are in {output}, with this machine's name and hardware.")
     passed = all(run.status == "succeeded" for run in runs)
     return {"passed": passed, "bundle": output, "runs": [views.run_document(run) for run in runs]}
 

@@ -1,49 +1,40 @@
-"""Runs as the terminal and as JSON show them."""
+"""Show runs in the terminal and as JSON."""
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
-from rich.table import Table
 
 from mlhw import units
-from mlhw.cli.output import out, print_json
-from mlhw.results import Run, RunRow
-from mlhw.safe_text import for_terminal
+from mlhw.cli.output import out, print_json, say, table
+
+if TYPE_CHECKING:
+    from mlhw.results import Epoch, Run, RunRow
 
 _MOST_EPOCHS_SHOWN = 30
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()) -> Table:
-    """A plain table, whose first column is never cut. `right` lists the columns of numbers."""
-    drawn = Table(box=None, pad_edge=False, header_style="bold")
-    for index, heading in enumerate(headings):
-        drawn.add_column(heading, justify="right" if index in right else "left", no_wrap=index == 0, overflow="fold")
-    for row in rows:
-        drawn.add_row(*(for_terminal(str(cell)) for cell in row))
-    return drawn
-
-
-def run_document(run: Run) -> dict[str, Any]:
+def run_document(run: "Run") -> dict[str, Any]:
     """The run's record, with the figures derived from it. Settings that its source does not state are null."""
     document = run.model_dump(mode="json", exclude={"telemetry"})
     document["spec"].update(dict.fromkeys(run.unstated))
-    used = {field: run.setup and getattr(run.setup, field) for field in ("threads", "precision")}
+    used = {field: getattr(run.setup, field, None) for field in ("threads", "precision")}
     derived = ("title", "best_accuracy", "first_epoch_s", "steady_epoch_s", "mean_epoch_s")
     return {**document, **used, **{field: getattr(run, field) for field in derived}, "error": error_text(run)}
 
 
-def error_text(run: Run) -> str | None:
+def error_text(run: "Run") -> str | None:
     """The error, and after running out of memory, what would fit."""
     if run.error_kind != "out_of_memory":
         return run.error
     from mlhw.lab.estimates.remedies import explain_failure
 
-    return "\n".join(filter(None, [run.error, explain_failure(run)]))
+    return "\n".join(text for text in (run.error, explain_failure(run)) if text)
 
 
-def print_rows(rows: Sequence[RunRow]) -> None:
-    """A narrow terminal loses the lesser columns before a title is wrapped, and nothing else ever is."""
+def print_rows(rows: Sequence["RunRow"]) -> None:
+    """Print a list of runs. A narrow terminal loses the lesser columns first, and then wraps the titles."""
     columns = {
         "Id": [row.id for row in rows],
         "Run": [row.title + ("" if row.provenance == "measured" else f" ({row.provenance})") for row in rows],
@@ -54,7 +45,8 @@ def print_rows(rows: Sequence[RunRow]) -> None:
         "Created": [f"{row.created_at.astimezone():%Y-%m-%d %H:%M}" for row in rows],
     }
     for lesser in ("Created", "Epochs"):
-        if sum(max(map(cell_len, [heading, *cells])) + 2 for heading, cells in columns.items()) - 2 > out.width:
+        widths = [max(map(cell_len, [heading, *cells])) for heading, cells in columns.items()]
+        if sum(widths) + 2 * (len(widths) - 1) > out.width:  # two spaces lie between columns
             del columns[lesser]
     numbers = [index for index, heading in enumerate(columns) if heading in ("Epochs", "Steady epoch", "Accuracy")]
     drawn = table(list(columns), zip(*columns.values(), strict=True), right=numbers)
@@ -63,43 +55,59 @@ def print_rows(rows: Sequence[RunRow]) -> None:
     out.print(drawn)
 
 
-def print_run(run: Run, *, as_json: bool) -> None:
+def print_run(run: "Run", *, as_json: bool) -> None:
     if as_json:
         print_json(run_document(run))
         return
     if run.spec.task not in ("train", "self-test"):
-        from mlhw.cli.bench import print_readings
-
         print_readings([run])
         return
-    out.print(for_terminal(f"{run.title}: {run.status} ({run.provenance}, id {run.id})"), style="bold", soft_wrap=True)
-    for text in (
-        error_text(run),
-        run.note,
-        run.source and f"Source: {run.source}",
-        *(notice.text for notice in run.notices),
-    ):
+    _print_heading(run)
+    source = f"Source: {run.source}" if run.source else None
+    for text in (error_text(run), run.note, source, *(notice.text for notice in run.notices)):
         if text:
-            out.print(for_terminal(text), soft_wrap=True)
+            say(text)
     if run.epochs:
-        stride = -(-len(run.epochs) // _MOST_EPOCHS_SHOWN)
-        shown = [epoch for epoch in run.epochs if (epoch.epoch - 1) % stride == 0 or epoch is run.epochs[-1]]
-        cells = (
-            (
-                e.epoch,
-                units.duration(e.train_s),
-                units.MISSING if e.loss is None else f"{e.loss:.4g}",
-                units.percent(e.accuracy),
-            )
-            for e in shown
-        )
-        out.print(table(("Epoch", "Training", "Loss", "Accuracy"), cells, right=(0, 1, 2, 3)))
+        _print_epochs(run.epochs)
     for label, value in _facts(run):
         if value and value != units.MISSING:
-            out.print(for_terminal(f"{label + ':':<16}{value}"), soft_wrap=True)
+            say(f"{label + ':':<16}{value}")
 
 
-def _facts(run: Run) -> Iterable[tuple[str, str | None]]:
+def print_readings(runs: Sequence["Run"]) -> None:
+    """Print runs of one benchmark: each one's answer, one table for all, then the notes."""
+    from mlhw.lab.benchmarks import readings
+
+    for run in runs:
+        _print_heading(run)
+        if answer := error_text(run) or readings.headline(run):
+            say(answer)
+    if any(readings.readings_of(run) for run in runs):
+        sources = readings.sources_of(runs)
+        header, rows = readings.table_of(sources)
+        n_figures = len({reading.name for source in sources for reading in source.readings})
+        out.print()
+        out.print(table(header, rows, right=range(len(header) - n_figures, len(header))))
+        out.print()
+        for text in readings.notes_of(runs):
+            say(text)
+
+
+def _print_heading(run: "Run") -> None:
+    say(f"{run.title}: {run.status} ({run.provenance}, id {run.id})", "bold")
+
+
+def _print_epochs(epochs: Sequence["Epoch"]) -> None:
+    stride = math.ceil(len(epochs) / _MOST_EPOCHS_SHOWN)
+    rows = []
+    for epoch in epochs:
+        if (epoch.epoch - 1) % stride == 0 or epoch is epochs[-1]:
+            loss = units.MISSING if epoch.loss is None else f"{epoch.loss:.4g}"
+            rows.append((epoch.epoch, units.duration(epoch.train_s), loss, units.percent(epoch.accuracy)))
+    out.print(table(("Epoch", "Training", "Loss", "Accuracy"), rows, right=(0, 1, 2, 3)))
+
+
+def _facts(run: "Run") -> Iterable[tuple[str, str]]:
     yield "Best accuracy", units.percent(run.best_accuracy)
     if run.fit:
         yield "Fit", units.duration(run.fit.fit_s)
@@ -109,16 +117,14 @@ def _facts(run: Run) -> Iterable[tuple[str, str | None]]:
     yield "Mean epoch", units.duration(run.mean_epoch_s)
     for reading in run.readings:
         case = ", ".join(f"{name} {value}" for name, value in reading.labels.items())
-        yield reading.name, f" {units.figure(reading.value)} {reading.unit} ({reading.provenance}{case and '; '}{case})"
+        about = f"{reading.provenance}; {case}" if case else reading.provenance
+        yield reading.name, f" {units.figure(reading.value)} {reading.unit} ({about})"
     phases = ", ".join(f"{name} {units.duration(seconds, 2)}" for name, seconds in run.phases.items())
     if run.wall_s is not None:
-        yield "Wall time", units.duration(run.wall_s) + (phases and f" ({phases})")
+        yield "Wall time", units.duration(run.wall_s) + (f" ({phases})" if phases else "")
     yield "Peak RAM", units.memory(run.peak_ram_mib)
     yield "Peak GPU memory", units.memory(run.peak_gpu_mib)
     if run.setup:
-        threads = run.setup.threads and f"{run.setup.threads} thread{'s' * (run.setup.threads > 1)}"
-        place = run.machine and f"on {run.machine.name}"
-        yield (
-            "Device",
-            ", ".join(str(part) for part in (run.setup.device_name, threads, run.setup.precision, place) if part),
-        )
+        threads = units.counted(run.setup.threads, "thread") if run.setup.threads else None
+        place = f"on {run.machine.name}" if run.machine else None
+        yield "Device", ", ".join(part for part in (run.setup.device_name, threads, run.setup.precision, place) if part)

@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
+from mlhw import cli
 from mlhw.lab.runs import commands, history, queueing
 from mlhw.machine.devices import usable_devices
 from mlhw.spec import RunSpec
@@ -125,3 +127,15 @@ def test_light_commands_import_nothing_heavy(arguments, also):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
     assert not imported & {"torch", "streamlit", "pandas", "scipy", "sklearn", "plotly", "alembic", *also}
+
+
+def test_run_has_a_flag_for_each_setting_and_probe_lacks_only_nproc_and_name():
+    commands = typer.main.get_command(cli.app).commands
+    run, probe = ({parameter.name for parameter in commands[name].params} for name in ("run", "probe"))
+    assert set(RunSpec.model_fields) - run == {"task", "options"}
+    assert run - probe == {"nproc", "name"}
+
+
+def test_without_sbatch_a_slurm_study_points_to_the_dry_run(tmp_path):
+    refusal = mlhw("study", "quick", "--slurm", status=2, env={"PATH": str(tmp_path)}).stderr
+    assert "no sbatch" in refusal and "--dry-run prints the script" in refusal

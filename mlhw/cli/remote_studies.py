@@ -3,43 +3,45 @@
 from pathlib import Path
 from typing import Any
 
-from mlhw import paths
+from mlhw import paths, units
 from mlhw.cli import following
-from mlhw.cli.output import err, out, print_json
+from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
+from mlhw.jobs.slurm import client
 from mlhw.lab.exchange import colab
 from mlhw.lab.studies import plans, slurm
 from mlhw.results import SavedStudy
-from mlhw.safe_text import for_terminal
 from mlhw.spec import Study
 
 
 def to_slurm(
     file_or_name: str, changes: dict[str, Any], options: slurm.SlurmOptions, *, dry_run: bool, as_json: bool
 ) -> SavedStudy | None:
-    """The submitted study; None after a dry run."""
+    """Submit the study to Slurm and return it. A dry run prints the batch script, and returns None."""
     if not dry_run and (reason := slurm.unavailable()):
-        raise InputError(f"{reason} --dry-run prints the script all the same." if "sbatch" in reason else reason)
+        raise InputError(reason if client.installed() else f"{reason} --dry-run prints the script all the same.")
     plan = slurm.load_study(file_or_name, options).but(**changes)
     planned = slurm.plan_runs(plan, options)
     limit = slurm.time_limit(plan, options)
     devices = " and ".join(dict.fromkeys(spec.device for spec in planned))
-    jobs = f"{len(planned)} Slurm job{'s' * (len(planned) > 1)}"
-    err.print(for_terminal(f"{plan.name}: {jobs}, on {devices}. {limit.sentence}"), soft_wrap=True)
+    say_aside(f"{plan.name}: {units.counted(len(planned), 'Slurm job')}, on {devices}. {limit.sentence}")
     options = options.but(time=options.time or str(limit.minutes))
     if dry_run:
         script = slurm.sbatch_script(plan, options)
         if as_json:
-            print_json(
-                {"id": plans.study_id(plan), "name": plan.name, "runs": [], "planned": planned, "script": script}
-            )
+            print_json(unstarted_document(plan, planned=planned, script=script))
         else:
             print(script, end="")
         return None
     with following.downloads() as progress:
         started = slurm.submit_study(plan, options, progress=progress)
-    err.print(f"Submitted study {started.id}. It goes on if you press Ctrl-C or log out.", soft_wrap=True)
+    say_aside(f"Submitted study {started.id}. It goes on if you press Ctrl-C or log out.")
     return started
+
+
+def unstarted_document(plan: Study, **details: Any) -> dict[str, Any]:
+    """The JSON of a study that has queued no runs here."""
+    return {"id": plans.study_id(plan), "name": plan.name, "runs": [], **details}
 
 
 def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -> None:
@@ -56,7 +58,7 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
     except OSError as error:
         raise InputError(f"The folder {folder} cannot be written to: {error.strerror}.") from None
     if as_json:
-        print_json({"id": plans.study_id(plan), "name": plan.name, "runs": [], "files": [folder / n for n in files]})
+        print_json(unstarted_document(plan, files=[folder / name for name in files]))
     else:
-        out.print(for_terminal(f"Wrote {', '.join(files)} to {folder}."), soft_wrap=True)
-        out.print(f"At colab.research.google.com, upload {stem}.ipynb and choose Runtime > Run all.", soft_wrap=True)
+        say(f"Wrote {', '.join(files)} to {folder}.")
+        say(f"At colab.research.google.com, upload {stem}.ipynb and choose Runtime > Run all.")

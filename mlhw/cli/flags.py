@@ -1,0 +1,58 @@
+"""The flags that several commands share."""
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import Annotated, Any, get_args
+
+import typer
+
+from mlhw.errors import InputError
+from mlhw.spec import OptionValue, RunSpec, help_for
+
+Command = Callable[..., None]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+DetachFlag = Annotated[bool, typer.Option("--detach", help="Queue and return at once.")]
+LoopOptions = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Override one loop option.")]
+
+
+def spec_option(field: str, *flags: str) -> Any:
+    """A flag whose help text, with the default that it shows, is that of a `RunSpec` field."""
+    default = RunSpec.model_fields[field].default
+    shown = f" [default: {default}]" if default and isinstance(default, str | int | float) else ""
+    return typer.Option(*flags, help=help_for(field) + shown, show_default=False)
+
+
+def with_spec_flags(*, without: tuple[str, ...]) -> Callable[[Command], Command]:
+    """Give a command a flag for each field of `RunSpec`, ahead of its own flags. It receives them as `**settings`."""
+
+    def decorate(command: Command) -> Command:
+        *own, _settings = signature(command).parameters.values()
+        added = [_spec_parameter(field) for field in RunSpec.model_fields if field not in without]
+        command.__signature__ = signature(command).replace(parameters=[*added, *own])  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def _spec_parameter(field: str) -> Parameter:
+    declared = RunSpec.model_fields[field].annotation
+    # A choice is taken as plain text, so that `RunSpec` checks it and words the error.
+    kind = next((kind for kind in (bool, int, float) if kind in (declared, *get_args(declared))), str)
+    flag = Annotated[kind | None, spec_option(field, f"--{field.replace('_', '-')}")]  # type: ignore[valid-type]
+    return Parameter(field, Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Those of the flags that the user typed."""
+    return {name: value for name, value in flags.items() if value not in (None, (), [])}
+
+
+def parse_options(pairs: list[str] | None) -> dict[str, OptionValue]:
+    options: dict[str, OptionValue] = {}
+    for pair in pairs or []:
+        name, equals, value = map(str.strip, pair.partition("="))
+        if not (name and equals):
+            raise InputError(f"--option takes NAME=VALUE, not {pair!r}.")
+        whole = value.isdecimal() and len(value) < 20
+        options[name] = int(value) if whole else {"true": True, "false": False}.get(value.lower(), value)
+    return options
