@@ -5,12 +5,20 @@ from pathlib import Path
 from typing import Literal
 
 from mlhw import datasets
-from mlhw.datasets import BUILT_IN, Inspection, OnProgress, library, lookup, own
+from mlhw.datasets import BUILT_IN, Inspection, OnProgress, TargetError, is_ready, library, lookup, own, sample_images
 from mlhw.datasets.builtin import published
 from mlhw.datasets.builtin.published import PUBLISHED
+from mlhw.datasets.summary import headline
 from mlhw.errors import InputError, unknown
 from mlhw.spec import Record, RunSpec
 from mlhw.workloads.dataset_info import DatasetInfo
+
+# With the names of `mlhw.datasets` that the dashboard needs.
+__all__ = [
+    "BUILT_IN", "DatasetEntry", "Inspection", "OnProgress", "TargetError", "add_dataset", "dataset_titles",
+    "fetch_dataset", "headline", "inspect_dataset", "is_ready", "list_datasets", "remove_dataset", "sample_images",
+    "upload_dataset",
+]  # fmt: skip
 
 
 class DatasetEntry(Record):
@@ -27,7 +35,7 @@ class DatasetEntry(Record):
 def list_datasets() -> list[DatasetEntry]:
     """The built-in datasets, then those added by name, then uploads, newest first."""
     built_in = [
-        DatasetEntry(origin="built-in", title=dataset.title, ready=datasets.is_ready(name), **dataset._asdict())
+        DatasetEntry(origin="built-in", title=dataset.title, ready=is_ready(name), **dataset._asdict())
         for name, dataset in BUILT_IN.items()
     ]
     return built_in + _own_datasets()

@@ -1,1 +1,5 @@
 """Launch the hardware benchmarks, and read their results."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

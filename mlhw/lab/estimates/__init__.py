@@ -1,1 +1,5 @@
 """Predictions and advice for jobs that have not run."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

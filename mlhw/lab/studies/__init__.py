@@ -1,1 +1,5 @@
 """Plan and launch grids of runs, compare runs, and write reports."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+# What the dashboard uses of this package. Each name loads on first use.
+from .doctor import check_machine
+from .overview import MachineState, list_machines, why_waiting
+from .serving import is_loopback, login_is_off, password
+from .this_machine import Device, allotted_cores, list_devices, machine_name, usable_devices
+
+__all__ = [
+    "Device", "MachineState", "allotted_cores", "check_machine", "is_loopback", "list_devices", "list_machines",
+    "login_is_off", "machine_name", "password", "usable_devices", "why_waiting",
+]  # fmt: skip
