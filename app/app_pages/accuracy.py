@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from mlhw.predictor.coefficients import accuracy
-from mlhw.report.charts.accuracy_figures import error_rows, predicted_against_measured
-from mlhw.units import percent
-from ui.common import charts, links
+from mlhw.lab import estimates
+from mlhw.report import charts
+from ui.common import links, plots
 
 LEFT_OUT = {"families": "Unseen model families", "gpus": "Unseen GPUs"}
 SECTIONS = {
@@ -20,15 +19,16 @@ SECTIONS = {
     ),
 }
 
-figures = accuracy()
-time, peak = ({name: trial["sources"]["all"] for name, trial in figures[part].items()} for part in ("time", "memory"))
+figures = estimates.accuracy()
+time = {name: trial["sources"]["all"] for name, trial in figures["time"].items()}
+peak = {name: trial["sources"]["all"] for name, trial in figures["memory"].items()}
 
 st.title("How accurate is this?")
 st.markdown(
-    f"**Step time is typically off by {percent(time['families']['median_error'], 0)} for a new kind of model and by "
-    f"{percent(time['gpus']['median_error'], 0)} for a new GPU. Peak memory is off by "
-    f"{percent(peak['families']['median_error'], 0)} and {percent(peak['gpus']['median_error'], 0)}.** "
-    f"One step time in ten is off by more than {percent(time['families']['p90_error'], 0)}, so go by the range."
+    f"**Step time is typically off by {time['families']['median_error']:.0%} for a new kind of model and by "
+    f"{time['gpus']['median_error']:.0%} for a new GPU. Peak memory is off by "
+    f"{peak['families']['median_error']:.0%} and {peak['gpus']['median_error']:.0%}.** "
+    f"One step time in ten is off by more than {time['families']['p90_error']:.0%}, so go by the range."
 )
 st.caption(
     "Each published reading was predicted by a fit that left out its whole model family, or its whole GPU. "
@@ -43,12 +43,12 @@ for part, (title, caveat) in SECTIONS.items():
     for name, tab in zip(trials, st.tabs([LEFT_OUT[name] for name in trials]), strict=True):
         summary = figures[part][name]
         left, right = tab.columns([5, 6], gap="medium")
+        bins = figures["bins_per_decade"]
+        figure = charts.predicted_against_measured(summary, bins, of_memory=part == "memory", dark=plots.dark())
         with left:
-            figure = predicted_against_measured(
-                summary, figures["bins_per_decade"], of_memory=part == "memory", dark=st.context.theme.type == "dark"
-            )
-            charts.show(figure, key=f"{part}-{name}", alt=f"{title}: predicted against measured. {LEFT_OUT[name]}.")
-        right.dataframe(error_rows(summary), hide_index=True, height="content")
+            alt = f"{title}: predicted against measured. {LEFT_OUT[name]}."
+            plots.show_figure(figure, key=f"{part}-{name}", alt=alt)
+        right.dataframe(charts.error_rows(summary), hide_index=True, height="content")
 
 st.header("What no reading covers")
 st.markdown(

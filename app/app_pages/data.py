@@ -2,24 +2,23 @@
 
 import streamlit as st
 
-from mlhw.datasets.summary import headline
 from mlhw.lab import data
 from mlhw.safe_text import for_markdown
 from ui.auth import access
-from ui.common import errors, links
-from ui.data import details
-from ui.data.picker import pick, progress_bar, select
+from ui.common import dataset_details, dataset_picker, errors, links
+from ui.common.plain_text import paragraph
+from ui.common.progress import progress_bar
 
 st.title("Data")
 entries = {entry.name: entry for entry in data.list_datasets()}
 with st.container(width=640):
-    chosen = pick("data")
+    chosen = dataset_picker.pick("data")
 
 if chosen:
     dataset, found = chosen
     entry = entries.get(dataset)
     st.subheader(for_markdown(entry.title if entry else found.info.name), anchor=False)
-    st.markdown(for_markdown(headline(found.info)))
+    paragraph(data.headline(found.info))
     with st.container(horizontal=True):
         if st.button("Train on this", type="primary", icon=":material/play_arrow:"):
             links.go("train", dataset=dataset, **({"target": found.target} if found.target else {}))
@@ -29,9 +28,9 @@ if chosen:
                 if st.form_submit_button("Keep"):
                     with errors.shown():
                         kept = data.add_dataset(name.strip(), dataset, target=found.target)
-                        select("data", kept.name)
+                        dataset_picker.select("data", kept.name)
                         st.rerun()
-    details.show(dataset, found)
+    dataset_details.show(dataset, found)
 
 if own := [entry for entry in entries.values() if entry.origin != "built-in"]:
     st.subheader("Your datasets", anchor=False)
@@ -60,12 +59,12 @@ for entry in entries.values():
             download = st.button(f"Download ({entry.download_mb} MB)", key=f"fetch-{entry.name}")
             with st.popover("Add a copy", key=f"copy-{entry.name}"), st.form(f"add-{entry.name}", border=False):
                 typed = st.text_input(f"File or folder with {entry.title}", help="The published files, packed or not.")
-                add = st.form_submit_button("Add") and typed.strip()
-        if download or add:
+                add = st.form_submit_button("Add")
+        if download or (add and typed.strip()):
             with errors.shown(), progress_bar() as progress:
                 if download:
                     data.fetch_dataset(entry.name, progress=progress)
                 else:
                     data.add_dataset(entry.name, access.allowed_path(typed))
-                select("data", entry.name)
+                dataset_picker.select("data", entry.name)
                 st.rerun()

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from mlhw.advisor.tutorial.guide import guide
+from mlhw.lab.estimates import guide
 from mlhw.safe_text import for_markdown
 from ui.common import badges, links
 from ui.guide import sections

@@ -2,36 +2,36 @@
 
 import streamlit as st
 
-from mlhw.lab.exchange import bundles
-from mlhw.lab.runs import history, queueing
+from mlhw import units
+from mlhw.lab import exchange, runs
 from mlhw.results import ACTIVE
-from ui.common import imports, links, live, names, run_actions
-from ui.history import table as history_table
+from ui.common import imports, links, live, run_actions
+from ui.history import table
 
 MOST_COMPARED = 50
 # The browser takes about a second to read in ten thousand rows, and again after each tick.
 LATEST_LISTED = 1_000
 
 st.title("History")
-rows = history.list_runs()
+rows = runs.list_runs()
 
 with st.container():
     if not rows:
         st.info("No runs yet. Each one that you launch or import is kept here.")
         links.link("train", "Launch the first one", ":material/play_arrow:")
-    elif not (shown := history_table.filtered(rows)):
-        st.info(f"None of the {names.counted(len(rows), 'run')} matches. Clear the search or a filter.")
+    elif not (shown := table.filtered(rows)):
+        st.info(f"None of the {units.counted(len(rows), 'run')} matches. Clear the search or a filter.")
     else:
         toolbar = st.container(horizontal=True, vertical_alignment="center")
-        table = st.container()
+        listing = st.container()
         whole = len(shown) <= LATEST_LISTED or st.toggle(
             f"List all {len(shown):,}, not only the latest {LATEST_LISTED:,}",
             help="Search, filters and downloads cover every run either way. Sorting covers those listed.",
         )
-        with table:
-            ticked = history_table.show(shown if whole else shown[:LATEST_LISTED])
-        meant = ticked or shown
-        ended = [row.id for row in meant if row.status not in ACTIVE]
+        with listing:
+            ticked = table.show(shown if whole else shown[:LATEST_LISTED])
+        exported = ticked or shown
+        ended = [row.id for row in exported if row.status not in ACTIVE]
         with toolbar:
             # Oldest first: among equals, the first is the baseline.
             ids = ",".join(row.id for row in sorted(ticked, key=lambda row: row.created_at))
@@ -49,7 +49,7 @@ with st.container():
             st.download_button(
                 "CSV",
                 # With the mark by which Excel knows UTF-8.
-                lambda: history.runs_csv(meant).encode("utf-8-sig"),
+                lambda: runs.runs_csv(exported).encode("utf-8-sig"),
                 "mlhw-runs.csv",
                 "text/csv",
                 icon=":material/download:",
@@ -58,7 +58,7 @@ with st.container():
             )
             st.download_button(
                 "Bundle",
-                lambda: bundles.bundle_bytes(ended),
+                lambda: exchange.bundle_bytes(ended),
                 "mlhw-runs.zip",
                 "application/zip",
                 icon=":material/download:",
@@ -66,13 +66,14 @@ with st.container():
                 disabled=not ended,
                 help="The ticked runs, or all that match, to import on another machine.",
             )
-            of_all = "" if len(shown) == len(rows) else f" of {len(rows):,}"
-            count = f"{len(shown):,}{of_all} run{'s' * (len(rows) != 1)}"
+            count = units.counted(len(rows), "run")
+            if len(shown) < len(rows):
+                count = f"{len(shown):,} of {count}"
             st.caption(f"{count}, {len(ticked):,} ticked." if ticked else f"{count}. Tick some to compare them.")
 
 with st.expander("Import", icon=":material/upload:", key="import"):
-    imports.take("A bundle from another machine, or a table of epochs", "history-import")
+    imports.uploader("A bundle from another machine, or a table of epochs", "history-import")
     imports.explain_own_runs()
 
 if active := {(row.id, row.status) for row in rows if row.status in ACTIVE}:
-    live.redraw_on_change(lambda: {(row.id, row.status) for row in queueing.queue()}, active, every_s=3)
+    live.redraw_on_change(lambda: {(row.id, row.status) for row in runs.queue()}, active, every_s=3)

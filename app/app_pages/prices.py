@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from mlhw.advisor import prices
+from mlhw.lab import estimates
 from ui.common import errors, links
 from ui.common.plain_text import caption
 from ui.prices import editors
@@ -14,23 +14,23 @@ st.markdown(
 )
 links.link("advisor", "Back to the advisor", ":material/lightbulb:", **st.session_state.get("advisor-query", {}))
 
-now = None
+prices = None
 with errors.shown():
-    now = prices.load_prices()
+    prices = estimates.load_prices()
 
 editors.show_outcome()
-if now:
+if prices:
     cards, rentals, running, parts = st.tabs(["Cards", "Rentals", "Electricity", "Parts"])
     with cards:
-        editors.cards(now)
+        editors.cards(prices)
     with rentals:
-        editors.rentals(now)
+        editors.rentals(prices)
     with running:
-        editors.running(now)
+        editors.running(prices)
     with parts:
-        editors.parts(now)
+        editors.parts(prices)
 
-if prices.edits_path().exists():
+if estimates.edits_path().exists():
     caption("Your edits are in prices.json, in mlhw's home folder. The command line uses them too.")
     with st.popover("Return to the shipped prices"):
         caption("Your edits are set aside as prices.json.old.")

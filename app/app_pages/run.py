@@ -2,19 +2,16 @@
 
 import streamlit as st
 
-from mlhw.analysis.series import series_of
+from mlhw import units
 from mlhw.errors import InputError
-from mlhw.lab.runs import commands, history, queueing
-from mlhw.report.charts import run_charts
+from mlhw.lab import runs, studies
+from mlhw.report import charts
 from mlhw.safe_text import for_markdown
-from ui.common import badges, errors, launch, links, names, run_actions, verdict_charts
-from ui.run import details, progress
-
-# The notices that put a run's figures in doubt. The others only explain them.
-WARNINGS = ("disturbed", "throttled", "fallback", "precision", "shared_memory", "unconverged")
+from ui.common import badges, errors, launch, links, names, plots, progress, readings, run_actions
+from ui.run import details, remedies
 
 if not st.query_params.get("id"):
-    latest = queueing.queue() or history.list_runs(limit=1)
+    latest = runs.queue() or runs.list_runs(limit=1)
     if not latest:
         st.title("Run")
         st.info("Nothing has run yet. A run's charts grow here while it trains.")
@@ -23,7 +20,7 @@ if not st.query_params.get("id"):
     st.query_params["id"] = latest[0].id
 
 try:
-    run = history.get_run(st.query_params["id"])
+    run = runs.get_run(st.query_params["id"])
 except InputError as error:
     st.title("Run")
     errors.show(error)
@@ -35,13 +32,11 @@ is_ours = run.source is None
 is_stored = run.provenance != "published"
 
 st.title(for_markdown(run.title), anchor=False)
-where = [
-    names.device(spec.device, run.setup.device_name if run.setup else None),
-    run.machine.name if run.machine else None,
-]
-about = [" on ".join(filter(None, where)), names.local_time(run.created_at) if is_stored else None, run.source]
+device = names.device(spec.device, run.setup.device_name if run.setup else None)
+where = names.joined(" on ", device, run.machine.name if run.machine else None)
+about = names.joined(" · ", where, names.local_time(run.created_at) if is_stored else None, run.source)
 marks = f"{badges.status(run.status)} {badges.provenance(run.provenance)}"
-st.markdown(f"{marks} &nbsp; :gray[{for_markdown(' · '.join(filter(None, about)))}]")
+st.markdown(f"{marks} &nbsp; :gray[{for_markdown(about)}]")
 
 with st.container(horizontal=True, vertical_alignment="center"):
     cancelled = run.active and st.button("Cancel", icon=":material/stop:")
@@ -59,59 +54,50 @@ with st.container(horizontal=True, vertical_alignment="center"):
 with errors.shown():
     if cancelled:
         with st.spinner("Stopping…"):
-            queueing.cancel(run.id)
+            runs.cancel(run.id)
         st.rerun()
     if repeated:
-        launch.runs([spec], run.name)
+        launch.start_runs([spec], run.name)
 
 # Each part is in a container that is always there, so that a redraw finds the parts below in their old places.
 with st.container():
     if run.active:
         progress.follow(run)
     elif run.status == "cancelled":
-        st.info(f"Cancelled after {names.counted(len(run.epochs), 'epoch')}." if run.epochs else "Cancelled.")
+        st.info(f"Cancelled after {units.counted(len(run.epochs), 'epoch')}." if run.epochs else "Cancelled.")
     elif run.error:
         errors.show(run.error)
     if run.error_kind == "out_of_memory":
-        from ui.run import remedies
-
         remedies.offer(run)
-    for notice in run.notices if spec.task == "train" else ():  # a benchmark's stand with its readings
-        if notice.code in WARNINGS:
-            st.warning(for_markdown(notice.text), icon=":material/warning:")
-        else:
-            st.caption(f":material/info: {for_markdown(notice.text)}")
+    if spec.task == "train":  # a benchmark's notices stand with its readings
+        details.show_notices(run)
     if run.note:
         st.text(run.note)
 
-series = series_of([run])
+series = studies.series_of([run])
 with st.container():
     if spec.task != "train":
-        from ui.benchmarks import readings
-
         readings.show([run])
     elif run.epochs or run.fit or run.summary or run.active:
         details.show_figures(run)
     if run.epochs:
-        verdict_charts.grid([run_charts.accuracy(series), run_charts.epoch_times(series)], "run")
+        plots.grid([charts.accuracy(series), charts.epoch_times(series)], "run")
 
 # The rest waits for the end: every chart drawn meanwhile takes processor time from the run.
 if not run.active and (run.epochs or run.phases):
     st.header("Where the time went")
-    from ui.compare import verdict
-
-    verdict.show_why(run)
-    verdict_charts.grid([run_charts.phases(series), run_charts.step_breakdown(series)], "time")
+    details.show_bottleneck(run)
+    plots.grid([charts.phases(series), charts.step_breakdown(series)], "time")
     more = st.expander("Loss and telemetry", icon=":material/monitor_heart:", key="more", on_change="rerun")
     if more.open:
         with more:
-            verdict_charts.grid([run_charts.loss(series), *run_charts.telemetry(series)], "more")
+            plots.grid([charts.loss(series), *charts.telemetry(series)], "more")
 
-progress.show_queue(besides=run.id)
+details.show_queue(besides=run.id)
 
 if is_ours:
     st.subheader("Repeat it")
-    st.code(commands.command_for(spec), "bash", wrap_lines=True)
+    st.code(runs.command_for(spec), "bash", wrap_lines=True)
 settings, machine = st.columns(2, gap="large")
 with settings:
     st.subheader("Settings")

@@ -2,50 +2,48 @@
 
 import streamlit as st
 
-from mlhw.lab.runs import queueing
-from mlhw.lab.studies import saved_studies
+from mlhw import units
+from mlhw.lab import runs, studies
 from mlhw.safe_text import for_markdown
-from ui.common import errors, imports, launch, links, names
-from ui.studies import elsewhere
-from ui.studies import form as study_form
-from ui.studies import plan as study_plan
+from ui.common import errors, imports, launch, links
+from ui.studies import elsewhere, form, preview
 
 LATEST_SHOWN = 8
 
 st.title("Studies")
 st.caption("A grid of repeated runs that ends in a verdict and a report, on this machine or on several.")
-queueing.warm_up()
+runs.warm_up()
 
-form, aside = st.columns([6, 5], gap="large")
+left, aside = st.columns([6, 5], gap="large")
 plan = None
-with form, errors.shown():
-    plan = study_form.ask()
+with left, errors.shown():
+    plan = form.ask()
 
 with aside, errors.shown():
     if plan:
-        specs = saved_studies.plan_runs(plan)
+        specs = studies.plan_runs(plan)
         cells = specs[: len(specs) // plan.repeats]
         with st.card("Run it here", icon=":material/play_circle:", height="content"), errors.shown():
-            study_plan.show_size(plan, cells)
+            preview.show_size(plan, cells)
             expected = st.container()
             if st.button("Launch", type="primary", icon=":material/play_arrow:", size="large"):
-                launch.study(plan)
-            study_plan.show_cells(cells)
+                launch.start_study(plan)
+            preview.show_cells(cells)
             with expected:
-                study_plan.show_time(plan, cells)
+                preview.show_time(plan, cells)
         with st.card("Run it elsewhere", icon=":material/cloud:", height="content"), errors.shown():
             elsewhere.offer(plan)
 
 saved, arriving = st.columns([6, 5], gap="large")
 with saved:
     st.subheader("Results")
-    every = saved_studies.list_studies()
+    every = studies.list_studies()
     with st.container(gap=None):
         for study in every[:LATEST_SHOWN]:
-            label = f"{for_markdown(study.name)} :gray[· {names.counted(len(study.runs), 'run')}]"
+            label = f"{for_markdown(study.name)} :gray[· {units.counted(len(study.runs), 'run')}]"
             links.link("compare", label, ":material/compare_arrows:", study=study.id)
         if len(every) > LATEST_SHOWN:
             links.link("compare", f"All {len(every):,}, in Compare", ":material/more_horiz:")
 with arriving:
     st.subheader("Bring results back")
-    imports.take("A bundle from Colab, a cluster or another machine", "studies-import")
+    imports.uploader("A bundle from Colab, a cluster or another machine", "studies-import")

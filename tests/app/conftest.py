@@ -13,10 +13,8 @@ def open_page(monkeypatch):
     """Pages over a real store, on a machine without a GPU. Nothing starts, so what is launched stays queued."""
     monkeypatch.syspath_prepend(APP)
     monkeypatch.setattr("mlhw.jobs.launcher._start_worker", lambda *_: None)
-    monkeypatch.setattr(
-        "mlhw.lab.estimates.background_forecast.is_ready", lambda spec: False
-    )  # no probe of the CPU in the background
-    monkeypatch.setattr("ui.access.beyond_loopback", lambda: False)  # AppTest has no server to listen on loopback
+    monkeypatch.setattr("mlhw.lab.estimates.is_ready", lambda spec: False)  # no timing of the CPU in the background
+    monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: False)  # AppTest has no server on loopback
     with_devices(monkeypatch, CPU, Device(id="cuda:0", name="NVIDIA GPU", reason="its driver is too old"))
 
     def opened(name, **query):

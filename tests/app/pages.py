@@ -6,8 +6,9 @@ CPU = Device(id="cpu", name="Some CPU")
 
 
 def with_devices(monkeypatch, *devices):
+    # The package's name first: it is looked up on first use, and would keep the stand-in after the test.
+    monkeypatch.setattr("mlhw.lab.machines.list_devices", lambda: list(devices))
     monkeypatch.setattr("mlhw.machine.devices.list_devices", lambda: list(devices))
-    monkeypatch.setattr("ui.train_form.list_devices", lambda: list(devices))
 
 
 def drawn(widget):

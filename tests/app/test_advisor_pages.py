@@ -16,7 +16,7 @@ def test_the_page_never_runs_a_python_file(open_page, tmp_path):
 
 def test_on_a_shared_server_a_typed_path_must_be_in_a_data_folder(open_page, monkeypatch, tmp_path):
     monkeypatch.setenv("MLHW_NO_LOGIN", "1")
-    monkeypatch.setattr("ui.access.beyond_loopback", lambda: True)
+    monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: True)
     table = tmp_path / "private.csv"
     table.write_text("secret,label\n1,a\n2,b\n")
     assert "outside the folders" in text_of(open_page("advisor", net="MLP", data=str(table)))

@@ -12,7 +12,7 @@ TABLE = ("kind,size,shade\n" + "".join(f"{'ab'[n % 2]},{n}.5,{'xyz'[n % 3]}\n" f
 @pytest.fixture
 def visit(monkeypatch):
     monkeypatch.syspath_prepend(paths.bundled("app"))
-    monkeypatch.setattr("ui.access.beyond_loopback", lambda: False)
+    monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: False)
 
     def visit(**query):
         page = AppTest.from_file(paths.bundled("app") / "app_pages" / "data.py", default_timeout=120)
@@ -55,6 +55,6 @@ def test_a_link_with_a_target_that_does_not_apply_still_opens(visit):
 
 def test_beyond_loopback_a_path_outside_the_data_folders_is_not_read(visit, tmp_path, monkeypatch, home):
     (tmp_path / "t.csv").write_bytes(TABLE)
-    monkeypatch.setattr("ui.access.beyond_loopback", lambda: True)
+    monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: True)
     assert "outside the folders" in visit(dataset=str(tmp_path / "t.csv")).error[0].value
     assert not list(home.rglob("x.bin"))

@@ -61,7 +61,7 @@ def test_a_bad_setting_is_named_and_cannot_be_launched(open_page, label, value, 
 def test_the_probe_is_offered_past_ten_minutes(open_page, monkeypatch, job_s, offered):
     times = {f"{span}_{part}s": job_s for span in ("epoch", "job") for part in ("", "low_", "high_")}
     forecast = Forecast(device_name="this CPU", provenance="predicted", **times)
-    monkeypatch.setattr("mlhw.lab.estimates.forecasts.forecast", lambda spec, trace: forecast)
+    monkeypatch.setattr("mlhw.lab.estimates.forecast", lambda spec, trace: forecast)
     app = open_page("train")
     assert ("Probe first" in [each.label for each in app.button]) is offered
     if offered:
@@ -162,7 +162,7 @@ def test_a_link_to_a_deleted_run_is_a_message(open_page):
 
 
 def test_time_left_leaves_out_the_warm_up(open_page):
-    from ui.run import progress
+    from ui.common import progress
 
     epochs = [Epoch(epoch=number, train_s=seconds, eval_s=1) for number, seconds in ((1, 60), (2, 9), (3, 9))]
     halfway = Progress(epoch=4, step=50, steps=100, elapsed_s=4)

@@ -225,7 +225,7 @@ def test_the_studies_page_submits(slurm, monkeypatch):
 
     monkeypatch.syspath_prepend(paths.bundled("app"))
     monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: False)
-    monkeypatch.setattr("mlhw.lab.estimates.background_forecast.is_ready", lambda spec: False)
+    monkeypatch.setattr("mlhw.lab.estimates.is_ready", lambda spec: False)
     app = AppTest.from_file(str(paths.bundled("app") / "main.py"), default_timeout=120)
     app.session_state["built_in"], app.session_state["elsewhere"] = "quick", "Slurm"
     app.switch_page("app_pages/studies.py").run()

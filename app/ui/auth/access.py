@@ -7,9 +7,8 @@ from urllib.parse import urlsplit
 import streamlit as st
 
 from mlhw import paths, workloads
-from mlhw.datasets import BUILT_IN
 from mlhw.errors import InputError
-from mlhw.lab.machines.serving import is_loopback
+from mlhw.lab import data, machines
 from mlhw.spec import RunSpec
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip")
@@ -18,9 +17,11 @@ _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip
 def beyond_loopback() -> bool:
     """Whether other machines can reach this server: it listens for them, or a proxy brought this visitor."""
     headers = st.context.headers
-    if not is_loopback(st.get_option("server.address") or "") or any(name in headers for name in _PROXY_HEADERS):
+    if not machines.is_loopback(st.get_option("server.address") or "") or any(
+        name in headers for name in _PROXY_HEADERS
+    ):
         return True
-    return "Host" in headers and not is_loopback(urlsplit(f"//{headers['Host']}").hostname or "")
+    return "Host" in headers and not machines.is_loopback(urlsplit(f"//{headers['Host']}").hostname or "")
 
 
 def data_dirs() -> list[Path]:
@@ -58,15 +59,15 @@ def allowed_model(model: str) -> str:
 
 
 def allowed_spec(spec: RunSpec) -> RunSpec:
-    """Pass every spec through this before it is checked, traced or queued, wherever it came from."""
+    """The spec, if the visitor may use its model and data. Call it before any spec is checked, traced or queued."""
     allowed_model(spec.model)
     name = spec.dataset
-    if name not in BUILT_IN and ("/" in name or name.startswith("~") or os.path.lexists(name)):
+    if name not in data.BUILT_IN and ("/" in name or name.startswith("~") or os.path.lexists(name)):
         _confine(name)
     return spec
 
 
 def _confine(name: str) -> None:
-    """Whoever opens the name may take a ".." before following a link or after, so both readings must be allowed."""
+    """Check both readings of a path, since whoever opens it may take a ".." before following a link or after."""
     allowed_path(name)
     allowed_path(os.path.normpath(name))

@@ -1,4 +1,4 @@
-"""The door. On loopback it is open; beyond it a visitor needs the password or the identity provider's word."""
+"""Signing in. Loopback needs none; beyond it a visitor needs the password, or an account at the identity provider."""
 
 import hmac
 import os
@@ -11,10 +11,9 @@ from typing import Literal
 import streamlit as st
 from streamlit.errors import StreamlitAPIException, StreamlitSecretNotFoundError
 
-from mlhw.lab.machines import serving
-from mlhw.safe_text import for_markdown
+from mlhw.lab import machines
+from mlhw.safe_text import for_markdown, message_for_markdown
 from ui.auth import access
-from ui.common import errors
 
 COOKIE = "mlhw_login"
 REMEMBERED_S = 12 * 3600
@@ -26,22 +25,22 @@ _one_guess_at_a_time = threading.Lock()
 
 
 def admitted() -> bool:
-    match _door():
-        case "open":
+    match _login_method():
+        case "none":
             return True
         case "password":
             return _is_valid(st.session_state.get("_login") or st.context.cookies.get(COOKIE, ""))
         case "oidc":
             return bool(st.user.get("is_logged_in")) and _is_invited()
-        case "shut":
+        case "missing":
             return False
 
 
 def ask() -> None:
-    """What a visitor who is not admitted sees, in place of any page."""
+    """Draw the sign-in form, which a visitor who is not admitted sees in place of any page."""
     with st.container(horizontal_alignment="center"), st.container(width=440):
         st.title("Sign in")
-        match _door():
+        match _login_method():
             case "password":
                 _ask_password()
             case "oidc":
@@ -66,15 +65,15 @@ def show_account() -> None:
         st.sidebar.button("Sign out", icon=":material/logout:", type="tertiary", on_click=st.logout)
 
 
-def _door() -> Literal["open", "password", "oidc", "shut"]:
+def _login_method() -> Literal["none", "password", "oidc", "missing"]:
     # A password counts on loopback too: a cluster's login node shares its loopback among all its users.
-    if serving.password():
+    if machines.password():
         return "password"
     if not access.beyond_loopback():
-        return "open"
+        return "none"
     if _auth_secrets():
         return "oidc"
-    return "open" if serving.login_is_off() else "shut"
+    return "none" if machines.login_is_off() else "missing"
 
 
 def _ask_password() -> None:
@@ -85,13 +84,17 @@ def _ask_password() -> None:
     if not sent:
         return
     with _one_guess_at_a_time:
-        right = hmac.compare_digest(typed.encode(), serving.password().encode())
+        right = hmac.compare_digest(typed.encode(), machines.password().encode())
         if not right:
             time.sleep(WRONG_PASSWORD_WAIT_S)
     if right:
         st.session_state["_login"] = _token(str(int(time.time()) + REMEMBERED_S))
         st.rerun()
-    errors.show("That is not the password.")
+    _refuse("That is not the password.")
+
+
+def _refuse(message: str) -> None:
+    st.error(message_for_markdown(message), icon=":material/error:")
 
 
 def _token(expires: str) -> str:
@@ -112,23 +115,22 @@ def _auth_secrets() -> Mapping[str, object]:
 
 def _ask_provider() -> None:
     if st.user.get("is_logged_in"):
-        errors.show(f"{st.user.get('email')} is not among this dashboard's users. Ask its owner to add you.")
+        _refuse(f"{st.user.get('email')} is not among this dashboard's users. Ask its owner to add you.")
         st.button("Sign out", on_click=st.logout)
         return
     named = [
         name for name, section in _auth_secrets().items() if isinstance(section, Mapping) and "client_id" in section
     ]
-    providers: list[str | None] = [*named] or [None]
-    for provider in providers:
+    for provider in named or [""]:  # without a named section, the provider's settings are in [auth] itself
         if st.button(f"Sign in with {for_markdown(provider)}" if provider else "Sign in", type="primary"):
             try:
-                st.login(provider)
+                st.login(provider or None)
             except StreamlitAPIException as error:
-                errors.show(error)
+                _refuse(str(error))
 
 
 def _is_invited() -> bool:
-    """A public provider vouches for anyone with an account, so MLHW_USERS can name addresses and @domains."""
+    """Whether MLHW_USERS, if set, names the user's address or @domain. A public provider vouches for anyone."""
     invited = os.environ.get("MLHW_USERS", "").lower().replace(",", " ").split()
     if not invited:
         return True

@@ -1,30 +1,38 @@
-"""Badges as Markdown, to stand in any text: where a figure came from, and how a run stands."""
+"""Badges in Markdown, for a figure's provenance and a run's status."""
+
+from typing import NamedTuple
 
 from mlhw.results import Provenance, Status
 
-_PROVENANCE = {
-    "measured": ("green", "timer"),
-    "published": ("violet", "menu_book"),
-    "predicted": ("orange", "query_stats"),
+
+class Look(NamedTuple):
+    colour: str
+    icon: str
+
+
+PROVENANCE = {
+    "measured": Look("green", "timer"),
+    "published": Look("violet", "menu_book"),
+    "predicted": Look("orange", "query_stats"),
 }
-_STATUS = {
-    "queued": ("gray", "schedule"),
-    "running": ("blue", "play_arrow"),
-    "succeeded": ("green", "check"),
-    "failed": ("red", "error"),
-    "diverged": ("red", "trending_up"),
-    "cancelled": ("gray", "cancel"),
-    "interrupted": ("orange", "power_off"),
+STATUS = {
+    "queued": Look("gray", "schedule"),
+    "running": Look("blue", "play_arrow"),
+    "succeeded": Look("green", "check"),
+    "failed": Look("red", "error"),
+    "diverged": Look("red", "trending_up"),
+    "cancelled": Look("gray", "cancel"),
+    "interrupted": Look("orange", "power_off"),
 }
 
 
 def provenance(kind: Provenance) -> str:
-    return _badge(kind, *_PROVENANCE[kind])
+    return _badge(kind, PROVENANCE[kind])
 
 
 def status(state: Status) -> str:
-    return _badge(state, *_STATUS[state])
+    return _badge(state, STATUS[state])
 
 
-def _badge(word: str, colour: str, icon: str) -> str:
-    return f":{colour}-badge[:material/{icon}: {word.capitalize()}]"
+def _badge(word: str, look: Look) -> str:
+    return f":{look.colour}-badge[:material/{look.icon}: {word.capitalize()}]"

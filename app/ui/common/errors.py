@@ -10,7 +10,7 @@ from mlhw.safe_text import message_for_markdown
 
 
 def show(error: Exception | str) -> None:
-    """Messages quote users' names and paths, so they are shown as plain text."""
+    """Show an error's message as plain text, since it may quote users' names and paths."""
     st.error(message_for_markdown(str(error)), icon=":material/error:")
 
 

@@ -2,26 +2,26 @@
 
 import streamlit as st
 
+from mlhw import units
 from mlhw.errors import MlhwError
-from mlhw.lab.exchange import own_runs
-from mlhw.lab.exchange.own_runs import Imported
-from mlhw.lab.studies import saved_studies
+from mlhw.lab import exchange, studies
 from mlhw.safe_text import for_markdown
-from ui.common import errors, links, names
+from ui.common import errors, links
+from ui.common.plain_text import caption
 
 MOST_LINKED = 50
 
 
-def take(label: str, key: str) -> None:
-    """An uploader that imports at once, in its callback, so that the page is drawn with the new runs."""
-    uploader = f"{key}-{st.session_state.get(f'{key}-turn', 0)}"
+def uploader(label: str, key: str) -> None:
+    """Draw an uploader that imports at once, in its callback, so that the page is drawn with the new runs."""
+    widget = f"{key}-{st.session_state.get(f'{key}-turn', 0)}"
     st.file_uploader(
         label,
         ["zip", "csv", "tsv", "xlsx", "parquet"],
         accept_multiple_files=True,
-        key=uploader,
+        key=widget,
         on_change=_import,
-        args=(key, uploader),
+        args=(key, widget),
         help="Runs that are here already are skipped, so importing twice adds nothing.",
     )
     for file_name, outcome in st.session_state.get(f"{key}-outcomes", []):
@@ -33,28 +33,28 @@ def take(label: str, key: str) -> None:
 
 def explain_own_runs() -> None:
     st.caption("A table from your own script has a line for each epoch, and some of these columns:")
-    st.code(own_runs.EXAMPLE_CSV, None, wrap_lines=True)
+    st.code(exchange.EXAMPLE_CSV, None, wrap_lines=True)
     st.caption("Or let your own loop write to this History:")
-    st.code(own_runs.RECORDER_SNIPPET)
+    st.code(exchange.RECORDER_SNIPPET)
 
 
-def _import(key: str, uploader: str) -> None:
-    outcomes: list[tuple[str, Imported | str]] = []
-    for upload in st.session_state[uploader]:
+def _import(key: str, widget: str) -> None:
+    outcomes: list[tuple[str, exchange.Imported | str]] = []
+    for upload in st.session_state[widget]:
         try:
-            outcomes.append((upload.name, own_runs.import_file(upload.getvalue(), name=upload.name)))
+            outcomes.append((upload.name, exchange.import_file(upload.getvalue(), name=upload.name)))
         except MlhwError as error:
             outcomes.append((upload.name, str(error)))
     st.session_state[f"{key}-outcomes"] = outcomes
     st.session_state[f"{key}-turn"] = st.session_state.get(f"{key}-turn", 0) + 1  # a new, empty uploader
 
 
-def _report(file_name: str, outcome: Imported) -> None:
+def _report(file_name: str, outcome: exchange.Imported) -> None:
     skipped = f"; {len(outcome.skipped):,} already here" if outcome.skipped else ""
-    st.success(f"{for_markdown(file_name)}: imported {names.counted(len(outcome.imported), 'run')}{skipped}.")
+    st.success(f"{for_markdown(file_name)}: imported {units.counted(len(outcome.imported), 'run')}{skipped}.")
     for note in outcome.notes:
-        st.caption(for_markdown(note))
-    for study in saved_studies.list_studies():
+        caption(note)
+    for study in studies.list_studies():
         if study.id in outcome.studies:
             links.link("compare", f"Open {for_markdown(study.name)}", ":material/compare_arrows:", study=study.id)
     if not outcome.studies and 0 < len(outcome.imported) <= MOST_LINKED:

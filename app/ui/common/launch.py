@@ -1,36 +1,58 @@
-"""Queue what a page has put together, and go to where it can be watched."""
+"""Queue what a page has put together, once for each click, and go to where it can be watched."""
 
+import hashlib
+import secrets
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from mlhw.lab.estimates import background_forecast
-from mlhw.lab.runs import queueing
-from mlhw.lab.studies import saved_studies
+import streamlit as st
+
+from mlhw.lab import estimates, runs, studies
 from mlhw.spec import RunSpec, Study
 from ui.auth import access
-from ui.common import links, once
-from ui.data.picker import progress_bar
+from ui.common import links
+from ui.common.progress import progress_bar
+
+SAME_CLICK_S = 5
 
 
-def runs(specs: Sequence[RunSpec], name: str = "") -> NoReturn:
-    """One run goes to its own page; several go to their comparison, saved under `name` if there is one."""
-    for spec in specs:
-        access.allowed_spec(spec)
-    background_forecast.stop()
-    key = once.key(specs, name)
+def start_runs(specs: Sequence[RunSpec], name: str = "") -> NoReturn:
+    """Queue runs. One opens on its own page; several open as a comparison, saved under `name` if there is one."""
+    prepare(specs)
+    key = click_key(specs, name)
     with progress_bar() as progress:
         if len(specs) == 1:
-            links.go("run", id=queueing.submit(specs[0], name=name, key=key, progress=progress).id)
-        queued = queueing.submit_many(specs, key=key, study_name=name or None, progress=progress)
+            links.go("run", id=runs.submit(specs[0], name=name, key=key, progress=progress).id)
+        queued = runs.submit_many(specs, key=key, study_name=name or None, progress=progress)
     if queued[0].study_id:
         links.go("compare", study=queued[0].study_id)
     links.go("compare", runs=",".join(run.id for run in queued))
 
 
-def study(plan: Study) -> NoReturn:
-    for job in plan.experiments:
-        access.allowed_spec(job)
-    background_forecast.stop()
+def start_study(plan: Study) -> NoReturn:
+    prepare(plan.experiments)
     with progress_bar() as progress:
-        started = saved_studies.start_study(plan, key=once.key(plan), progress=progress)
+        started = studies.start_study(plan, key=click_key(plan), progress=progress)
     links.go("compare", study=started.id)
+
+
+def prepare(specs: Sequence[RunSpec]) -> None:
+    """Refuse what the visitor may not run, and stop the background forecast, which would disturb the runs."""
+    for spec in specs:
+        access.allowed_spec(spec)
+    estimates.stop()
+
+
+def click_key(*launched: object) -> str:
+    """The `key=` of a launch. Clicks on the same thing in quick succession share one; a later click gets a new one.
+
+    No guard in Streamlit can make a double click launch once, so the store refuses a repeated key.
+    """
+    digest = hashlib.sha256(repr(launched).encode()).hexdigest()
+    now = time.monotonic()
+    last_digest, last_click, key = st.session_state.get("_last_launch", ("", now, ""))
+    if digest != last_digest or now - last_click > SAME_CLICK_S:
+        key = secrets.token_hex(16)
+    st.session_state["_last_launch"] = (digest, now, key)
+    return str(key)

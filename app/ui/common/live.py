@@ -5,45 +5,49 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from mlhw.errors import MlhwError
+from mlhw.errors import InputError, MlhwError
+from mlhw.lab import estimates
 from mlhw.results import Run
+from mlhw.spec import RunSpec
+from ui.common.plain_text import caption
 
 EAGER_S = 3
 YOUNG_S = 8
 
 
-def pace_s(runs: Sequence[Run]) -> float:
-    """How often to look: eagerly just after a launch, until there is an epoch to show, and ever more seldom after.
+def pace_s(watched: Sequence[Run]) -> float:
+    """Seconds between two polls: few just after a launch, until there is an epoch to show, and more as runs go on.
 
     On two cores, each redraw of the charts holds the run up for some tenths of a second.
     """
     now = datetime.now(UTC)
-    fresh = [run for run in runs if (now - run.created_at).total_seconds() < EAGER_S]
+    fresh = [run for run in watched if (now - run.created_at).total_seconds() < EAGER_S]
     if fresh and not any(run.epochs for run in fresh):
         return 0.15
-    ages_s = [(now - run.started_at).total_seconds() for run in runs if run.active and run.started_at]
+    ages_s = [(now - run.started_at).total_seconds() for run in watched if run.active and run.started_at]
     return 5.0 if ages_s and min(ages_s) > YOUNG_S else 2.0
 
 
 def redraw_on_change(marker: Callable[[], object], seen: object, *, every_s: float = 2.0) -> None:
     """Rerun the page once the cheap `marker()` differs from `seen`. Call it only while something is under way.
 
-    Read `seen` before the data that the page draws, or a change between the two is missed::
-
-        seen = history.run_version(run_id)
-        run = history.get_run(run_id)
-        if run.active:
-            live.redraw_on_change(lambda: history.run_version(run_id), seen)
+    Read `seen` before the data that the page draws, or a change between the two is missed.
     """
-    drawing_page = True
 
-    @st.fragment(run_every=every_s)
-    def poll() -> None:
-        # A rerun from within the page's own run would cut it short, for ever if the data changes fast enough.
+    def poll(drawing_page: bool) -> None:
         if not drawing_page and changed(marker, seen):
             st.rerun()
 
-    poll()
+    repeat(poll, every_s)
+
+
+def repeat(draw: Callable[[bool], None], every_s: float) -> None:
+    """Call `draw(True)` now, as the page is drawn, and then `draw(False)` at intervals, without the rest of the page.
+
+    Only the later calls may rerun the page. The first would cut it short, for ever if the data changes fast enough.
+    """
+    drawing_page = True
+    st.fragment(lambda: draw(drawing_page), run_every=every_s)()
     drawing_page = False
 
 
@@ -52,3 +56,22 @@ def changed(marker: Callable[[], object], seen: object) -> bool:
         return marker() != seen
     except MlhwError:
         return True  # the page's own run will meet the error too, and show it
+
+
+def await_forecast(job: RunSpec) -> bool:
+    """Whether the job's forecast can be had at once. If not, say why, and redraw the page when it can."""
+
+    def state() -> bool | str:
+        try:
+            return estimates.is_ready(job)
+        except InputError as error:
+            return str(error)
+
+    seen = state()
+    if isinstance(seen, str):
+        caption(seen)
+        redraw_on_change(state, seen, every_s=5)
+    elif not seen:
+        st.caption(":material/hourglass_top: Working out a prediction. No need to wait.")
+        redraw_on_change(state, seen, every_s=1)
+    return seen is True

@@ -1,11 +1,11 @@
-"""What pages call the values that specs and the store keep short."""
+"""How pages write the names of presets, precisions, optimizers and devices, and dates."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import streamlit as st
 
-from mlhw.workloads.titles import UNKNOWN_DEVICE, device_title
+from mlhw.workloads import titles
 
 PRESETS = {"reference": "Reference", "tuned": "Tuned"}
 PRECISIONS = {
@@ -19,20 +19,21 @@ OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "sgd_momentum": "S
 
 
 def device(device_id: str, name: str | None = None) -> str:
-    """Two cards of one model differ only by their number, so it stays."""
-    if name == UNKNOWN_DEVICE:
+    """A device's title. A card keeps its number, by which alone two of one model differ."""
+    if name == titles.UNKNOWN_DEVICE:
         return name
     if device_id == "cpu" or not name:
-        return device_title(device_id)
-    return name if device_id == "mps" else f"{name} ({device_title(device_id)})"
+        return titles.device_title(device_id)
+    return name if device_id == "mps" else f"{name} ({titles.device_title(device_id)})"
 
 
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+def joined(separator: str, *parts: str | None) -> str:
+    """Join the parts, leaving out the empty ones."""
+    return separator.join(part for part in parts if part)
 
 
 def time_zone() -> ZoneInfo:
-    """The visitor's, which need not be the server's."""
+    """The visitor's time zone, which need not be the server's."""
     try:
         return ZoneInfo(st.context.timezone or "UTC")
     except (ZoneInfoNotFoundError, ValueError, OSError):

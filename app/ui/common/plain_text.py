@@ -1,6 +1,6 @@
-"""Plain text and small tables on the advisor's pages. Nothing in them is read as Markdown."""
+"""Show plain text and small tables. Nothing in them is read as Markdown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from textwrap import wrap
 
 import streamlit as st
@@ -8,8 +8,17 @@ import streamlit as st
 from mlhw.safe_text import for_markdown
 
 
-def say(text: str) -> None:
+def plain(*sentences: object) -> str:
+    """Strings or the analysis's phrases as one text, escaped for Markdown."""
+    return for_markdown(" ".join(map(str, sentences)))
+
+
+def paragraph(text: str) -> None:
     st.markdown(for_markdown(text))
+
+
+def heading(text: object) -> None:
+    st.markdown(f"**{plain(text)}**")
 
 
 def caption(text: str) -> None:
@@ -21,19 +30,14 @@ def bullets(lines: Iterable[str]) -> None:
         st.markdown(listed)
 
 
-def table(rows: Sequence[Mapping[str, str]]) -> None:
-    if rows:
-        columns = {name: [_cell(row[name]) for row in rows] for name in rows[0]}
-        st.table(columns, border="horizontal", hide_index=True)
+def table(rows: Iterable[Mapping[str, str]]) -> None:
+    if cells := [{column: _cell(text) for column, text in row.items()} for row in rows]:
+        st.table(cells, border="horizontal", hide_index=True)
 
 
 def _cell(text: str) -> str:
-    """Lines may break only every few words, so that on a phone the table scrolls instead of growing tall."""
+    """A cell whose lines break only every few words, so that on a phone the table scrolls instead of growing tall."""
     return " ".join(
         for_markdown(line).replace(" ", "\N{NO-BREAK SPACE}")
         for line in wrap(text, 26, break_long_words=False, break_on_hyphens=False)
     )
-
-
-def dark() -> bool:
-    return st.context.theme.type == "dark"

@@ -1,13 +1,14 @@
-"""What can be done to stored runs, on the Run page and in History."""
+"""The buttons that rename and delete stored runs, on the Run page and in History."""
 
 from collections.abc import Sequence
 
 import streamlit as st
 
-from mlhw.lab.runs import history
+from mlhw import units
+from mlhw.lab import runs
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS
-from ui.common import errors, links, names
+from ui.common import errors, links
 
 
 def rename(run_id: str | None) -> None:
@@ -16,7 +17,7 @@ def rename(run_id: str | None) -> None:
     with st.popover("Rename", icon=":material/edit:", disabled=run_id is None, key=key, on_change="rerun"):
         if run_id is None or not st.session_state.get(key):
             return
-        run = history.get_run(run_id)
+        run = runs.get_run(run_id)
         with st.form(f"{key}-form", border=False, width=340):
             default = run.model_copy(update={"name": ""}).title
             st.text_input("Name", run.name, MAX_NAME_CHARS, placeholder=default, key=f"{key}-name")
@@ -26,24 +27,27 @@ def rename(run_id: str | None) -> None:
 
 def _save_label(run_id: str, key: str) -> None:
     with errors.shown():
-        history.annotate(run_id, name=st.session_state[f"{key}-name"], note=st.session_state[f"{key}-note"])
+        runs.annotate(run_id, name=st.session_state[f"{key}-name"], note=st.session_state[f"{key}-note"])
         st.session_state[key] = False
 
 
-def delete(titles: dict[str, str]) -> None:
+def delete(titles_by_id: dict[str, str]) -> None:
     """A button that asks, then deletes the runs with these ids."""
-    key = f"delete-{hash(tuple(titles))}"
-    with st.popover("Delete", icon=":material/delete:", disabled=not titles, key=key, on_change="rerun"):
-        what = f"**{for_markdown(*titles.values())}**" if len(titles) == 1 else names.counted(len(titles), "run")
+    run_ids = tuple(titles_by_id)
+    key = f"delete-{hash(run_ids)}"
+    with st.popover("Delete", icon=":material/delete:", disabled=not run_ids, key=key, on_change="rerun"):
+        what = (
+            f"**{for_markdown(titles_by_id[run_ids[0]])}**" if len(run_ids) == 1 else units.counted(len(run_ids), "run")
+        )
         st.markdown(f"Delete {what}? This cannot be undone.")
         # The ids are bound as the button is drawn, so a list that has changed since cannot shift them.
-        st.button("Delete for good", type="primary", on_click=_delete, args=(list(titles), key))
+        st.button("Delete for good", type="primary", on_click=_delete, args=(run_ids, key))
 
 
 def _delete(run_ids: Sequence[str], key: str) -> None:
     st.session_state[key] = False
     with errors.shown():
-        history.delete_runs(run_ids)
-        st.toast(f"Deleted {names.counted(len(run_ids), 'run')}.", icon=":material/delete:")
+        runs.delete_runs(run_ids)
+        st.toast(f"Deleted {units.counted(len(run_ids), 'run')}.", icon=":material/delete:")
         if st.query_params.get("id") in run_ids:
             links.go("history")

@@ -4,23 +4,15 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from mlhw.analysis.findings import Findings
-from mlhw.analysis.language import say
 from mlhw.errors import InputError
-from mlhw.lab.estimates import background_forecast
-from mlhw.lab.machines import overview
-from mlhw.lab.runs import history, queueing
-from mlhw.lab.studies import comparisons
-from mlhw.predictor.catalog import gpus
+from mlhw.lab import estimates, machines, runs, studies
+from mlhw.lab.studies import Findings
 from mlhw.results import Run, SavedStudy
 from mlhw.safe_text import for_markdown, message_for_markdown
 from mlhw.spec import RunSpec
 from ui.auth import access
-from ui.benchmarks import readings
-from ui.common import errors, links, live
+from ui.common import errors, links, live, progress, readings
 from ui.compare import saved, verdict
-from ui.run import progress
-from ui.train import forecast
 
 # Past this, one experiment is shown at a time, since each draws half a dozen charts.
 MOST_EXPERIMENTS_AT_ONCE = 3
@@ -28,28 +20,28 @@ MOST_GPUS = 6
 LEAST_TARGET = 0.1
 
 
-def show(runs: Sequence[Run], study: SavedStudy | None) -> None:
-    under_way = any(run.active for run in runs)
+def show(compared: Sequence[Run], study: SavedStudy | None) -> None:
+    under_way = any(run.active for run in compared)
     toolbar = st.container(horizontal=True, vertical_alignment="center")
     # The same place whether it is filled or not, so that the charts below stay mounted when the last run ends.
     with st.container():
         if under_way:
-            _progress(runs)
+            _progress(compared)
     target = _target()
     baseline = st.query_params.get("baseline")
-    found = comparisons.analyse(runs, study, baseline=baseline, target_accuracy=target and target / 100)
+    found = studies.analyse(compared, study, baseline=baseline, target_accuracy=target / 100 if target else None)
     wanted = _wanted_gpus(found)
     untraced = None
     if wanted and not under_way:
-        untraced = next(filter(_needs_trace, comparisons.jobs_to_trace(found)), None)
-        found = comparisons.with_predictions(found, wanted, trace=False, allow=access.allowed_spec)
+        untraced = next((job for job in studies.jobs_to_trace(found) if _needs_trace(job)), None)
+        found = studies.with_predictions(found, wanted, trace=False, allow=access.allowed_spec)
     with st.container():
         if untraced:
-            forecast.prepared(untraced)
+            live.await_forecast(untraced)
     with toolbar:
         if study is None:
             first = next((one.series[0].lead.id for one in found.experiments), None)
-            saved.save(sorted((run.id for run in runs), key=lambda run_id: run_id != (baseline or first)))
+            saved.save(sorted((run.id for run in compared), key=lambda run_id: run_id != (baseline or first)))
         saved.downloads(found, study)
         if found.experiments:
             _options(found, wanted, target)
@@ -57,50 +49,48 @@ def show(runs: Sequence[Run], study: SavedStudy | None) -> None:
             saved.manage(study)
     shown = list(enumerate(found.experiments))
     if len(shown) > MOST_EXPERIMENTS_AT_ONCE:
-        at = st.selectbox("Experiment", range(len(shown)), format_func=lambda at: say(found.experiments[at].title))
+        at = st.selectbox("Experiment", range(len(shown)), format_func=lambda at: str(found.experiments[at].title))
         shown = [shown[at]]
     for at, one in shown:
         verdict.show(one, f"experiment-{at}", live=under_way, tracing=untraced is not None)
     if found.benchmarks:
         st.header("Benchmarks", anchor=False)
         readings.show(list(found.benchmarks))
-    _failures(runs)
+    _failures(compared)
 
 
 def _needs_trace(spec: RunSpec) -> bool:
-    """Tracing takes seconds, so it is done in the background, and the page is drawn again when it ends."""
+    """Whether the job must be traced before it is predicted. That takes seconds, so it is done in the background."""
     try:
         access.allowed_spec(spec)
-        return not background_forecast.is_traced(spec)
+        return not estimates.is_traced(spec)
     except InputError:
         return False  # the prediction will meet the same error, and say so
 
 
-def _progress(runs: Sequence[Run]) -> None:
-    """The bar moves by itself. The page, which costs far more, is redrawn only for a new epoch or status."""
-    seen = {(run.id, run.status, len(run.epochs)) for run in runs if run.active}
-    ids, pace_s = {run.id for run in runs}, live.pace_s(runs)
-    running = next((run for run in runs if run.status == "running"), None)
-    current = running or next(run for run in runs if run.active)
-    ended = len(runs) - len(seen)
-    drawing_page = True
+def _progress(compared: Sequence[Run]) -> None:
+    """Draw the runs' bar, which moves by itself. The page costs far more, and is redrawn for a new epoch or status."""
+    active = [run for run in compared if run.active]
+    seen = {(run.id, run.status, len(run.epochs)) for run in active}
+    ids, pace_s = {run.id for run in compared}, live.pace_s(compared)
+    running = next((run for run in active if run.status == "running"), None)
+    current = running or active[0]
+    ended = len(compared) - len(seen)
 
     def stage() -> object:
-        return {(row.id, row.status, row.epochs_done) for row in queueing.queue() if row.id in ids}, live.pace_s(runs)
+        return {(row.id, row.status, row.epochs_done) for row in runs.queue() if row.id in ids}, live.pace_s(compared)
 
-    @st.fragment(run_every=pace_s)
-    def bar() -> None:
+    def bar(drawing_page: bool) -> None:
         if not drawing_page and live.changed(stage, (seen, pace_s)):
             st.rerun()
         with errors.shown():
-            latest = current if drawing_page else history.get_run(current.id)
-            doing = progress.describe(latest) if running else overview.why_waiting(current.id)
-            text = f"**{ended} of {len(runs)} runs finished.** {for_markdown(latest.title)}: "
+            latest = current if drawing_page else runs.get_run(current.id)
+            doing = progress.describe(latest) if running else machines.why_waiting(current.id)
+            text = f"**{ended} of {len(compared)} runs finished.** {for_markdown(latest.title)}: "
             text += message_for_markdown(doing or "Starting…")
-            st.progress(min(1.0, (ended + progress.fraction_done(latest)) / len(runs)), text)
+            st.progress(min(1.0, (ended + progress.fraction_done(latest)) / len(compared)), text)
 
-    bar()
-    drawing_page = False
+    live.repeat(bar, pace_s)
     with st.container(horizontal=True, vertical_alignment="center"):
         links.link("run", "Watch this run" if running else "See the queue", ":material/monitoring:", id=current.id)
         with st.popover("Cancel the rest", icon=":material/cancel:", type="tertiary"):
@@ -108,13 +98,15 @@ def _progress(runs: Sequence[Run]) -> None:
             if st.button("Cancel remaining runs", type="primary"):
                 with errors.shown():
                     # The queued ones first, or the worker would start the next as soon as one is cancelled.
-                    for run in sorted((run for run in runs if run.active), key=lambda run: run.status == "running"):
-                        queueing.cancel(run.id)
+                    for run in sorted(active, key=lambda run: run.status == "running"):
+                        runs.cancel(run.id)
                     st.rerun()
 
 
-def _failures(runs: Sequence[Run]) -> None:
-    for run in {run.error: run for run in reversed(runs) if run.status == "failed"}.values():
+def _failures(compared: Sequence[Run]) -> None:
+    """Show each cause of failure once, with the first run that met it."""
+    first_by_error = {run.error: run for run in reversed(compared) if run.status == "failed"}
+    for run in first_by_error.values():
         st.error(for_markdown(f"{run.title} failed: {run.error or 'no cause was recorded.'}"), icon=":material/error:")
         links.link("run", "Open the failed run", ":material/monitoring:", id=run.id)
 
@@ -130,24 +122,23 @@ def _target() -> float | None:
 
 def _wanted_gpus(found: Findings) -> list[str]:
     if "gpu" not in st.query_params:
-        return comparisons.default_gpus(found)
-    known = {gpu.name for gpu in gpus()}
-    return [name for name in dict.fromkeys(st.query_params["gpu"].split(",")) if name in known][:MOST_GPUS]
+        return studies.default_gpus(found)
+    known = {gpu.name for gpu in estimates.gpus()}
+    return [name for name in links.listed_in_address("gpu") if name in known][:MOST_GPUS]
 
 
 def _options(found: Findings, wanted: Sequence[str], target: float | None) -> None:
-    """Each choice goes into the address, so that a link shows the same thing."""
+    """Draw the Options menu. Each choice goes into the address, so that a link shows the same thing."""
 
     def keep(name: str) -> None:
         value = st.session_state[f"compare-{name}"]
-        if value is None:
-            st.query_params.pop(name, None)
-        else:
-            st.query_params[name] = (",".join(value) or "none") if isinstance(value, list) else str(value)
+        if isinstance(value, list):
+            value = ",".join(value) or "none"
+        links.keep_in_address(name, None if value is None else str(value))
 
     several = len(found.experiments) > 1
     series = {
-        one.lead.id: f"{experiment.title}: {one.label}" if several else say(one.label)
+        one.lead.id: f"{experiment.title}: {one.label}" if several else str(one.label)
         for experiment in found.experiments
         for one in experiment.series
     }
@@ -158,7 +149,7 @@ def _options(found: Findings, wanted: Sequence[str], target: float | None) -> No
     with st.popover("Options", icon=":material/tune:"):
         st.multiselect(
             "Add GPUs as predictions",
-            [gpu.name for gpu in gpus()],
+            [gpu.name for gpu in estimates.gpus()],
             key="compare-gpu",
             on_change=keep,
             args=("gpu",),

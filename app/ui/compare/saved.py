@@ -1,15 +1,14 @@
 """Choosing what to compare, and keeping it: the picker, the saved comparisons, and the downloads."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import streamlit as st
 
-from mlhw.analysis.findings import Findings
-from mlhw.analysis.language import Language
-from mlhw.lab.exchange import bundles
-from mlhw.lab.runs import history, published
-from mlhw.lab.studies import reports, saved_studies
-from mlhw.report.tables import spreadsheets
+from mlhw import units
+from mlhw.lab import exchange, runs, studies
+from mlhw.lab.studies import Findings, Language
+from mlhw.report import tables
 from mlhw.results import Run, SavedStudy
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS
@@ -19,13 +18,14 @@ from ui.common import errors, links, names
 LATEST_RUNS = 300
 SAVED_PER_PAGE = 12
 _LANGUAGES: dict[Language, str] = {"en": "English", "es": "Español"}
+_MIME_TYPES = {"html": "text/html", "zip": "application/zip", "csv": "text/csv"}
 
 
 def pick_runs(chosen: Sequence[Run]) -> None:
-    """A picker whose choice is the page's address."""
-    rows = history.list_runs(limit=LATEST_RUNS)
+    """Draw the picker of runs, which keeps its choice in the page's address."""
+    rows = runs.list_runs(limit=LATEST_RUNS)
     labels = {row.id: f"{row.title} · {names.local_time(row.created_at)} · {row.id[:4]}" for row in rows}
-    labels |= {run.id: f"{run.title} · published" for run in published.runs()}
+    labels |= {run.id: f"{run.title} · published" for run in studies.published_runs()}
     labels |= {run.id: f"{run.title} · {run.id[:4]}" for run in chosen if run.id not in labels}
     st.session_state["compare-runs"] = [run.id for run in chosen]
     st.multiselect(
@@ -54,11 +54,11 @@ def _show_picked() -> None:
 
 def browse() -> None:
     st.subheader("Saved comparisons and studies", anchor=False)
-    every = saved_studies.list_studies()
+    every = studies.list_studies()
     if len(every) > SAVED_PER_PAGE:
         words = (st.text_input("Find by name or note", icon=":material/search:") or "").casefold().split()
         every = [one for one in every if all(word in f"{one.name} {one.note}".casefold() for word in words)]
-        pages = -(-len(every) // SAVED_PER_PAGE)
+        pages = math.ceil(len(every) / SAVED_PER_PAGE)
         page = st.number_input(f"Page, of {pages}", 1, pages, width=160) if pages > 1 else 1
         every = every[(page - 1) * SAVED_PER_PAGE : page * SAVED_PER_PAGE]
         if not every:
@@ -70,7 +70,7 @@ def browse() -> None:
 
 
 def is_published(study: SavedStudy) -> bool:
-    return any(study.id == one.id for one in published.studies())
+    return any(study.id == one.id for one in studies.published_studies())
 
 
 def describe(study: SavedStudy) -> str:
@@ -78,17 +78,17 @@ def describe(study: SavedStudy) -> str:
     if is_published(study):
         return f"Published · {count} results"
     kind = "Study" if study.plan else "Comparison"
-    return f"{kind} · {names.counted(count, 'run')} · {names.local_time(study.created_at)}"
+    return f"{kind} · {units.counted(count, 'run')} · {names.local_time(study.created_at)}"
 
 
 def save(run_ids: Sequence[str]) -> None:
-    """`run_ids` begin with the baseline."""
+    """Draw the button that saves these runs as a comparison. The first is its baseline."""
     with st.popover("Save", icon=":material/bookmark_add:", type="primary"), st.form("save-comparison", border=False):
         name = st.text_input("Name", max_chars=MAX_NAME_CHARS)
         note = st.text_area("Aim or note, for the report", max_chars=MAX_NOTE_CHARS)
         if st.form_submit_button("Save comparison", type="primary"):
             with errors.shown():
-                links.go("compare", study=saved_studies.save_comparison(name, run_ids, note=note).id)
+                links.go("compare", study=studies.save_comparison(name, run_ids, note=note).id)
 
 
 def manage(study: SavedStudy) -> None:
@@ -99,20 +99,21 @@ def manage(study: SavedStudy) -> None:
         note = st.text_area("Aim or note, for the report", study.note, max_chars=MAX_NOTE_CHARS)
         if st.form_submit_button("Save changes", type="primary"):
             with errors.shown():
-                saved_studies.annotate_study(study.id, name=name, note=note)
+                studies.annotate_study(study.id, name=name, note=note)
                 st.rerun()
     with st.popover("Delete", icon=":material/delete:"):
         st.markdown(f"Delete **{for_markdown(study.name)}**? Its runs stay in History.")
         if st.button("Delete comparison", type="primary"):
             with errors.shown():
-                saved_studies.delete_study(study.id)
+                studies.delete_study(study.id)
                 links.go("compare")
 
 
 def downloads(found: Findings, study: SavedStudy | None) -> None:
-    """Each file is made when it is asked for, from what the page shows."""
+    """Draw the Download menu. Each file is made when it is asked for, from what the page shows."""
 
-    def button(label: str, name: str, mime: str, make: Callable[[], str | bytes], *, disabled: bool = False) -> None:
+    def button(label: str, name: str, make: Callable[[], str | bytes], *, disabled: bool = False) -> None:
+        mime = _MIME_TYPES[name.rpartition(".")[2]]
         st.download_button(label, make, name, mime, on_click="ignore", width="stretch", disabled=disabled)
 
     with st.popover("Download", icon=":material/download:"):
@@ -120,28 +121,11 @@ def downloads(found: Findings, study: SavedStudy | None) -> None:
             "Report language", list(_LANGUAGES), default="en", required=True, format_func=_LANGUAGES.__getitem__
         )
         stem = "informe" if lang == "es" else "report"
-        button(f"{stem.capitalize()} (HTML)", f"{stem}.html", "text/html", lambda: reports.html(found, study, lang))
-        button(
-            f"{stem.capitalize()} (Markdown, zip)",
-            f"{stem}.zip",
-            "application/zip",
-            lambda: reports.markdown_zip(found, study, lang),
-        )
+        button(f"{stem.capitalize()} (HTML)", f"{stem}.html", lambda: studies.html(found, study, lang))
+        button(f"{stem.capitalize()} (Markdown, zip)", f"{stem}.zip", lambda: studies.markdown_zip(found, study, lang))
         no_epochs = not any(run.epochs for run in found.runs)
-        button(
-            "Series (CSV)",
-            "series.csv",
-            "text/csv",
-            lambda: spreadsheets.series_csv(found),
-            disabled=not found.experiments,
-        )
-        button("Epochs (CSV)", "epochs.csv", "text/csv", lambda: spreadsheets.epochs_csv(found), disabled=no_epochs)
+        button("Series (CSV)", "series.csv", lambda: tables.series_csv(found), disabled=not found.experiments)
+        button("Epochs (CSV)", "epochs.csv", lambda: tables.epochs_csv(found), disabled=no_epochs)
         ended = [run.id for run in found.runs if not run.active and run.provenance != "published"]
         ids = [study.id] if study else ended
-        button(
-            "Bundle for another machine",
-            "results.zip",
-            "application/zip",
-            lambda: bundles.bundle_bytes(ids),
-            disabled=not ended,
-        )
+        button("Bundle for another machine", "results.zip", lambda: exchange.bundle_bytes(ids), disabled=not ended)

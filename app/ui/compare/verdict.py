@@ -1,170 +1,155 @@
 """An experiment on a page: the answer, then the charts, then the detail."""
 
-from collections.abc import Iterable
-
 import streamlit as st
 
 from mlhw import units
-from mlhw.analysis import verdict
-from mlhw.analysis.findings import Experiment
-from mlhw.analysis.language import Text, say
-from mlhw.analysis.series import rung_description, rung_title
-from mlhw.analysis.speedup import Contrast, Ratio
-from mlhw.lab.studies import comparisons
-from mlhw.report.charts import run_charts, study_charts
-from mlhw.report.tables import comparison_tables, conditions
-from mlhw.report.tables.comparison_tables import Table
-from mlhw.results import Run
-from mlhw.safe_text import for_markdown
+from mlhw.lab import studies
+from mlhw.lab.studies import Experiment
+from mlhw.report import charts, tables
 from mlhw.workloads.loop_options import rung_of
-from ui.common import badges, links, verdict_charts
+from ui.common import badges, links, plots
+from ui.common.plain_text import caption, heading, plain
 
 
-def plain(*texts: Text) -> str:
-    return for_markdown(" ".join(map(say, texts)))
-
-
-def show_why(run: Run) -> None:
-    """One run's bottleneck and remedy, if they are known."""
-    if why := comparisons.diagnose(run):
-        first, *rest = why.sentences
-        st.markdown(f"**{plain(first)}** {plain(*rest)}")
-
-
-def show(one: Experiment, key: str, *, live: bool, tracing: bool) -> None:
-    """While runs are `live`, only what changes from epoch to epoch is drawn: drawing slows the run being timed."""
-    _answer(one, live=live, tracing=tracing)
-    guesses = [guess for guess in one.beside if guess.fits]
-    few = run_charts.legible(one.series)
-    curves = [run_charts.accuracy(few), run_charts.epoch_times(few, [] if one.swept else guesses)]
+def show(experiment: Experiment, key: str, *, live: bool, tracing: bool) -> None:
+    """Show an experiment. While it is `live`, only what changes with each epoch is drawn, since drawing slows runs."""
+    _answer(experiment, live=live, tracing=tracing)
+    guesses = [guess for guess in experiment.beside if guess.fits]
+    few = charts.legible(experiment.series)
+    curves = [charts.accuracy(few), charts.epoch_times(few, [] if experiment.swept else guesses)]
     if live:
-        verdict_charts.grid(curves, key)
+        plots.grid(curves, key)
         return
-    leading = [chart for chart in study_charts.comparison(one) if not chart.empty]
+    leading = [chart for chart in charts.comparison(experiment) if not chart.empty]
     if len(leading) % 2:
-        verdict_charts.show(leading.pop(0), f"{key}-lead")
-    verdict_charts.grid([*leading, *curves], key)
-    if len(few) < len(one.series):
+        plots.show(leading.pop(0), f"{key}-lead")
+    plots.grid([*leading, *curves], key)
+    if len(few) < len(experiment.series):
         st.caption("By epoch, only the first and last series of each device are drawn.")
-    _table(comparison_tables.results(one.series))
-    if one.main and not one.swept:
-        st.markdown(plain(*verdict.evidence(one.main)))
-    if len(one.contrasts) > 1 and len(one.ladders) != 1:
-        _table(comparison_tables.speedups(one))
-    if notes := [caution.text for caution in one.cautions if not caution.unfair]:
+    _table(tables.results(experiment.series))
+    if experiment.main and not experiment.swept:
+        st.markdown(plain(*studies.evidence(experiment.main)))
+    if len(experiment.contrasts) > 1 and len(experiment.ladders) != 1:
+        _table(tables.speedups(experiment))
+    if notes := [caution.text for caution in experiment.cautions if not caution.unfair]:
         st.caption(plain(*notes))
-    _ladder(one)
-    _why(one, key)
+    _ladder(experiment)
+    _why(experiment, key)
     # Closed, these cost nothing: their charts are not built.
     with st.expander("Loss and telemetry", key=f"{key}-more", on_change="rerun") as more:
         if more.open:
-            drawn = [run_charts.loss(few), *run_charts.telemetry(few)]
-            verdict_charts.grid(drawn, key)
+            drawn = [charts.loss(few), *charts.telemetry(few)]
+            plots.grid(drawn, key)
             if all(chart.empty for chart in drawn):
                 st.caption("These results have no epochs and no telemetry.")
     with st.expander("Settings and runs", key=f"{key}-runs", on_change="rerun") as detail:
         if detail.open:
-            _table(conditions.set_up(one.series))
-            _runs(one)
+            _table(tables.set_up(experiment.series))
+            _runs(experiment)
 
 
-def _answer(one: Experiment, *, live: bool, tracing: bool) -> None:
-    kinds = [*dict.fromkeys(series.provenance for series in one.series)]
-    advice = [] if live or one.advice is None else [one.advice]
-    st.header(plain(one.title), anchor=False)
+def _answer(experiment: Experiment, *, live: bool, tracing: bool) -> None:
+    kinds = dict.fromkeys(series.provenance for series in experiment.series)
+    advice = [] if live or experiment.advice is None else [experiment.advice]
+    st.header(plain(experiment.title), anchor=False)
     with st.container(border=True):
-        st.subheader(plain(one.headline), anchor=False)
-        st.markdown(f"{' '.join(map(badges.provenance, kinds))} {plain(*one.support, *advice)}")
-        for text in one.predicted:
+        st.subheader(plain(experiment.headline), anchor=False)
+        st.markdown(f"{' '.join(map(badges.provenance, kinds))} {plain(*experiment.support, *advice)}")
+        for text in experiment.predicted:
             st.markdown(f"{badges.provenance('predicted')} {plain(text)}")
-        for reason in () if tracing else one.unpredicted:
-            st.caption(plain(reason))
-        for source in dict.fromkeys(series.lead.source for series in one.series if series.lead.source):
-            st.caption(plain(f"Source: {source}"))
-        if one.main and one.main.deciding and not one.swept:
-            _figures(one.main)
-    warnings = [f"- {plain(caution.text)}" for caution in one.unfair if not (live and caution.code == "active")]
+        if not tracing:
+            for reason in experiment.unpredicted:
+                st.caption(plain(reason))
+        for source in dict.fromkeys(series.lead.source for series in experiment.series if series.lead.source):
+            caption(f"Source: {source}")
+        if experiment.main and experiment.main.deciding and not experiment.swept:
+            _figures(experiment.main)
+    warnings = [f"- {plain(caution.text)}" for caution in experiment.unfair if not (live and caution.code == "active")]
     if warnings:
         st.warning("\n".join(warnings), title="Read the verdict with care", icon=":material/warning:")
 
 
-def _figures(pair: Contrast) -> None:
-    def interval(ratio: Ratio) -> str:
-        return "95%: " + " to ".join(map(units.times, ratio.interval)) if ratio.interval else "No interval"
-
-    figures = []
-    if pair.steady:
-        about = "The baseline's steady epoch over the other's. The first epoch is left out."
-        figures.append(("Steady speed-up", units.times(pair.steady.value), interval(pair.steady), about))
-    if pair.overall:
-        about = "The same for the mean epoch, the first included. With a classical model, for all of training."
-        figures.append(("Overall speed-up", units.times(pair.overall.value), interval(pair.overall), about))
-    if pair.parity:
-        gap = f"{100 * pair.parity.difference:+z.2f} points".replace("+0.00", "0").replace("-", "−")
-        word = "Within chance" if pair.parity.agrees else "More than chance"
-        figures.append(("Accuracy difference", gap, word, "Best test accuracy, less the baseline's."))
-    if pair.leader and pair.break_even_epoch:
-        about = "When the faster series has made up for its first epoch, device start and tuning."
-        within = f"The job has {pair.leader.spec.epochs:,}"
-        figures.append(("Warm-up repaid in", f"Epoch {pair.break_even_epoch:,}", within, about))
+def _figures(pair: studies.Contrast) -> None:
     with st.container(horizontal=True, gap="medium"):
-        for label, value, note, about in figures:
-            st.metric(label, value, note, delta_color="off", delta_arrow="off", help=about, width="content")
+        if steady := pair.steady:
+            about = "The baseline's steady epoch over the other's. The first epoch is left out."
+            _metric("Steady speed-up", units.times(steady.value), _interval(steady.interval), about)
+        if overall := pair.overall:
+            about = "The same for the mean epoch, the first included. With a classical model, for all of training."
+            _metric("Overall speed-up", units.times(overall.value), _interval(overall.interval), about)
+        if pair.parity:
+            gap = f"{100 * pair.parity.difference:+z.2f} points".replace("+0.00", "0").replace("-", "−")
+            chance = "Within chance" if pair.parity.agrees else "More than chance"
+            _metric("Accuracy difference", gap, chance, "Best test accuracy, less the baseline's.")
+        if pair.leader and pair.break_even_epoch:
+            about = "When the faster series has made up for its first epoch, device start and tuning."
+            within = f"The job has {pair.leader.spec.epochs:,}"
+            _metric("Warm-up repaid in", f"Epoch {pair.break_even_epoch:,}", within, about)
 
 
-def _table(table: Table) -> None:
+def _metric(label: str, value: str, note: str, about: str) -> None:
+    st.metric(label, value, note, delta_color="off", delta_arrow="off", help=about, width="content")
+
+
+def _interval(ends: tuple[float, float] | None) -> str:
+    return f"95%: {units.times(ends[0])} to {units.times(ends[1])}" if ends else "No interval"
+
+
+def _table(table: tables.Table) -> None:
     if table.rows:
-        st.markdown(f"**{plain(table.title)}**")
+        heading(table.title)
         columns = {plain(name): [_cell(row[at], table) for row in table.rows] for at, name in enumerate(table.header)}
-        st.table(columns, border="horizontal", hide_index=True, alt=say(table.title))
-        if say(table.note):
+        st.table(columns, border="horizontal", hide_index=True, alt=str(table.title))
+        if str(table.note):
             st.caption(plain(table.note))
 
 
-def _cell(text: Text, table: Table) -> str:
-    """A figure stays on one line with its unit."""
-    return plain(text).replace(" ", "\u00a0") if table.numeric and len(say(text)) <= 18 else plain(text)
+def _cell(text: object, table: tables.Table) -> str:
+    """A cell's Markdown, in which a figure stays on one line with its unit."""
+    is_figure = table.numeric and len(str(text)) <= 18
+    return plain(text).replace(" ", "\N{NO-BREAK SPACE}") if is_figure else plain(text)
 
 
-def _ladder(one: Experiment) -> None:
-    for rungs in one.ladders:
-        _table(comparison_tables.ladder(rungs, one))
-    found = {rung.title: rung for rungs in one.ladders for series in rungs if (rung := rung_of(series.spec.options))}
-    if found:
+def _ladder(experiment: Experiment) -> None:
+    climbed = {}
+    for ladder in experiment.ladders:
+        _table(tables.ladder(ladder, experiment))
+        for series in ladder:
+            if rung := rung_of(series.spec.options):
+                climbed[rung.title] = rung
+    if climbed:
         with st.expander("The lines to change in your own script", expanded=True):
-            for rung in filter(lambda rung: rung.code, found.values()):
-                st.markdown(f"**{plain(rung_title(rung.options) or '')}.** {plain(rung_description(rung.options))}")
-                st.code(rung.code, wrap_lines=True)
+            for rung in climbed.values():
+                if rung.code:
+                    st.markdown(f"**{plain(rung.title)}.** {plain(rung.description)}")
+                    st.code(rung.code, wrap_lines=True)
 
 
-def _why(one: Experiment, key: str) -> None:
-    usage = [comparison_tables.throughput(one), comparison_tables.resources(one)]
-    if not one.diagnoses and not any(table.rows for table in usage):
+def _why(experiment: Experiment, key: str) -> None:
+    usage = [tables.throughput(experiment), tables.resources(experiment)]
+    if not experiment.diagnoses and not any(table.rows for table in usage):
         return
     st.subheader("Where the time goes", anchor=False)
-    _bullets(f"**{plain(series.label)}.** {plain(*why.sentences)}" for series, why in one.explained.items())
-    verdict_charts.grid([run_charts.step_breakdown(one.series), run_charts.phases(one.series)], key)
+    causes = [f"- **{plain(series.label)}.** {plain(*why.sentences)}" for series, why in experiment.explained.items()]
+    if causes:
+        st.markdown("\n".join(causes))
+    plots.grid([charts.step_breakdown(experiment.series), charts.phases(experiment.series)], key)
     for table in usage:
         _table(table)
 
 
-def _bullets(lines: Iterable[str]) -> None:
-    if text := "\n".join(f"- {line}" for line in lines):
-        st.markdown(text)
-
-
-def _runs(one: Experiment) -> None:
+def _runs(experiment: Experiment) -> None:
     rows = [
         {
             "Run": links.url("run", id=run.id),
-            "Series": say(series.label),
+            "Series": str(series.label),
             "Seed": None if "seed" in run.unstated else run.spec.seed,
             "Status": run.status.capitalize(),
             "Steady epoch": units.duration(run.steady_epoch_s),
             "Best accuracy": units.percent(run.best_accuracy, 2),
             "Note": run.note,
         }
-        for series in one.series
+        for series in experiment.series
         for run in series.runs
     ]
     st.dataframe(rows, hide_index=True, column_config={"Run": st.column_config.LinkColumn(display_text="Open")})

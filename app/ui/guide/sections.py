@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from mlhw.advisor.answers import Timing
-from mlhw.advisor.tutorial.guide import Build, Level, Topic, guide
-from mlhw.lab.estimates import guide_checks as checks
-from mlhw.predictor.catalog import find_gpu
-from mlhw.predictor.memory.gpu_peak import MemoryPrediction
-from mlhw.report.tables.advisor_tables import range_text, whole_dollars
+from mlhw import units
+from mlhw.lab import estimates
+from mlhw.lab.estimates import IMAGENET_BATCH, guide
+from mlhw.report.tables import range_text, whole_dollars
 from mlhw.safe_text import for_markdown
-from mlhw.units import duration, memory
 from ui.common import badges, links
-from ui.common.plain_text import bullets, say, table
+from ui.common.plain_text import bullets, paragraph, table
 
 
 def _cpu_or_gpu() -> None:
     rules = guide().rules
-    lists = {"A CPU is enough for": rules.cpu_is_enough, "A CPU is better when": rules.cpu_is_better}
-    lists["A GPU is needed for"] = rules.gpu_is_needed
+    lists = {
+        "A CPU is enough for": rules.cpu_is_enough,
+        "A CPU is better when": rules.cpu_is_better,
+        "A GPU is needed for": rules.gpu_is_needed,
+    }
     for column, (title, lines) in zip(st.columns(3), lists.items(), strict=True):
         with column:
             st.markdown(f"**{title}**")
@@ -28,9 +28,9 @@ def _cpu_or_gpu() -> None:
 
 def _gpu_memory() -> None:
     vram = guide().vram
-    say(f"VRAM: {_levels(vram.levels)} or more. Its formula is {vram.formula}. {vram.example}.")
+    paragraph(f"VRAM: {_levels(vram.levels)} or more. Its formula is {vram.formula}. {vram.example}.")
     rows = []
-    for stated, inference, training, mixed in checks.vram_checks():
+    for stated, inference, training, mixed in estimates.vram_checks():
         count = f"{stated.parameters / 1e9:g}B" if stated.parameters >= 1e9 else f"{stated.parameters / 1e6:g}M"
         rows.append(
             {
@@ -44,59 +44,56 @@ def _gpu_memory() -> None:
             }
         )
     table(rows)
+    card = estimates.find_gpu(estimates.MEMORY_GPU)
     _ours(
-        f"What nvidia-smi would show on an {find_gpu(checks.MEMORY_GPU).title}, in float32: inference on one sample, "
+        f"What nvidia-smi would show on an {card.title}, in float32: inference on one sample, "
         f"and training at batch {vram.training_batch} with Adam. The guide gives no input sizes, so images are 224 px "
         "and the token counts are ours. BERT has its pre-training head. Only DALL-E's size is known, hence its bounds."
     )
-    say(f"Its five remedies for running out: {', '.join(vram.remedies).lower()}.")
+    paragraph(f"Its five remedies for running out: {', '.join(vram.remedies).lower()}.")
     _mistakes("memory")
 
 
 def _speed() -> None:
     st.markdown("**An epoch of ResNet-50 on ImageNet**")
     rows = []
-    for stated, batch, fp32, mixed in checks.epoch_checks():
+    for stated, batch, fp32, mixed in estimates.epoch_checks():
         if stated.gpu:
-            ours = f"{_epoch(fp32)}" + (f", batch {batch}" if batch != checks.IMAGENET_BATCH else "")
+            ours = _epoch(fp32) + (f", batch {batch}" if batch != IMAGENET_BATCH else "")
         else:
-            here = checks.epoch_on_this_cpu()
+            here = estimates.epoch_on_this_cpu()
             ours = "Not here to probe" + (f". This machine's CPU: {_epoch(here)}" if here else "")
         row = {"Device": stated.device, "Guide": _stated(stated.epoch_s), "Predicted, float32": ours}
         rows.append(row | {"Predicted, mixed precision": _epoch(mixed)})
     table(rows)
     _ours(
-        f"{checks.IMAGENET_SAMPLES:,} images of 224 px, batch {checks.IMAGENET_BATCH} on each GPU, SGD with momentum, "
+        f"{estimates.IMAGENET_SAMPLES:,} images of 224 px, batch {IMAGENET_BATCH} on each GPU, SGD with momentum, "
         "with 80% ranges. The A100s are the SXM4 ones. The data is assumed to keep up: decoding ImageNet's JPEGs "
         "takes many cores, and with too few the loader sets the pace."
     )
     st.markdown("**Its CPU and GPU times**")
     table(
-        [
-            {"Task": row.task, "CPU": _stated(row.cpu_s), "GPU": _stated(row.gpu_s), "Speed-up": f"{row.speedup:g}×"}
-            for row in guide().speedups
-        ]
+        {"Task": row.task, "CPU": _stated(row.cpu_s), "GPU": _stated(row.gpu_s), "Speed-up": f"{row.speedup:g}×"}
+        for row in guide().speedups
     )
     _mistakes("speed")
 
 
 def _gpus() -> None:
     table(
-        [
-            {
-                "Tier": tier.name,
-                "Memory": f"{_span(tier.vram_gb)} GB",
-                "Batch": tier.batch,
-                "For": tier.use,
-                "Examples": ", ".join(tier.examples),
-                "CUDA cores": _span(tier.cuda_cores),
-                "Bandwidth": f"{_span(tier.bandwidth_gb_s)} GB/s",
-            }
-            for tier in guide().gpu_tiers
-        ]
+        {
+            "Tier": tier.name,
+            "Memory": f"{_span(tier.vram_gb)} GB",
+            "Batch": tier.batch,
+            "For": tier.use,
+            "Examples": ", ".join(tier.examples),
+            "CUDA cores": _span(tier.cuda_cores),
+            "Bandwidth": f"{_span(tier.bandwidth_gb_s)} GB/s",
+        }
+        for tier in guide().gpu_tiers
     )
-    say(" ".join(guide().gpu_notes))
-    table([{"Budget": pick.budget, "Its pick": pick.pick} for pick in guide().gpu_picks])
+    paragraph(" ".join(guide().gpu_notes))
+    table({"Budget": pick.budget, "Its pick": pick.pick} for pick in guide().gpu_picks)
     _mistakes("gpus")
 
 
@@ -106,50 +103,37 @@ def _cpus() -> None:
         cores = f"{tier.min_cores}+" if tier.max_cores is None else _span((tier.min_cores, tier.max_cores))
         rows.append({"Tier": tier.name, "Cores": cores, "Examples": ", ".join(tier.examples)})
     table(rows)
-    say(
-        f"Clocks: a base of {guide().min_base_ghz:.1f} GHz or more, and a boost of {guide().min_boost_ghz} GHz or more."
-    )
+    base, boost = guide().min_base_ghz, guide().min_boost_ghz
+    paragraph(f"Clocks: a base of {base:.1f} GHz or more, and a boost of {boost} GHz or more.")
     table(
-        [
-            {
-                "Budget": pick.budget,
-                "Its pick": pick.pick,
-                "Cores / threads": f"{pick.cores} / {pick.threads}",
-                "Base / boost": f"{pick.base_ghz} / {pick.boost_ghz} GHz",
-            }
-            for pick in guide().cpu_picks
-        ]
+        {
+            "Budget": pick.budget,
+            "Its pick": pick.pick,
+            "Cores / threads": f"{pick.cores} / {pick.threads}",
+            "Base / boost": f"{pick.base_ghz} / {pick.boost_ghz} GHz",
+        }
+        for pick in guide().cpu_picks
     )
 
 
 def _ram_and_storage() -> None:
-    say(f"RAM: {_levels(guide().ram_levels)} or more, and at least twice the largest dataset held in memory.")
+    paragraph(f"RAM: {_levels(guide().ram_levels)} or more, and at least twice the largest dataset held in memory.")
     table(
-        [
-            {
-                "Storage": kind.name,
-                "Speed": f"{_span(kind.mb_s)} MB/s",
-                "A GB": f"${kind.usd_per_gb:.2f}",
-                "For": kind.use,
-            }
-            for kind in guide().storage_kinds
-        ]
+        {"Storage": kind.name, "Speed": f"{_span(kind.mb_s)} MB/s", "A GB": f"${kind.usd_per_gb:.2f}", "For": kind.use}
+        for kind in guide().storage_kinds
     )
     table(
-        [
-            {"Capacity": level.name, "NVMe": _capacity(level.nvme_gb), "SATA SSD": _capacity(level.sata_gb)}
-            for level in guide().storage_levels
-        ]
+        {"Capacity": level.name, "NVMe": _capacity(level.nvme_gb), "SATA SSD": _capacity(level.sata_gb)}
+        for level in guide().storage_levels
     )
 
 
 def _builds() -> None:
     builds = guide().builds
-    rows = [
-        {"Part": part.kind}
-        | {b.name: f"{b.part(part.kind).name}, {whole_dollars(b.part(part.kind).usd)}" for b in builds}
-        for part in builds[0].parts
-    ]
+    rows = []
+    for kind in (part.kind for part in builds[0].parts):
+        parts = {build.name: build.part(kind) for build in builds}
+        rows.append({"Part": kind} | {name: f"{part.name}, {whole_dollars(part.usd)}" for name, part in parts.items()})
     rows.append({"Part": "Sum of the parts"} | {build.name: whole_dollars(build.total_usd) for build in builds})
     rows.append({"Part": "Its headline"} | {build.name: _headline(build) for build in builds})
     rows.append({"Part": "For"} | {build.name: build.use for build in builds})
@@ -159,7 +143,7 @@ def _builds() -> None:
 
 def _experiments() -> None:
     experiments = guide().experiments
-    table([{"Experiment": e.name, "Set-up": e.setup, "Its figures": e.figures or "None given"} for e in experiments])
+    table({"Experiment": e.name, "Set-up": e.setup, "Its figures": e.figures or "None given"} for e in experiments)
     _mistakes("experiments")
     links.link("benchmarks", "Repeat them on this machine, or with these commands", ":material/speed:")
     st.code("\n".join(f"# {experiment.name}\n{experiment.command}" for experiment in experiments), "bash")
@@ -177,7 +161,7 @@ SECTIONS = {
 }
 
 
-def _mistakes(topic: Topic) -> None:
+def _mistakes(topic: estimates.Topic) -> None:
     lines = [f"- {for_markdown(mistake.text)}" for mistake in guide().mistakes if mistake.topic == topic]
     st.warning("\n".join(lines), title="Where the guide is wrong", icon=":material/report:")
 
@@ -186,16 +170,16 @@ def _ours(text: str) -> None:
     st.caption(f"{badges.provenance('predicted')} {for_markdown(text)}")
 
 
-def _peak(found: MemoryPrediction) -> str:
-    return memory(found.peak_mib) if found.activations_mib else f"at least {memory(found.peak_mib)}"
+def _peak(found: estimates.MemoryPrediction) -> str:
+    return units.memory(found.peak_mib) if found.activations_mib else f"at least {units.memory(found.peak_mib)}"
 
 
-def _epoch(time: Timing | None) -> str:
-    return f"{duration(time.epoch_s, 2)} ({range_text(time)})" if time else ""
+def _epoch(time: estimates.Timing | None) -> str:
+    return f"{units.duration(time.epoch_s, 2)} ({range_text(time)})" if time else ""
 
 
 def _stated(seconds: float) -> str:
-    """In the guide's own round units."""
+    """A time in the guide's own round units."""
     for name, size, least in (("days", 86_400, 3), ("h", 3600, 1), ("min", 60, 1)):
         if seconds >= least * size:
             return f"{seconds / size:g} {name}"
@@ -206,7 +190,7 @@ def _span(ends: tuple[int, int]) -> str:
     return f"{ends[0]:,}" if ends[0] == ends[1] else f"{ends[0]:,}–{ends[1]:,}"
 
 
-def _levels(levels: Sequence[Level]) -> str:
+def _levels(levels: Sequence[estimates.Level]) -> str:
     return ", ".join(f"{level.name.lower()} {level.gb:g} GB" for level in levels)
 
 
@@ -214,6 +198,6 @@ def _capacity(gb: int) -> str:
     return f"{gb // 1000} TB" if gb >= 1000 else f"{gb} GB"
 
 
-def _headline(build: Build) -> str:
+def _headline(build: estimates.Build) -> str:
     high = build.headline_high_usd
     return whole_dollars(build.headline_low_usd) + (f"–{high:,.0f}" if high else " or more")

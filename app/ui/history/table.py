@@ -8,15 +8,8 @@ import streamlit as st
 
 from mlhw.results import RunRow, Status
 from mlhw.workloads import titles
-from ui.common import links, names
+from ui.common import badges, links, names
 
-_STATUS_COLOURS = {
-    "succeeded": "green",
-    "running": "blue",
-    "failed": "red",
-    "diverged": "red",
-    "interrupted": "orange",
-}
 _STATUSES = {status: status.capitalize() for status in get_args(Status)}
 _SEARCHED = ("id", "title", "note", "model", "dataset", "device", "device_name", "machine")
 ROW_PX = 35
@@ -37,7 +30,7 @@ def filtered(rows: Sequence[RunRow]) -> list[RunRow]:
         wanted = {
             field: st.multiselect(
                 field.capitalize(),
-                sorted({getattr(row, field) for row in rows if field in ("status", "device") or _is_job(row)}),
+                sorted({getattr(row, field) for row in _having(field, rows)}),
                 format_func=shown,
                 placeholder="Any",
                 key=f"by_{field}",
@@ -48,18 +41,16 @@ def filtered(rows: Sequence[RunRow]) -> list[RunRow]:
     kept = list(rows)
     for field, values in wanted.items():
         if values:
-            kept = [
-                row for row in kept if getattr(row, field) in values and (field in ("status", "device") or _is_job(row))
-            ]
+            kept = [row for row in _having(field, kept) if getattr(row, field) in values]
     if words := search.casefold().split():
         texts = (" ".join(getattr(row, field) or "" for field in _SEARCHED).casefold() for row in kept)
         kept = [row for row, text in zip(kept, texts, strict=True) if all(word in text for word in words)]
     return kept
 
 
-def _is_job(row: RunRow) -> bool:
-    """A benchmark's model and dataset are only the spec's defaults."""
-    return row.task in ("train", "probe")
+def _having(field: str, rows: Sequence[RunRow]) -> Sequence[RunRow]:
+    """The rows in which a field means something. A benchmark's model and dataset are only the spec's defaults."""
+    return [row for row in rows if row.task in ("train", "probe")] if field in ("model", "dataset") else rows
 
 
 def show(rows: Sequence[RunRow]) -> list[RunRow]:
@@ -76,7 +67,7 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Device": [devices[row.device, row.device_name] for row in rows],
             "Epochs": pd.array([row.epochs_done or None for row in rows], "Int64"),
             "Steady epoch": pd.array([row.steady_epoch_s for row in rows], "Float64"),
-            "Best accuracy": pd.array([row.best_accuracy and 100 * row.best_accuracy for row in rows], "Float64"),
+            "Best accuracy": 100 * pd.array([row.best_accuracy for row in rows], "Float64"),
             "Whole run": pd.array([row.wall_s for row in rows], "Float64"),
             "Launched": pd.to_datetime([row.created_at for row in rows], utc=True),
             "Machine": [row.machine for row in rows],
@@ -90,7 +81,7 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
         column_config={
             "Open": columns.ButtonColumn("", type="tertiary", width=60, key="open-run", on_click=_open, args=(ids,)),
             "Status": columns.MultiselectColumn(
-                options=list(_STATUSES.values()), color=[_STATUS_COLOURS.get(status, "gray") for status in _STATUSES]
+                options=list(_STATUSES.values()), color=[badges.STATUS[status].colour for status in _STATUSES]
             ),
             "Steady epoch": columns.NumberColumn(format=seconds, help="The median epoch after the first."),
             "Best accuracy": columns.NumberColumn(format="%.1f%%"),

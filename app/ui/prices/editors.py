@@ -1,61 +1,67 @@
 """The editors of the Prices page. Each edit is saved as it is made."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from mlhw.advisor import prices
-from mlhw.advisor.prices import Prices, Rental, Running
-from mlhw.advisor.tutorial.guide import guide
 from mlhw.errors import InputError, MlhwError
-from mlhw.predictor.catalog import MARKET_TEXT, gpus
+from mlhw.lab import estimates
+from mlhw.lab.estimates import Prices, guide
 from ui.common import errors
 from ui.common.plain_text import caption
 
 Changes = dict[int, dict[str, Any]]
-YOURS, ON_DEMAND, SPOT = "Your price", "On demand", "Spot"
+YOURS, GUIDES, ON_DEMAND, SPOT = "Your price", "The guide's price", "On demand", "Spot"
 _MARKET_ORDER = ("new", "used")
 
 
-def cards(now: Prices) -> None:
+def cards(prices: Prices) -> None:
     caption(
         "Only a card that is still made can be recommended at its launch price. Give a second-hand card a price, and "
         "it competes too. Empty the cell to undo an edit."
     )
-    listed = [gpu for gpu in gpus() if gpu.buyable and gpu.supported]
+    listed = [gpu for gpu in estimates.gpus() if gpu.buyable and gpu.supported]
     listed.sort(key=lambda gpu: (_MARKET_ORDER.index(gpu.market), not gpu.name.startswith("GeForce"), gpu.title))
     rows = []
     for gpu in listed:
-        mine = now.edits.cards.get(gpu.name)
-        row = {"Card": gpu.title, YOURS: mine and mine.usd, "Launch price": gpu.launch_price_usd}
-        row |= {"Launched": str(gpu.launch_year), "Memory": f"{gpu.vram_gb:g} GB", "Market": MARKET_TEXT[gpu.market]}
-        rows.append(row | {"Launch price from": gpu.price_source, "Edited on": mine and mine.as_of})
+        mine = prices.edits.cards.get(gpu.name)
+        rows.append(
+            {
+                "Card": gpu.title,
+                YOURS: mine.usd if mine else None,
+                "Launch price": gpu.launch_price_usd,
+                "Launched": str(gpu.launch_year),
+                "Memory": f"{gpu.vram_gb:g} GB",
+                "Market": estimates.MARKET_TEXT[gpu.market],
+                "Launch price from": gpu.price_source,
+                "Edited on": mine.as_of if mine else None,
+            }
+        )
 
     def save(changes: Changes) -> None:
-        prices.set_card_prices({listed[row].name: cells[YOURS] for row, cells in changes.items()})
+        estimates.set_card_prices({listed[row].name: cells[YOURS] for row, cells in changes.items()})
 
     _editor("cards", rows, {YOURS: _usd(), "Launch price": _usd()}, [YOURS], save)
 
 
-def rentals(now: Prices) -> None:
+def rentals(prices: Prices) -> None:
     caption(
         "US dollars for one GPU for an hour. Spot machines can be taken back, and a marketplace price is one host's "
         "ask, so the advisor counts those only when asked to. Empty a price to withdraw the offer. "
         "A least number of GPUs is assumed from the instance's name."
     )
-    titles = {gpu.name: gpu.title for gpu in gpus()}
-    listed = sorted(now.rentals, key=lambda rental: (titles[rental.gpu], rental.provider, rental.instance))
+    titles = {gpu.name: gpu.title for gpu in estimates.gpus()}
+    listed = sorted(prices.rentals, key=lambda rental: (titles[rental.gpu], rental.provider, rental.instance))
     rows = [
         {
             "GPU": titles[rental.gpu],
             "Provider": f"{rental.provider} {rental.instance}".strip(),
             ON_DEMAND: rental.usd_per_hour,
             SPOT: rental.spot_usd_per_hour,
-            "Terms": "one host's ask"
-            if rental.marketplace
-            else f"{rental.min_gpus} GPUs at least" * (rental.min_gpus > 1),
+            "Terms": _terms(rental),
             "As of": rental.as_of,
             "Source": rental.source,
         }
@@ -65,19 +71,26 @@ def rentals(now: Prices) -> None:
     def save(changes: Changes) -> None:
         fields = {ON_DEMAND: "usd_per_hour", SPOT: "spot_usd_per_hour"}
         edited = ((listed[row], {fields[name]: usd for name, usd in cells.items()}) for row, cells in changes.items())
-        prices.set_rentals([rental.but(**changed) for rental, changed in edited])
+        estimates.set_rentals([rental.but(**changed) for rental, changed in edited])
 
     _editor("rentals", rows, {ON_DEMAND: _usd(3), SPOT: _usd(3)}, [ON_DEMAND, SPOT], save)
     with st.form("new-rental"):
         st.markdown("**Add a rental**")
         with st.grid(min_column_width=160):
             st.text_input("Provider", max_chars=60, key="rental-provider")
-            st.selectbox("GPU", sorted(gpu.title for gpu in gpus() if gpu.supported), index=None, key="rental-gpu")
+            supported = sorted(gpu.title for gpu in estimates.gpus() if gpu.supported)
+            st.selectbox("GPU", supported, index=None, key="rental-gpu")
             st.number_input("US dollars an hour", 0.001, 1000.0, None, format="%.3f", key="rental-usd")
         st.form_submit_button("Add", on_click=_attempt, args=(_add_rental,))
 
 
-def running(now: Prices) -> None:
+def _terms(rental: estimates.Rental) -> str:
+    if rental.marketplace:
+        return "one host's ask"
+    return f"{rental.min_gpus} GPUs at least" if rental.min_gpus > 1 else ""
+
+
+def running(prices: Prices) -> None:
     caption("These are assumptions, not quotes. They decide when buying overtakes renting.")
     with st.grid(min_column_width=200):
         for field, label, low, high, step in (
@@ -85,41 +98,40 @@ def running(now: Prices) -> None:
             ("host_w", "The rest of the computer (W)", 0.0, 5000.0, 10.0),
             ("years", "Years that a purchase has to pay off", 0.25, 20.0, 0.5),
         ):
-            key = f"price-{field}-{_round()}"
-
-            def save(field: str = field, key: str = key) -> None:
-                latest: Running = prices.load_prices().running
-                prices.set_running(latest.but(**{field: st.session_state[key]}))
-
-            value = float(getattr(now.running, field))
+            key, value = f"price-{field}-{_round()}", float(getattr(prices.running, field))
+            save = partial(_save_running, field, key)
             st.number_input(label, low, high, value, step, format="%g", key=key, on_change=_attempt, args=(save,))
 
 
-def parts(now: Prices) -> None:
+def _save_running(field: str, key: str) -> None:
+    estimates.set_running(estimates.load_prices().running.but(**{field: st.session_state[key]}))
+
+
+def parts(prices: Prices) -> None:
     caption(
         f"The parts of the guide's four builds. {guide().caveat.partition('. ')[0]}. Empty the cell to undo an edit."
     )
     keys, rows = [], []
     for build in guide().builds:
         for part in build.parts:
-            keys.append(prices.part_key(build.name, part.kind))
-            mine = now.edits.parts.get(keys[-1])
-            row = {"Part": f"{part.kind}: {part.name}", YOURS: mine and mine.usd, "The guide's price": part.usd}
-            rows.append(row | {"Build": build.name, "Edited on": mine and mine.as_of})
+            keys.append(estimates.part_key(build.name, part.kind))
+            mine = prices.edits.parts.get(keys[-1])
+            row = {"Part": f"{part.kind}: {part.name}", YOURS: mine.usd if mine else None, GUIDES: part.usd}
+            rows.append(row | {"Build": build.name, "Edited on": mine.as_of if mine else None})
 
     def save(changes: Changes) -> None:
-        prices.set_part_prices({keys[row]: cells[YOURS] for row, cells in changes.items()})
+        estimates.set_part_prices({keys[row]: cells[YOURS] for row, cells in changes.items()})
 
-    _editor("parts", rows, {YOURS: _usd(), "The guide's price": _usd()}, [YOURS], save)
+    _editor("parts", rows, {YOURS: _usd(), GUIDES: _usd()}, [YOURS], save)
 
 
 def reset() -> None:
-    _attempt(prices.reset_prices)
+    _attempt(estimates.reset_prices)
     st.session_state["prices-round"] = _round() + 1
 
 
 def show_outcome() -> None:
-    """Of the edit that led to this run of the page. Its place is always taken, so that the tabs keep their state."""
+    """Say whether the last edit was saved. The container is always there, so that the tabs keep their state."""
     outcome = st.session_state.pop("prices-outcome", None)
     with st.container():
         if isinstance(outcome, MlhwError):
@@ -132,7 +144,7 @@ def _add_rental() -> None:
     provider, gpu, usd = (st.session_state[f"rental-{field}"] for field in ("provider", "gpu", "usd"))
     if not (provider.strip() and gpu and usd):
         raise InputError("A rental needs a provider, a GPU and a price.")
-    prices.set_rentals([Rental.parse({"provider": provider.strip(), "gpu": gpu, "usd_per_hour": usd})])
+    estimates.set_rentals([estimates.Rental.parse({"provider": provider.strip(), "gpu": gpu, "usd_per_hour": usd})])
     # The new row moves the others, so the editor must forget its edits, which it keeps by row number.
     st.session_state["prices-round"] = _round() + 1
 
@@ -146,6 +158,7 @@ def _attempt(save: Callable[[], None]) -> None:
 
 
 def _round() -> int:
+    """A number in each editor's key. Raising it gives new editors, which have forgotten their edits."""
     return int(st.session_state.get("prices-round", 0))
 
 

@@ -1,51 +1,82 @@
-"""A run's figures, settings and machine, in words."""
+"""The parts of the Run page: a run's notices, figures, bottleneck, settings and machine, and the queue."""
 
 import streamlit as st
 
 from mlhw import units, workloads
+from mlhw.lab import runs, studies
 from mlhw.results import Machine, Run
 from mlhw.safe_text import for_markdown
 from mlhw.workloads import titles
 from mlhw.workloads.loop_options import OPTIONS
-from ui.common import names
+from ui.common import badges, links, names
+from ui.common.plain_text import plain
+
+# The notices that put a run's figures in doubt. The others only explain them.
+WARNINGS = ("disturbed", "throttled", "fallback", "precision", "shared_memory", "unconverged")
+QUEUE_SHOWN = 8
+
+
+def show_notices(run: Run) -> None:
+    for notice in run.notices:
+        if notice.code in WARNINGS:
+            st.warning(for_markdown(notice.text), icon=":material/warning:")
+        else:
+            st.caption(f":material/info: {for_markdown(notice.text)}")
 
 
 def show_figures(run: Run) -> None:
-    figures = [
-        ("Best accuracy", units.percent(run.best_accuracy), "On the test data, which training never sees."),
-        ("Steady epoch", units.duration(run.steady_epoch_s), "The median training time of the epochs after the first."),
-        ("First epoch", units.duration(run.first_epoch_s), "It alone pays for warming up."),
-    ]
-    if run.fit:
-        figures[1:] = [
-            ("Fitting", units.duration(run.fit.fit_s), "On all of the training data."),
-            ("Predicting", units.duration(run.fit.predict_s), "All of the test data."),
-        ]
-    elif run.summary:
-        figures[2] = ("Mean epoch", units.duration(run.mean_epoch_s), "With the first, which pays for warming up.")
-    if run.wall_s is not None:
-        figures.append(("Whole run", units.duration(run.wall_s), "With start-up, data preparation and evaluation."))
-    if run.peak_gpu_mib:
-        figures.append(
-            ("Peak GPU memory", units.memory(run.peak_gpu_mib), "Held by PyTorch, without the CUDA context.")
-        )
-    elif run.peak_ram_mib:
-        figures.append(
-            ("Peak memory", units.memory(run.peak_ram_mib), "The process's RAM, with Python and its libraries.")
-        )
     with st.grid(5, min_column_width=140):
-        for label, value, meaning in figures:
-            st.metric(label, value, help=meaning, border=True)
+        _metric("Best accuracy", units.percent(run.best_accuracy), "On the test data, which training never sees.")
+        if run.fit:
+            _metric("Fitting", units.duration(run.fit.fit_s), "On all of the training data.")
+            _metric("Predicting", units.duration(run.fit.predict_s), "All of the test data.")
+        else:
+            about = "The median training time of the epochs after the first."
+            _metric("Steady epoch", units.duration(run.steady_epoch_s), about)
+            if run.summary:
+                _metric("Mean epoch", units.duration(run.mean_epoch_s), "With the first, which pays for warming up.")
+            else:
+                _metric("First epoch", units.duration(run.first_epoch_s), "It alone pays for warming up.")
+        if run.wall_s is not None:
+            _metric("Whole run", units.duration(run.wall_s), "With start-up, data preparation and evaluation.")
+        if run.peak_gpu_mib:
+            _metric("Peak GPU memory", units.memory(run.peak_gpu_mib), "Held by PyTorch, without the CUDA context.")
+        elif run.peak_ram_mib:
+            _metric("Peak memory", units.memory(run.peak_ram_mib), "The process's RAM, with Python and its libraries.")
+
+
+def _metric(label: str, value: str, about: str) -> None:
+    st.metric(label, value, help=about, border=True)
+
+
+def show_bottleneck(run: Run) -> None:
+    """Say what limited the run and what would help, if that is known."""
+    if why := studies.diagnose(run):
+        first, *rest = why.sentences
+        st.markdown(f"**{plain(first)}** {plain(*rest)}")
+
+
+def show_queue(*, besides: str) -> None:
+    """List the queue, if it holds any run besides this one."""
+    rows = runs.queue()
+    if all(row.id == besides for row in rows):
+        return
+    with st.card("Queue", icon=":material/list:", height="content"), st.container(gap=None):
+        for row in rows[:QUEUE_SHOWN]:
+            this = " (this run)" if row.id == besides else ""
+            links.link("run", f"{badges.status(row.status)} {for_markdown(row.title)}{this}", id=row.id)
+        if len(rows) > QUEUE_SHOWN:
+            links.link("history", f"and {len(rows) - QUEUE_SHOWN:,} more, in History")
 
 
 def show_facts(facts: dict[str, str | None], alt: str) -> None:
-    """A list of whichever facts are known."""
+    """Draw a table of the facts that are known."""
     st.table({label: for_markdown(fact) for label, fact in facts.items() if fact}, border="horizontal", alt=alt)
 
 
 def settings_of(run: Run) -> dict[str, str | None]:
     spec, setup = run.spec, run.setup
-    data = setup and setup.data
+    data = setup.data if setup else None
 
     def stated(field: str, text: str | None) -> str | None:
         return None if field in run.unstated else text
@@ -57,7 +88,7 @@ def settings_of(run: Run) -> dict[str, str | None]:
         facts |= {"Model": titles.model_title(spec.model) + size, "Dataset": titles.dataset_title(spec.dataset) + split}
         facts |= {"Column to predict": spec.target, "Seed": stated("seed", str(spec.seed))}
     if spec.task in ("train", "probe") and not workloads.is_classical(spec.model):
-        precision = (setup and setup.precision) or spec.precision
+        precision = setup.precision if setup and setup.precision else spec.precision
         used = [OPTIONS[name].title for name, on in (setup.options if setup else {}).items() if on and name in OPTIONS]
         parts = f", in {spec.accumulation} parts" if spec.accumulation > 1 else ""
         facts |= {
@@ -75,13 +106,13 @@ def settings_of(run: Run) -> dict[str, str | None]:
 
 
 def facts_of(machine: Machine) -> dict[str, str | None]:
-    cores = machine.allotted_cores and f"{machine.allotted_cores}"
+    cores = str(machine.allotted_cores) if machine.allotted_cores else None
     if machine.allotted_cores and machine.logical_cores and machine.allotted_cores < machine.logical_cores:
         cores = f"{machine.allotted_cores} of {machine.logical_cores}, limited by {machine.allotted_by}"
     return {
         "Name": machine.name,
         "CPU": machine.cpu_model,
-        "Cores": cores or None,
+        "Cores": cores,
         "RAM": units.memory(machine.ram_mib) if machine.ram_mib else None,
         **{f"GPU {gpu.index}": f"{gpu.name}, {units.memory(gpu.memory_mib)}" for gpu in machine.gpus},
         "NVIDIA driver": machine.driver,

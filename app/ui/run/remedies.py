@@ -3,24 +3,23 @@
 import streamlit as st
 
 from mlhw import units, workloads
-from mlhw.lab.estimates import remedies
-from mlhw.lab.runs import commands, queueing
+from mlhw.lab import estimates, runs
 from mlhw.results import Run
 from mlhw.safe_text import for_markdown
 from ui.auth import access
-from ui.common import badges, errors, links, once
+from ui.common import badges, errors, launch, links
 
 
 def offer(run: Run) -> None:
-    """Draws nothing for any other run."""
-    if not remedies.ran_out_of_memory(run):
+    """List the changes that would fit, each with a way to retry. Draws nothing unless the run ran out of memory."""
+    if not estimates.ran_out_of_memory(run):
         return
     from_terminal = workloads.is_users_code(run.spec.model)
     with errors.shown():
         if not from_terminal:
             access.allowed_spec(run.spec)
         with st.spinner("Working out what would fit"):
-            found = remedies.remedies_for(run)
+            found = estimates.remedies_for(run)
         st.subheader("What would fit")
         if not found:
             st.markdown("No single change would fit on this device. Use a smaller model or input, or larger hardware.")
@@ -33,7 +32,7 @@ def offer(run: Run) -> None:
                 peak = f" {badges.provenance('predicted')} About {units.memory(remedy.peak_mib)}."
                 st.markdown(f"**{remedy.title}.** {for_markdown(remedy.catch)}{peak if remedy.peak_mib else ''}")
                 if from_terminal:
-                    st.code(commands.command_for(remedy.spec), language="bash", wrap_lines=True)
+                    st.code(runs.command_for(remedy.spec), language="bash", wrap_lines=True)
                 elif st.button("Retry with this", key=f"remedy-{remedy.name}", type="secondary" if rank else "primary"):
-                    retry = queueing.submit(access.allowed_spec(remedy.spec), key=once.key(run.id, remedy.name))
-                    links.go("run", id=retry.id)
+                    key = launch.click_key(run.id, remedy.name)
+                    links.go("run", id=runs.submit(access.allowed_spec(remedy.spec), key=key).id)

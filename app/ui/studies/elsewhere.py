@@ -1,16 +1,18 @@
 """Take a study to another machine: as a file, as a Colab notebook, or through Slurm."""
 
+from collections.abc import Callable
+
 import streamlit as st
 
-from mlhw.lab.exchange import colab
-from mlhw.lab.studies import saved_studies, slurm
+from mlhw import units
+from mlhw.lab import exchange, studies
 from mlhw.safe_text import for_markdown
 from mlhw.spec import Study
-from ui.common import errors, links, names, once
+from ui.common import errors, launch, links
 
 
 def offer(plan: Study) -> None:
-    stem = colab.file_stem(plan)
+    stem = exchange.file_stem(plan)
     on_colab, as_file, on_slurm = st.tabs(["Colab", "Another machine", "Slurm"], key="elsewhere", on_change="rerun")
     with on_colab, errors.shown():
         _colab(plan, stem)
@@ -21,7 +23,7 @@ def offer(plan: Study) -> None:
             _slurm(plan, stem)
 
 
-def _download(label: str, content: str, file_name: str) -> None:
+def _download(label: str, content: str | Callable[[], bytes], file_name: str) -> None:
     st.download_button(label, content, file_name, icon=":material/download:", on_click="ignore")
 
 
@@ -29,58 +31,46 @@ def _colab(plan: Study, stem: str) -> None:
     steps, buttons = st.container(), st.container(horizontal=True)
     git_url = st.text_input(
         "Install from git instead of the package",
-        colab.installed_git_url() or "",
+        exchange.installed_git_url() or "",
         placeholder="https://github.com/you/mlhw",
     ).strip()
     asks = "" if git_url else " It asks for the package, which is this very version of mlhw."
     steps.caption(f"Open the notebook in Colab, choose a GPU and run all.{asks} Then import the bundle that it saves.")
     with buttons:
-        _download("Notebook", colab.notebook(plan, git_url or None), f"{stem}.ipynb")
+        _download("Notebook", exchange.notebook(plan, git_url or None), f"{stem}.ipynb")
         if not git_url:
-            st.download_button(
-                "Package",
-                lambda: colab.wheel().content,
-                colab.wheel_name(),
-                icon=":material/download:",
-                on_click="ignore",
-            )
+            _download("Package", lambda: exchange.wheel().content, exchange.wheel_name())
 
 
 def _file(plan: Study, stem: str) -> None:
     st.caption("Copy the plan to a machine that has mlhw, run it there, and import the bundle.")
-    _download("Plan file", saved_studies.study_toml(plan), f"{stem}.toml")
-    st.code(
-        f"mlhw study {stem}.toml\nmlhw export {saved_studies.saved_as(plan).id} -o results.zip", "bash", wrap_lines=True
-    )
+    _download("Plan file", studies.study_toml(plan), f"{stem}.toml")
+    st.code(f"mlhw study {stem}.toml\nmlhw export {studies.saved_as(plan).id} -o results.zip", "bash", wrap_lines=True)
 
 
 def _slurm(plan: Study, stem: str) -> None:
-    if reason := slurm.unavailable():
+    cluster = studies.find_cluster()
+    if reason := cluster.unavailable:
         st.caption(f"{for_markdown(reason)} There, the plan file can also be submitted from a terminal:")
         st.code(f"mlhw study {stem}.toml --slurm --gpus 1", "bash", wrap_lines=True)
         return
-    options = _slurm_options()
-    if plan.name in saved_studies.BUILT_IN and plan == saved_studies.load_study(plan.name):
-        plan = slurm.load_study(plan.name, options)  # sized for the job, not for this login node
-    limit = slurm.time_limit(plan, options, trace=False)
-    st.caption(f"{names.counted(len(slurm.plan_runs(plan, options)), 'job')}. {for_markdown(limit.sentence)}")
-    as_shown = options.but(time=options.time or str(limit.minutes))  # and so no redraw waits for a prediction
+    options = _slurm_options(cluster.partitions)
+    draft = studies.preview_submission(plan, options)
+    st.caption(f"{units.counted(draft.n_jobs, 'job')}. {for_markdown(draft.limit.sentence)}")
     with st.container(horizontal=True):
         submitted = st.button("Submit to Slurm", type="primary", icon=":material/send:")
-        _download("sbatch script", slurm.sbatch_script(plan, as_shown), f"{stem}.sbatch")
+        _download("sbatch script", studies.sbatch_script(draft.plan, draft.options), f"{stem}.sbatch")
     if submitted:
         with st.spinner("Fetching the data and submitting…"):
-            started = slurm.submit_study(plan, as_shown, key=once.key(plan, options))
+            started = studies.submit_study(draft.plan, draft.options, key=launch.click_key(draft.plan, options))
         links.go("compare", study=started.id)
 
 
-def _slurm_options() -> slurm.SlurmOptions:
-    about = {name: field.description for name, field in slurm.SlurmOptions.model_fields.items()}
+def _slurm_options(partitions: list[str]) -> studies.SlurmOptions:
+    about = {name: field.description for name, field in studies.SlurmOptions.model_fields.items()}
     with st.grid(3, min_column_width=130):
         typed = {
-            "partition": st.selectbox(
-                "Partition", slurm.partitions(), placeholder="The default", accept_new_options=True
-            ),
+            "partition": st.selectbox("Partition", partitions, placeholder="The default", accept_new_options=True),
             "account": st.text_input("Account", placeholder="Your default"),
             "qos": st.text_input("Quality of service", placeholder="Your default"),
             "cpus": st.number_input("CPUs", 1, None, None, placeholder="4", help=about["cpus"]),
@@ -90,4 +80,4 @@ def _slurm_options() -> slurm.SlurmOptions:
             "parallel": st.number_input("Jobs at once", 1, None, 1, help=about["parallel"]),
         }
     typed["exclusive"] = st.checkbox("Exclusive nodes", help=about["exclusive"])
-    return slurm.SlurmOptions.parse({name: value for name, value in typed.items() if value not in ("", None)})
+    return studies.SlurmOptions.parse({name: value for name, value in typed.items() if value not in ("", None)})

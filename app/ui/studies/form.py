@@ -6,10 +6,7 @@ import streamlit as st
 
 from mlhw import workloads
 from mlhw.errors import InputError
-from mlhw.lab import data
-from mlhw.lab.studies import saved_studies
-from mlhw.machine.allotment import allotted_cores
-from mlhw.machine.devices import usable_devices
+from mlhw.lab import data, machines, studies
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study
 from mlhw.workloads import titles
@@ -28,7 +25,7 @@ repeats = 3"""
 
 
 def ask() -> Study | None:
-    """None until there is a plan. Raises `InputError` for one that is malformed, or that a visitor may not run."""
+    """Draw the form, and return its plan once there is one. Raises `InputError` for a malformed or forbidden one."""
     sources = {"Built in": _built_in, "Your own grid": _grid, "From a file": _from_file}
     source = st.segmented_control(
         "Plan",
@@ -40,22 +37,23 @@ def ask() -> Study | None:
         bind="query-params",
     )
     plan = sources[source]()
-    for job in plan.experiments if plan else ():
-        access.allowed_spec(job)
+    if plan:
+        for job in plan.experiments:
+            access.allowed_spec(job)
     return plan
 
 
 def _built_in() -> Study:
     name = st.radio(
         "Study",
-        list(saved_studies.BUILT_IN),
+        list(studies.BUILT_IN),
         format_func=lambda name: _TITLES.get(name, name.capitalize()),
-        captions=[aim for aim, _ in saved_studies.BUILT_IN.values()],
+        captions=[aim for aim, _ in studies.BUILT_IN.values()],
         label_visibility="collapsed",
         key="built_in",
         bind="query-params",
     )
-    return saved_studies.load_study(name)
+    return studies.load_study(name)
 
 
 def _from_file() -> Study | None:
@@ -65,34 +63,28 @@ def _from_file() -> Study | None:
         st.code(_EXAMPLE, "toml")
         return None
     name = Path(upload.name).stem[:MAX_NAME_CHARS] or "Study"
-    return saved_studies.parse_study(upload.getvalue(), name=name, shown_as=upload.name)
+    return studies.parse_study(upload.getvalue(), name=name, shown_as=upload.name)
 
 
 def _grid() -> Study:
     name = st.text_input("Name", "My study", MAX_NAME_CHARS)
     offered = {entry.name: entry.title for entry in data.list_datasets()}
-    devices = {"all": "Every device present"} | {each.id: names.device(each.id, each.name) for each in usable_devices()}
+    devices = {"all": "Every device present"}
+    devices |= {device.id: names.device(device.id, device.name) for device in machines.usable_devices()}
+    cores = machines.allotted_cores()
     with st.grid(2, min_column_width=200):
-        datasets = st.multiselect("Datasets", offered, ["digits"], format_func=offered.__getitem__)
+        datasets = _several("Datasets", offered, ["digits"])
         models = st.multiselect(
             "Models", workloads.MODELS, ["mlp"], format_func=titles.model_title, accept_new_options=True
         )
         axes = {
-            "devices": st.multiselect("Devices", devices, ["all"], format_func=devices.__getitem__, placeholder="CPU"),
-            "presets": st.multiselect(
-                "Training loops",
-                names.PRESETS,
-                list(names.PRESETS),
-                format_func=names.PRESETS.__getitem__,
-                placeholder="Tuned",
-            ),
-            "precisions": st.multiselect(
-                "Precisions", names.PRECISIONS, format_func=names.PRECISIONS.__getitem__, placeholder="float32"
-            ),
+            "devices": _several("Devices", devices, ["all"], "CPU"),
+            "presets": _several("Training loops", names.PRESETS, list(names.PRESETS), "Tuned"),
+            "precisions": _several("Precisions", names.PRECISIONS, [], "float32"),
         }
         sweeps = {
             "batch_sizes": _numbers("Batch sizes", [16, 32, 64, 128, 256, 512, 1024], "64"),
-            "threads": _numbers("CPU threads", list(range(1, allotted_cores() + 1)), f"All {allotted_cores()}"),
+            "threads": _numbers("CPU threads", list(range(1, cores + 1)), f"All {cores}"),
             "widths": _numbers("MLP widths", [32, 128, 512, 2048], "One layer of 128"),
         }
         epochs = st.number_input("Epochs", 1, MAX_EPOCHS, 10)
@@ -100,17 +92,22 @@ def _grid() -> Study:
     if not (name.strip() and models and datasets):
         raise InputError("A study needs a name, a dataset and a model.")
     experiments = _valid_pairs([access.allowed_model(model.strip()) for model in models], datasets, epochs)
-    swept = {axis: _whole(typed) for axis, typed in sweeps.items()}
+    swept = {axis: _whole_numbers(typed) for axis, typed in sweeps.items()}
     return Study.parse({"name": name.strip(), "experiments": experiments, "repeats": repeats, **axes, **swept})
+
+
+def _several(label: str, offered: dict[str, str], default: list[str], unset: str | None = None) -> list[str]:
+    return st.multiselect(label, offered, default, format_func=offered.__getitem__, placeholder=unset)
 
 
 def _numbers(label: str, usual: list[int], unset: str) -> list[str]:
     return st.multiselect(label, list(map(str, usual)), placeholder=unset, accept_new_options=True)
 
 
-def _whole(typed: list[str]) -> list[int]:
-    if strange := [text for text in typed if not (text.strip().isdecimal() and len(text) < 10 and int(text) > 0)]:
-        raise InputError(f"{strange[0]!r} is not a whole number above 0.")
+def _whole_numbers(typed: list[str]) -> list[int]:
+    for text in typed:
+        if not (text.strip().isdecimal() and len(text) < 10 and int(text) > 0):
+            raise InputError(f"{text!r} is not a whole number above 0.")
     return sorted({int(text) for text in typed})
 
 

@@ -4,11 +4,9 @@ from typing import Any, Literal, TypedDict
 
 import streamlit as st
 
-from mlhw import workloads
+from mlhw import units, workloads
 from mlhw.errors import InputError
-from mlhw.lab.machines import overview
-from mlhw.machine.allotment import allotted_cores
-from mlhw.machine.devices import Device, list_devices
+from mlhw.lab import machines
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study, help_for
 from mlhw.workloads import titles
@@ -16,7 +14,7 @@ from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.loop_options import OPTIONS, PRESETS
 from ui.auth import access
 from ui.common import names
-from ui.data.picker import choose_dataset
+from ui.common.dataset_picker import choose_dataset
 
 # Below this many samples an epoch is over in moments, and the lab study's 15 are needed to learn anything.
 SMALL_DATASET = 10_000
@@ -30,16 +28,17 @@ class _Kept(TypedDict):
 
 
 def _kept(*name: object) -> _Kept:
-    """The form is as it was left when the user comes back to change one thing. Name whatever sets the default."""
+    """A widget's arguments to keep its value while other pages are open. `name` includes whatever sets its default."""
     return {"key": "-".join(map(str, ("train", *name))), "persist_state": "session"}
 
 
 def ask() -> Study | None:
-    """None while there is no dataset to train on. Raises `InputError` for a choice that cannot be used."""
+    """Draw the form, and return its study once it has a dataset. Raises `InputError` for an unusable choice."""
     chosen = choose_dataset("train")
     if chosen is None:
         return None
-    dataset, target, data = chosen
+    dataset, found = chosen
+    data, target = found.info, found.target
     with st.container(horizontal=True):
         model = _model(data)
         classical = workloads.is_classical(model)
@@ -55,7 +54,7 @@ def ask() -> Study | None:
             repeats = st.number_input("Repeats", 1, MOST_REPEATS, 1, help=about, width=150, **_kept("repeats"))
         settings = _classical_settings() if classical else _network_settings(data, devices)
     if changed := sum(value != getattr(USUAL, field) for field, value in settings.items()):
-        st.caption(f"{names.counted(changed, 'setting')} changed under Advanced.")
+        st.caption(f"{units.counted(changed, 'setting')} changed under Advanced.")
     if not devices:
         raise InputError("Choose at least one device.")
     if not presets and not classical:
@@ -87,19 +86,19 @@ def _epochs(data: DatasetInfo) -> int:
     return st.number_input("Epochs", 1, MAX_EPOCHS, usual, help=help_for("epochs"), width=150, **_kept("epochs", usual))
 
 
-def _machine() -> tuple[str | None, list[Device]]:
-    """With a shared store, any machine that is online; otherwise this one, without asking."""
-    online = {state.machine.name: state for state in overview.list_machines() if state.state != "offline"}
+def _machine() -> tuple[str | None, list[machines.Device]]:
+    """The chosen machine and its devices. There is a choice only if several machines are online."""
+    online = {state.machine.name: state for state in machines.list_machines() if state.state != "offline"}
     if len(online) < 2:
-        return None, list_devices()
+        return None, machines.list_devices()
     state = online[st.selectbox("Machine", list(online), **_kept("machine"))]
     if state.is_this:
-        return state.machine.name, list_devices()
+        return state.machine.name, machines.list_devices()
     cards = {f"cuda:{gpu.index}": gpu.name for gpu in state.machine.gpus}
-    return state.machine.name, [Device(id=device, name=cards.get(device, "")) for device in state.devices]
+    return state.machine.name, [machines.Device(id=device, name=cards.get(device, "")) for device in state.devices]
 
 
-def _devices(offered: list[Device], *, classical: bool) -> list[str]:
+def _devices(offered: list[machines.Device], *, classical: bool) -> list[str]:
     usable = {
         device.id: for_markdown(names.device(device.id, device.name))
         for device in offered
@@ -178,7 +177,7 @@ def _network_settings(data: DatasetInfo, devices: list[str]) -> dict[str, Any]:
 
 def _seed_and_threads() -> dict[str, Any]:
     seed = _whole("Seed", "seed", 0, 2**31 - MOST_REPEATS)  # each repeat takes the next
-    return seed | _whole("CPU threads", "threads", 1, 1024, f"All {allotted_cores()}")
+    return seed | _whole("CPU threads", "threads", 1, 1024, f"All {machines.allotted_cores()}")
 
 
 def _whole(label: str, field: str, least: int, most: int, unset: str | None = None) -> dict[str, Any]:

@@ -5,24 +5,21 @@ from typing import Any
 import streamlit as st
 
 from mlhw import workloads
-from mlhw.lab.benchmarks import launching
-from mlhw.machine.devices import usable_devices
-from mlhw.predictor.catalog import find_gpu, gpus
+from mlhw.lab import benchmarks, estimates, machines
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, OptionValue, RunSpec, help_for
-from mlhw.workloads import bench_options
-from mlhw.workloads.bench_options import BENCHMARKS, NONE, PRESETS, Setting
-from mlhw.workloads.registry import PUBLISHED_MODELS
+from mlhw.workloads import bench_options, registry
+from mlhw.workloads.bench_options import NONE
 from ui.auth import access
-from ui.data import picker
+from ui.common.dataset_picker import choose_dataset
 
 TITLES = {
-    **{name: benchmark.title for name, benchmark in BENCHMARKS.items()},
+    **{name: benchmark.title for name, benchmark in bench_options.BENCHMARKS.items()},
     "probe": "Probe",
     "exercise-1": "Exercise 1",
     "iris-forest": "Iris forest",
 }
 DESCRIPTIONS = {
-    **{name: benchmark.description for name, benchmark in BENCHMARKS.items()},
+    **{name: benchmark.description for name, benchmark in bench_options.BENCHMARKS.items()},
     "probe": "Time a few warmed-up batches of a training job, and scale them to an epoch and the whole job.",
     "exercise-1": "An MLP 1000-512-256-10 on 10,000 random rows, for 10 full-batch epochs with Adam.",
     "iris-forest": "A random forest of 100 trees on Iris, on all cores.",
@@ -30,12 +27,12 @@ DESCRIPTIONS = {
 
 
 def ask(name: str) -> list[RunSpec]:
-    """One spec for each chosen device; none while the form is unfinished."""
+    """Draw a benchmark's form, and return a spec for each chosen device: none while the form is unfinished."""
     if name == "probe":
         return _probe()
     values: dict[str, Any] = {}
     with st.grid(min_column_width=260):
-        on = _devices(name)
+        devices = _devices(name)
         if name in ("input", "inference"):
             values["model"] = _published_model(name)
         if name == "input":
@@ -45,16 +42,19 @@ def ask(name: str) -> list[RunSpec]:
             values["dataset"] = str(access.allowed_path(folder)) if folder.strip() else None
         if name in ("inference", "exercise-1"):
             values["precision"] = _precision(name)
-        if name not in PRESETS:
-            measures_memory = name == "memory" and all(device.startswith("cuda") for device in on)
-            settings = [s for s in BENCHMARKS[name].settings if not (s.name == "gpu" and measures_memory)]
-            values["options"] = {setting.name: _setting(name, setting) for setting in settings}
-    return launching.plan(name, on, **values) if on else []
+        if name not in bench_options.PRESETS:
+            measures_memory = name == "memory" and all(device.startswith("cuda") for device in devices)
+            values["options"] = {
+                setting.name: _setting(name, setting)
+                for setting in bench_options.BENCHMARKS[name].settings
+                if not (setting.name == "gpu" and measures_memory)
+            }
+    return benchmarks.plan(name, devices, **values) if devices else []
 
 
 def _devices(name: str) -> list[str]:
-    usual = launching.default_devices(name)
-    titles = {device.id: f"{device.name} ({device.id})" for device in usable_devices()}
+    usual = benchmarks.default_devices(name)
+    titles = {device.id: f"{device.name} ({device.id})" for device in machines.usable_devices()}
     if len(titles) == 1 or name in ("input", "iris-forest"):
         return usual
     return st.multiselect("Devices", titles, usual, format_func=titles.__getitem__, key=f"{name}-devices")
@@ -63,7 +63,7 @@ def _devices(name: str) -> list[str]:
 def _published_model(name: str) -> str:
     titles = {
         model.name: model.title
-        for model in PUBLISHED_MODELS
+        for model in registry.PUBLISHED_MODELS
         if "image" in model.takes or (name == "inference" and not workloads.missing_package(model.name))
     }
     label = "Model that the GPU trains" if name == "input" else "Model"
@@ -76,11 +76,11 @@ def _precision(name: str) -> str:
     return st.selectbox("Precision", titles, format_func=titles.__getitem__, key=f"{name}-precision")
 
 
-def _setting(benchmark: str, setting: Setting) -> OptionValue:
+def _setting(benchmark: str, setting: bench_options.Setting) -> OptionValue:
     key, default = f"{benchmark}-{setting.name}", str(setting.default)
     if setting.name == "gpu":
-        titles = {gpu.name: gpu.title for gpu in gpus() if gpu.supported}
-        index = list(titles).index(find_gpu(default).name)
+        titles = {gpu.name: gpu.title for gpu in estimates.gpus() if gpu.supported}
+        index = list(titles).index(estimates.find_gpu(default).name)
         return st.selectbox("GPU", titles, index, format_func=titles.__getitem__, key=key, help=setting.description)
     if setting.choices or setting.name == "models":
         choices = [choice for choice in setting.choices or workloads.torchvision_models() if choice != NONE]
@@ -94,19 +94,19 @@ def _setting(benchmark: str, setting: Setting) -> OptionValue:
 
 
 def _probe() -> list[RunSpec]:
-    chosen = picker.choose_dataset("probe")
+    chosen = choose_dataset("probe")
     if chosen is None:
         return []
-    dataset, target, data = chosen
-    titles = {model.name: model.title for model in workloads.models_for(data) if not model.classical}
+    dataset, found = chosen
+    titles = {model.name: model.title for model in workloads.models_for(found.info) if not model.classical}
     with st.grid(min_column_width=200):
-        on = _devices("probe")
+        devices = _devices("probe")
         spec = RunSpec(
             task="probe",
             dataset=dataset,
-            target=target,
+            target=found.target,
             model=st.selectbox("Model", titles, format_func=titles.__getitem__),
             batch_size=st.number_input("Batch size", 1, MAX_BATCH_SIZE, 64, help=help_for("batch_size")),
             epochs=st.number_input("Epochs", 1, MAX_EPOCHS, 5, help="Of the job to scale to."),
         ).but(precision=_precision("probe"))
-    return [spec.but(device=device) for device in on]
+    return [spec.but(device=device) for device in devices]

@@ -1,12 +1,12 @@
 """What was understood of a dataset: its pictures, classes and features, and what was dropped."""
 
 from math import ceil
+from typing import Any
 
 import streamlit as st
+from numpy.typing import NDArray
 
-from mlhw import datasets
-from mlhw.datasets import Inspection
-from mlhw.datasets.records import Array
+from mlhw.lab import data
 from mlhw.safe_text import for_markdown
 from mlhw.workloads.dataset_info import DatasetInfo
 
@@ -15,7 +15,7 @@ MOST_NAMED = 12
 ROW_PX = 32
 
 
-def show_briefly(dataset: str, found: Inspection) -> None:
+def show_briefly(dataset: str, found: data.Inspection) -> None:
     _pictures(dataset, found.info, most=5)
     info = found.info
     classes = [f"{name} ({n:,})" for name, n in zip(info.classes, info.class_counts, strict=True)]
@@ -26,7 +26,7 @@ def show_briefly(dataset: str, found: Inspection) -> None:
     _notes(info)
 
 
-def show(dataset: str, found: Inspection) -> None:
+def show(dataset: str, found: data.Inspection) -> None:
     info = found.info
     _notes(info)
     _pictures(dataset, info, most=10)
@@ -57,13 +57,15 @@ def show(dataset: str, found: Inspection) -> None:
 
 
 def _notes(info: DatasetInfo) -> None:
-    notes = [*info.warnings, *(["It is too large to hold in memory, and streams from disk."] if info.streamed else [])]
+    notes = list(info.warnings)
+    if info.streamed:
+        notes.append("It is too large to hold in memory, and streams from disk.")
     if notes:
         st.info("\n\n".join(map(for_markdown, notes)), icon=":material/info:")
 
 
 def _pictures(dataset: str, info: DatasetInfo, most: int) -> None:
-    if info.kind == "image" and datasets.is_ready(dataset):
+    if info.kind == "image" and data.is_ready(dataset):
         with st.container(horizontal=True):
             for label, pixels in _samples(dataset, info.fingerprint, most):
                 st.image(
@@ -72,10 +74,10 @@ def _pictures(dataset: str, info: DatasetInfo, most: int) -> None:
 
 
 @st.cache_data(max_entries=20, show_spinner=False)
-def _samples(dataset: str, fingerprint: str | None, most: int) -> list[tuple[str, Array]]:
-    """Enlarged by whole pixels, since a browser would blur an 8×8 digit."""
+def _samples(dataset: str, fingerprint: str | None, most: int) -> list[tuple[str, NDArray[Any]]]:
+    """Labelled pictures, enlarged by whole pixels, since a browser would blur an 8×8 digit."""
     samples = []
-    for label, pixels in datasets.sample_images(dataset, most):
+    for label, pixels in data.sample_images(dataset, most):
         factor = ceil(PICTURE_PX / max(pixels.shape[:2]))
         samples.append((label, pixels.repeat(factor, axis=0).repeat(factor, axis=1)))
     return samples

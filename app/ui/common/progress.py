@@ -1,30 +1,27 @@
-"""A run under way: where it is, how long it has left, and what else is in the queue."""
+"""Progress bars: for a run under way, with its time left, and for the reading or download of a dataset."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import median
 
 import streamlit as st
 
 from mlhw import units
 from mlhw.errors import MlhwError
-from mlhw.lab.machines import overview
-from mlhw.lab.runs import history, queueing
+from mlhw.lab import data, machines, runs
 from mlhw.results import Run
 from mlhw.safe_text import for_markdown, message_for_markdown
-from ui.common import badges, links, live
-
-QUEUE_SHOWN = 8
+from ui.common import live
 
 
 def follow(run: Run) -> None:
-    """Move the bar by itself, and redraw the page, which costs far more, only for a new epoch or status."""
+    """Draw a run's bar, which moves by itself. The page costs far more, and is redrawn for a new epoch or status."""
     pace_s = live.pace_s([run])
-    drawing_page = True
 
-    @st.fragment(run_every=pace_s)
-    def bar() -> None:
+    def bar(drawing_page: bool) -> None:
         try:
-            latest = run if drawing_page else history.get_run(run.id)
-            waiting = overview.why_waiting(run.id) if latest.status == "queued" else None
+            latest = run if drawing_page else runs.get_run(run.id)
+            waiting = machines.why_waiting(run.id) if latest.status == "queued" else None
         except MlhwError:
             if drawing_page:
                 raise
@@ -33,8 +30,7 @@ def follow(run: Run) -> None:
             st.rerun()
         st.progress(fraction_done(latest), message_for_markdown(waiting or describe(latest)))
 
-    bar()
-    drawing_page = False
+    live.repeat(bar, pace_s)
 
 
 def _stage(run: Run) -> object:
@@ -53,7 +49,7 @@ def fraction_done(run: Run) -> float:
 
 
 def seconds_left(run: Run) -> float | None:
-    """From the epochs since the warm-up; before there are any, from the pace of the one under way."""
+    """The time left, by the epochs since the warm-up or, before there are any, by the pace of the one under way."""
     within = _within_epoch(run)
     if len(run.epochs) > 1:
         epoch_s = median(epoch.train_s + epoch.eval_s for epoch in run.epochs[1:])
@@ -67,6 +63,7 @@ def seconds_left(run: Run) -> float | None:
 
 
 def describe(run: Run) -> str:
+    """What the run is doing now, in a few words."""
     at = run.progress
     if at and at.activity and (run.spec.task != "train" or len(run.epochs) in (0, run.spec.epochs)):
         return f"{at.activity[0].upper()}{at.activity[1:]}…"
@@ -81,13 +78,20 @@ def describe(run: Run) -> str:
     return text if left_s is None else f"{text}. About {units.duration(max(1.0, left_s), 2)} left."
 
 
-def show_queue(*, besides: str = "") -> None:
-    rows = queueing.queue()
-    if all(row.id == besides for row in rows):
-        return
-    with st.card("Queue", icon=":material/list:", height="content"), st.container(gap=None):
-        for row in rows[:QUEUE_SHOWN]:
-            this = " (this run)" if row.id == besides else ""
-            links.link("run", f"{badges.status(row.status)} {for_markdown(row.title)}{this}", id=row.id)
-        if len(rows) > QUEUE_SHOWN:
-            links.link("history", f"and {len(rows) - QUEUE_SHOWN:,} more, in History")
+@contextmanager
+def progress_bar() -> Iterator[data.OnProgress]:
+    """A callback that draws a bar at its first report. The bar goes when the block ends."""
+    place = st.empty()
+    last: tuple[str, int] | None = None
+
+    def report(activity: str, done: int, total: int | None) -> None:
+        nonlocal last
+        percent = min(100, 100 * done // total) if total else 0
+        if (activity, percent) != last:
+            last = (activity, percent)
+            place.progress(percent, text=for_markdown(activity))
+
+    try:
+        yield report
+    finally:
+        place.empty()

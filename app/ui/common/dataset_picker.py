@@ -1,0 +1,156 @@
+"""Choose a dataset, or bring one, and see what was understood of it."""
+
+from dataclasses import dataclass, field
+
+import streamlit as st
+
+from mlhw.errors import MlhwError
+from mlhw.lab import data
+from mlhw.spec import help_for
+from ui.auth import access
+from ui.common import dataset_details, errors, links
+from ui.common.plain_text import caption
+from ui.common.progress import progress_bar
+
+DEFAULT = "digits"
+BY_PATH = "/by-path/"
+OWN_DATA_HELP = (
+    "A table (CSV, TSV, Excel or Parquet) with a column to predict, a NumPy .npz file, "
+    "or a zip with a folder of pictures for each class."
+)
+
+
+@dataclass
+class _State:
+    """What a picker keeps between runs of its page, and while another page is open."""
+
+    choice: str = DEFAULT
+    path: str = ""
+    targets: dict[str, str | None] = field(default_factory=dict)
+    turn: int = 0  # part of each widget's key
+    selecting: bool = False
+    problem: str = ""
+
+
+def choose_dataset(key: str) -> tuple[str, data.Inspection] | None:
+    """`pick`, with a summary of the dataset under it, for a form."""
+    chosen = pick(key)
+    if chosen is None:
+        return None
+    dataset, found = chosen
+    caption(data.headline(found.info))
+    if not data.is_ready(dataset):
+        size_mb = data.BUILT_IN[dataset].download_mb
+        st.caption(f"Not on this machine yet: launching downloads it ({size_mb} MB). The Data page also takes a copy.")
+    if dataset in data.BUILT_IN:
+        for warning in found.info.warnings:
+            caption(warning)
+    else:
+        with st.expander("What was understood", expanded=True):
+            dataset_details.show_briefly(dataset, found)
+    return chosen
+
+
+def pick(key: str) -> tuple[str, data.Inspection] | None:
+    """Draw the widgets that choose a dataset and its target, and keep the choice in the page's address.
+
+    Returns the dataset and what it holds, or None while the choice is unfinished or cannot be used.
+    """
+    titles = data.dataset_titles() | {BY_PATH: "A file or folder by its path…"}
+    state = _state(key)
+    if not state.selecting and f"{key}-dataset-{state.turn}" not in st.session_state:
+        _follow_address(key, titles)
+    if state.choice not in titles:
+        select(key, DEFAULT)
+    choice = state.choice = st.selectbox(
+        "Dataset",
+        titles,
+        list(titles).index(state.choice),
+        format_func=titles.__getitem__,
+        key=f"{key}-dataset-{state.turn}",
+    )
+    state.selecting = False
+    if choice == BY_PATH:
+        state.path = st.text_input(
+            "Path",
+            state.path,
+            key=f"{key}-path-{state.turn}",
+            placeholder="~/data/photos",
+            help="On the machine that runs this dashboard.",
+        )
+    uploader = f"{key}-upload-{state.turn}"
+    st.file_uploader(
+        "Or upload your own: a table, an .npz file or a zip of pictures",
+        key=uploader,
+        help=OWN_DATA_HELP,
+        on_change=_keep_upload,
+        args=(key, uploader),
+    )
+    if state.problem:
+        errors.show(state.problem)
+        state.problem = ""
+    if choice == BY_PATH and not state.path.strip():
+        return None
+    try:
+        dataset = str(access.allowed_path(state.path)) if choice == BY_PATH else choice
+        found = _inspect(key, dataset)
+    except MlhwError as error:
+        errors.show(error)
+        return None
+    return None if found is None else (dataset, found)
+
+
+def select(key: str, dataset: str) -> None:
+    """Make a picker show a dataset the next time that it is drawn."""
+    state = _state(key)
+    # New widgets, since the browser would undo a value set on the old ones if it reran the page in the meantime.
+    state.choice, state.turn, state.selecting = dataset, state.turn + 1, True
+
+
+def _state(key: str) -> _State:
+    state: _State = st.session_state.setdefault(f"{key}-memory", _State())
+    return state
+
+
+def _inspect(key: str, dataset: str) -> data.Inspection | None:
+    """Read the dataset. For a table, also ask for the target, even when the first guess at it was refused."""
+    state = _state(key)
+    widget = f"{key}-target-{state.turn}-{dataset}"
+    target = st.session_state.get(widget) or state.targets.get(dataset)
+    found, refusal = None, None
+    try:
+        with progress_bar() as progress:
+            found = data.inspect_dataset(dataset, target=target, progress=progress)
+        state.targets[dataset] = target
+        targets, target = found.targets, found.target
+    except data.TargetError as error:
+        if target and not error.targets:  # from an old link, with no widget to undo it
+            state.targets.pop(dataset, None)
+            select(key, state.choice)
+            st.rerun()
+        targets, refusal = error.targets, error
+    if targets:
+        index = targets.index(target) if target in targets else None
+        st.selectbox("Column to predict", targets, index, key=widget, help=help_for("target"))
+    if refusal:
+        errors.show(refusal)
+    links.keep_in_address("dataset", None if dataset == DEFAULT else dataset)
+    links.keep_in_address("target", found.target if found else None)
+    return found
+
+
+def _keep_upload(key: str, uploader: str) -> None:
+    if upload := st.session_state.get(uploader):
+        try:
+            select(key, data.upload_dataset(upload.name, upload.getvalue()))
+        except MlhwError as error:
+            _state(key).problem = str(error)
+
+
+def _follow_address(key: str, titles: dict[str, str]) -> None:
+    if dataset := st.query_params.get("dataset"):
+        select(key, dataset if dataset in titles else BY_PATH)
+        state = _state(key)
+        state.targets[dataset] = st.query_params.get("target")
+        if dataset not in titles:
+            state.path = dataset
