@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Literal
 
 from mlhw.analysis.costs import Datasheet
 from mlhw.analysis.language import Text, phrase
-from mlhw.analysis.series import Series
-from mlhw.results import Breakdown, Run
+from mlhw.analysis.series import Series, mean_breakdown
+from mlhw.results import Run
 
 Bottleneck = Literal["input", "transfer", "optimizer", "overhead", "kernels", "compute", "model", "unprofiled"]
 
@@ -36,66 +35,71 @@ class Diagnosis:
 
 
 def diagnose(runs: Run | Series, sheet: Datasheet | None = None) -> Diagnosis | None:
-    """None where neither a profiled pass nor the amount of arithmetic is known."""
+    """Find what limits a run's speed. None if neither a profiled pass nor the amount of arithmetic is known."""
     series = runs if isinstance(runs, Series) else Series((runs,))
     sheet = sheet or Datasheet()
-    setup = series.lead.setup
-    counted = setup.flops_per_sample * setup.data.n_train if setup and setup.flops_per_sample and setup.data else None
+    setup, data = series.lead.setup, series.data
+    counted = setup.flops_per_sample * data.n_train if setup and setup.flops_per_sample and data else None
     flops = counted or sheet.assumed_flops_per_epoch
     rate = flops / series.epoch_s if flops and series.epoch_s else None
     # The best of the repeats: a peak that was measured at a bad moment would flatter the run.
     measured_peak = max(series.values(lambda run: run.setup.peak_flops_per_s if run.setup else None), default=None)
     peak = sheet.peak_flops_per_s or measured_peak
-    nominal = bool(setup and setup.options.get("skip_zeros") is True)
+    skips_zeros = series.used_options.get("skip_zeros") is True
     # A run that passes its peak, with nothing skipped, shows only that the peak was measured at a bad moment.
-    share = min(1.0, rate / peak) if rate and peak and (nominal or rate <= peak) else None
+    share = min(1.0, rate / peak) if rate and peak and (skips_zeros or rate <= peak) else None
     use = None
-    if rate and share:
-        key = (
-            "why.use_assumed" if not counted else "why.use_datasheet" if sheet.peak_flops_per_s else "why.use_measured"
-        )
-        use = phrase(key, rate=rate, share=share, peak=peak)
+    if share:
+        key = "why.use_datasheet" if sheet.peak_flops_per_s else "why.use_measured"
+        use = phrase(key if counted else "why.use_assumed", rate=rate, share=share, peak=peak)
     elif rate and counted:
         use = phrase("why.rate", rate=rate)
-    if use and nominal:
+    if use and skips_zeros:
         use = phrase("why.nominal", use=use)
 
-    steps = [run.breakdown for run in series.timed or series.runs if run.breakdown]
-    parts = {name: fmean(getattr(step, name) for step in steps) for name in Breakdown.model_fields} if steps else {}
-    if (total := sum(parts.values())) <= 0:
+    shares = step_shares(series)
+    if not shares:
         idle = share is not None and share < IDLE_SHARE_OF_PEAK and series.spec.device != "cpu"
         remedy = phrase("remedy.unprofiled") if idle else None
         return Diagnosis("unprofiled", None, remedy, use, rate, share) if use else None
-
-    shares: dict[Bottleneck, float] = {
-        "input": parts["input_s"] / total,
-        "transfer": parts["transfer_s"] / total,
-        "model": (parts["forward_s"] + parts["backward_s"]) / total,
-        "optimizer": parts["optimizer_s"] / total,
-    }
     largest = bottleneck = max(shares, key=lambda part: shares[part])
     if largest == "model" and share and flops and peak:
-        n_steps = math.ceil(setup.data.n_train / series.spec.batch_size) if setup and setup.data else 1
-        busy = share / shares["model"] >= BUSY_SHARE_OF_PEAK
-        bottleneck = "compute" if busy else "overhead" if flops / n_steps / peak < SMALL_STEP_S else "kernels"
+        n_steps = math.ceil(data.n_train / series.spec.batch_size) if data else 1
+        if share / shares["model"] >= BUSY_SHARE_OF_PEAK:
+            bottleneck = "compute"
+        else:
+            bottleneck = "overhead" if flops / n_steps / peak < SMALL_STEP_S else "kernels"
     finding: Text = phrase(f"why.{bottleneck}", share=shares[largest])
     if largest != "input" and shares["input"] >= NOTABLE_INPUT_SHARE:
         finding = phrase("why.also_input", finding=finding, share=shares["input"])
     return Diagnosis(bottleneck, finding, _remedy(bottleneck, series), use, rate, share)
 
 
+def step_shares(series: Series) -> dict[Bottleneck, float]:
+    """Each part's share of a step. Empty without a profiled pass."""
+    parts = mean_breakdown(series.timed or series.runs)
+    total_s = sum(parts.values())
+    if total_s <= 0:
+        return {}
+    return {
+        "input": parts["input_s"] / total_s,
+        "transfer": parts["transfer_s"] / total_s,
+        "model": (parts["forward_s"] + parts["backward_s"]) / total_s,
+        "optimizer": parts["optimizer_s"] / total_s,
+    }
+
+
 def _remedy(bottleneck: Bottleneck, series: Series) -> Text:
-    """Never what the run already does."""
-    setup, spec = series.lead.setup, series.spec
-    streamed = bool(setup and setup.data and setup.data.streamed)
+    """What to try against a bottleneck, which is never something that the run already does."""
+    spec = series.spec
     textbook = spec.preset == "reference"
     on_cpu = spec.device == "cpu"
 
     def has(option: str) -> bool:
-        return bool(setup.options.get(option, not textbook)) if setup else not textbook
+        return bool(series.used_options.get(option, not textbook))
 
     if bottleneck in ("input", "transfer"):
-        if streamed:
+        if series.data and series.data.streamed:
             return phrase("remedy.streamed" if has("prefetch") else "remedy.prefetch")
         return phrase("remedy.larger_batch" if has("resident") else f"remedy.{bottleneck}")
     if bottleneck == "optimizer":

@@ -27,7 +27,7 @@ class Datasheet:
 
 @dataclass(frozen=True)
 class Energy:
-    """Of the training epochs, for the training device alone."""
+    """The energy that the training device alone used during the training epochs."""
 
     joules: float
     how: Literal["measured", "estimated"]
@@ -44,16 +44,18 @@ class Costs:
 
 
 def costs(series: Series, sheet: Datasheet, target_accuracy: float | None) -> Costs:
-    data = series.lead.setup.data if series.lead.setup else None
-    rate = data.n_train / series.epoch_s if data and data.n_train and series.epoch_s else None
-    times = [time_to_accuracy_s(run, target_accuracy) for run in series.timed] if target_accuracy is not None else []
-    reached = [seconds for seconds in times if seconds]
-    to_target_s = geometric_mean(reached) if times and len(reached) == len(times) else None
+    data, used = series.data, energy(series, sheet)
     held_s = series.typical(whole_run_s) or series.training_s
-    rent = sheet.usd_per_hour * held_s / 3600 if sheet.usd_per_hour and held_s and series.finished else None
-    used = energy(series, sheet)
-    electricity = used.joules / 3.6e6 * sheet.usd_per_kwh if used else 0
-    return Costs(rate, to_target_s, used, electricity if electricity >= LEAST_USD else None, sheet.usd_per_hour, rent)
+    electricity_usd = used.joules / 3.6e6 * sheet.usd_per_kwh if used else 0
+    times = [] if target_accuracy is None else series.values(lambda run: time_to_accuracy_s(run, target_accuracy))
+    return Costs(
+        samples_per_s=data.n_train / series.epoch_s if data and data.n_train and series.epoch_s else None,
+        to_target_s=geometric_mean(times) if times and len(times) == len(series.timed) else None,
+        energy=used,
+        electricity_usd=electricity_usd if electricity_usd >= LEAST_USD else None,
+        usd_per_hour=sheet.usd_per_hour,
+        rent_usd=sheet.usd_per_hour * held_s / 3600 if sheet.usd_per_hour and held_s and series.finished else None,
+    )
 
 
 def shared_target(series: Sequence[Series]) -> float | None:
@@ -64,7 +66,7 @@ def shared_target(series: Sequence[Series]) -> float | None:
 
 
 def time_to_accuracy_s(run: Run, target: float) -> float | None:
-    """Training time to the end of the first epoch that tested this well."""
+    """Training time to the end of the first epoch whose test accuracy reached the target."""
     if run.fit:
         return run.fit.fit_s if run.fit.accuracy >= target else None
     elapsed = accumulate(epoch.train_s for epoch in run.epochs)
@@ -75,10 +77,11 @@ def time_to_accuracy_s(run: Run, target: float) -> float | None:
 
 
 def energy(series: Series, sheet: Datasheet) -> Energy | None:
-    """From the card's own readings where it gave any, and else from its rated power."""
+    """The energy of training, from the card's own readings if it gave any, and else from its rated power."""
     if not series.finished or not series.training_s:
         return None
-    readings = [watts * (training_s(run) or 0) for run in series.timed if (watts := training_power_w(run))]
+    powers_w = [(run, training_power_w(run)) for run in series.timed]
+    readings = [watts * (training_s(run) or 0) for run, watts in powers_w if watts]
     # Telemetry watches one card, which is not the whole of a data-parallel run.
     if readings and series.spec.device != "cpu":
         return Energy(fmean(readings) * series.spec.nproc, "measured" if series.spec.nproc == 1 else "estimated")
@@ -89,7 +92,9 @@ def training_power_w(run: Run) -> float | None:
     """Mean GPU power during the epochs. The energy counter is preferred: it misses nothing between two samples."""
     during = [sample for sample in run.telemetry if sample.epoch]
     counter = [(sample.t_s, sample.gpu_energy_j) for sample in during if sample.gpu_energy_j is not None]
-    if len(counter) > 1 and counter[-1][0] > counter[0][0] and counter[-1][1] > counter[0][1]:
-        return (counter[-1][1] - counter[0][1]) / (counter[-1][0] - counter[0][0])
+    if counter:
+        (start_s, start_j), (end_s, end_j) = counter[0], counter[-1]
+        if end_s > start_s and end_j > start_j:
+            return (end_j - start_j) / (end_s - start_s)
     power = [sample.gpu_power_w for sample in during if sample.gpu_power_w is not None]
     return fmean(power) if len(power) > 1 else None

@@ -4,7 +4,16 @@ from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 from mlhw.analysis.language import Text, joined, phrase
-from mlhw.analysis.series import Series, dataset_title, differing, fingerprint, labelled, model_title, repeats_of
+from mlhw.analysis.series import (
+    Series,
+    by_place,
+    dataset_title,
+    differing,
+    fingerprint,
+    labelled,
+    model_title,
+    repeats_of,
+)
 from mlhw.errors import InputError
 from mlhw.results import Run
 from mlhw.workloads import is_classical, mlp_widths
@@ -26,26 +35,34 @@ def experiments_of(runs: Sequence[Run], *, planned: bool) -> list[list[Series]]:
         data = name_of_content.setdefault(content, name) if content else name
         family = "mlp" if one.spec.model.startswith("mlp:") else one.setting("model")
         by_data.setdefault((data, one.setting("target")), {}).setdefault(family, []).append(one)
-    groups: list[list[Series]] = []
-    for by_model in by_data.values():
-        classical = [one for model, group in by_model.items() if is_classical(model) for one in group]
-        networks = [group for model, group in by_model.items() if not is_classical(model)]
-        merged = [group for group in networks if len(group) > 1]
-        alone = [group[0] for group in networks if len(group) == 1]
-        if len(alone) == 1 and merged:
-            merged[0] += alone
-        elif alone:
-            merged.append(alone)
-        groups += [merged[0] + classical, *merged[1:]] if merged else [classical]
+    groups = [group for by_model in by_data.values() for group in _experiments_on_one_dataset(by_model)]
     if not planned and len(groups) > 1 and all(len(group) == 1 for group in groups):
         groups = [[group[0] for group in groups]]
     return [labelled(_ordered(group)) for group in groups]
 
 
+def _experiments_on_one_dataset(by_model: dict[str, list[Series]]) -> list[list[Series]]:
+    """A group for each network with several series. Classical models, and a single leftover network, join the first."""
+    networks = [group for model, group in by_model.items() if not is_classical(model)]
+    groups = [group for group in networks if len(group) > 1]
+    alone = [group[0] for group in networks if len(group) == 1]
+    if len(alone) > 1 or not groups:
+        groups.append(alone)
+    else:
+        groups[0] += alone
+    groups[0] += [one for model, group in by_model.items() if is_classical(model) for one in group]
+    return groups
+
+
+def _family(series: Series) -> str:
+    """The model's name up to the colon, such as "mlp" for an MLP of any size."""
+    return series.spec.model.partition(":")[0]
+
+
 def width(series: Series) -> int | None:
     """The widest hidden layer of an MLP."""
-    data = series.lead.setup.data if series.lead.setup else None
-    if series.spec.model.partition(":")[0] != "mlp" or data is None:
+    data = series.data
+    if _family(series) != "mlp" or data is None:
         return None
     try:
         return max(mlp_widths(series.spec.model, data.input_shape, len(data.classes))[1:-1], default=None)
@@ -56,7 +73,7 @@ def width(series: Series) -> int | None:
 def title(series: Sequence[Series]) -> Text:
     models = list(dict.fromkeys(one.setting("model") for one in series))
     names = [model_title(model) for model in models]
-    if len(models) > 2 and all(one.spec.model.partition(":")[0] == "mlp" for one in series):
+    if len(models) > 2 and all(_family(one) == "mlp" for one in series):
         names = [phrase("label.mlp_sizes")]
     elif len(models) > 3:
         names = [phrase("label.models", n=len(models))]
@@ -66,16 +83,15 @@ def title(series: Sequence[Series]) -> Text:
 
 def ladders(series: Sequence[Series]) -> list[list[Series]]:
     """For each device, the series that are rungs of the ladder, from the bottom up."""
-    by_place: dict[Hashable, list[Series]] = {}
-    for one in series:
-        if one.setting("preset") == "reference" and rung_of(one.spec.options):
-            by_place.setdefault(one.place, []).append(one)
-    return [rungs for rungs in by_place.values() if len(rungs) > 2 and differing(rungs) == ["options"]]
+    on_ladder = [one for one in series if one.setting("preset") == "reference" and rung_of(one.spec.options)]
+    return [rungs for rungs in by_place(on_ladder).values() if len(rungs) > 2 and differing(rungs) == ["options"]]
 
 
 def pairs(series: Sequence[Series]) -> list[Pair]:
-    """Like against like among the networks. Each classical model meets the network that is ready soonest."""
-    series = [one for one in series if one.timed] if sum(bool(one.timed) for one in series) > 1 else series
+    """The pairs to compare: networks like with like, and each classical model with the quickest network to train."""
+    timed = [one for one in series if one.timed]
+    if len(timed) > 1:
+        series = timed
     networks = [one for one in series if not is_classical(one.spec.model)]
     if not networks:
         return _like_against_like(series)
@@ -84,53 +100,50 @@ def pairs(series: Sequence[Series]) -> list[Pair]:
 
 
 def _like_against_like(series: Sequence[Series]) -> list[Pair]:
-    """Each device against the first at the same settings, and each setting against the first on the same device.
+    """Pair each device with the first at the same settings, and each setting with the first on the same device.
 
-    A ladder sets each rung against the one below. A long sweep on several devices is about the devices alone.
+    On a ladder, each rung is paired with the one below. A long sweep on several devices pairs the devices alone.
     """
+    places = by_place(series)
     climbs = ladders(series)
     below = {upper: lower for rungs in climbs for lower, upper in pairwise(rungs)}
+    top_rungs = [rungs[-1] for rungs in climbs]
     across: list[Pair] = []
     within: list[Pair] = []
     for one in series[1:]:
-        first_here = next(other for other in series if other.place == one.place)
-        home = [other for other in series if other.place == series[0].place != one.place]
-        if twins := [other for other in home if _alike(other, one, series)]:
-            across.append((twins[0], one))
+        first_here, on_first_device = places[one.place][0], places[series[0].place]
+        twin = None if one in on_first_device else _twin(one, on_first_device)
+        if twin:
+            across.append((twin, one))
         if one in below:
             within.append((below[one], one))
-        if first_here is not one and (one not in below or any(one is rungs[-1] for rungs in climbs)):
+        if first_here is not one and (one not in below or one in top_rungs):
             within.append((first_here, one))
-        if first_here is one and not twins:
+        if first_here is one and not twin:
             within.append((series[0], one))
-    settings = {first for first, _ in across}
-    return (
-        across if len(settings) > 2 and len(settings) + len(across) == len(series) and not climbs else across + within
-    )
+    n_settings = len({twin for twin, _ in across})
+    long_sweep = n_settings > 2 and n_settings + len(across) == len(series) and not climbs
+    return across if long_sweep else across + within
 
 
-def _alike(first: Series, second: Series, among: Sequence[Series]) -> bool:
-    if differing((first, second)):
-        return False
-    # Where the first device has a sweep of threads, the other meets its own number there, or else the highest.
-    swept = {one.setting("threads") or 0 for one in among if one.place == first.place}
-    wanted = second.setting("threads") if second.setting("threads") in swept else max(swept)
-    return bool((first.setting("threads") or 0) == wanted)
+def _twin(one: Series, on_other_device: Sequence[Series]) -> Series | None:
+    """The series on another device that has the same settings."""
+    # Where that device has a sweep of threads, the series meets its own number there, or else the highest.
+    threads = {other: other.setting("threads") or 0 for other in on_other_device}
+    wanted = one.setting("threads") if one.setting("threads") in threads.values() else max(threads.values())
+    return next((other for other in threads if threads[other] == wanted and not differing((other, one))), None)
 
 
 def _ordered(series: Sequence[Series]) -> list[Series]:
-    """The plainest choice first, so that a speed-up reads as what a change buys: CPU, reference, fewest of all."""
-    places = list(dict.fromkeys(one.place for one in series))
-    models = list(dict.fromkeys(one.spec.model.partition(":")[0] for one in series))
-    return sorted(
-        series,
-        key=lambda one: (
-            (is_classical(one.spec.model), one.spec.device != "cpu", places.index(one.place)),
-            (
-                models.index(one.spec.model.partition(":")[0]),
-                one.spec.preset != "reference",
-                one.spec.precision != "fp32",
-            ),
-            (len(one.spec.options), one.spec.nproc, one.setting("threads") or 0, one.spec.batch_size, width(one) or 0),
-        ),
-    )
+    """Sort the plainest choice first (CPU, reference loop, fewest options), so a speed-up is what a change buys."""
+    places = list(by_place(series))
+    families = list(dict.fromkeys(map(_family, series)))
+
+    def rank(one: Series) -> tuple[int, ...]:
+        spec = one.spec
+        hardware = (spec.device != "cpu", places.index(one.place))
+        loop = (spec.preset != "reference", spec.precision != "fp32", len(spec.options))
+        sizes = (spec.nproc, one.setting("threads") or 0, spec.batch_size, width(one) or 0)
+        return (is_classical(spec.model), *hardware, families.index(_family(one)), *loop, *sizes)
+
+    return sorted(series, key=rank)

@@ -1,9 +1,10 @@
-"""All that follows from a set of runs, experiment by experiment."""
+"""The analysis of a set of runs: its experiments, each with its comparisons, cautions, costs and sentences."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 from mlhw.analysis import verdict
 from mlhw.analysis.bottleneck import Diagnosis, diagnose
@@ -11,10 +12,10 @@ from mlhw.analysis.costs import Costs, Datasheet, costs, shared_target
 from mlhw.analysis.experiments import experiments_of, ladders, pairs, title
 from mlhw.analysis.language import Text, phrase
 from mlhw.analysis.parity import same_data
-from mlhw.analysis.prediction import Prediction
+from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series, rung_title
-from mlhw.analysis.speedup import Contrast, contrast
-from mlhw.analysis.sweeps import Sweep, describe, sweeps
+from mlhw.analysis.speedup import Contrast, contrast, warm_up_s
+from mlhw.analysis.sweeps import Sweep, measured_sentences, predicted_sentences, sweeps
 from mlhw.analysis.validity import Caution, cautions
 from mlhw.results import Run
 
@@ -32,7 +33,7 @@ class Experiment:
     target_accuracy: float | None
     costs: Mapping[Series, Costs]
     diagnoses: Mapping[Series, Diagnosis]
-    predictions: tuple[Prediction, ...] = ()
+    predictions: tuple[PredictedSeries, ...] = ()
     unpredicted: tuple[str, ...] = ()  # why a GPU that was asked for has no prediction
 
     @cached_property
@@ -48,19 +49,19 @@ class Experiment:
         """The comparison that answers the question: between devices, each at its best, if there are several."""
         known = [pair for pair in self.contrasts if pair.deciding]
         known = [pair for pair in known if pair.finished] or known
-        networks = [pair for pair in known if not pair.candidate.classical]
-        if across := [pair for pair in networks if pair.baseline.place != pair.candidate.place]:
+        if across := [pair for pair in known if not pair.candidate.classical and not pair.same_place]:
             best = min((pair.baseline for pair in across), key=lambda one: one.epoch_s or one.training_s or 0)
             known = [pair for pair in across if pair.baseline is best]
         elif self.ladders:
-            known = [pair for pair in known if pair.baseline is self.ladders[0][0]][-1:] or known
+            if from_bottom := [pair for pair in known if pair.baseline is self.ladders[0][0]]:
+                return from_bottom[-1]
         elif self.classical:
             return self.classical
-        return max(known, key=_speedup, default=self.contrasts[0] if self.contrasts else None)
+        return max(known, key=lambda pair: pair.speedup, default=self.contrasts[0] if self.contrasts else None)
 
     @cached_property
     def classical(self) -> Contrast | None:
-        """That of the most accurate classical model: the quickest is of no use if it learns nothing."""
+        """The contrast of the most accurate classical model. The quickest is of no use if it learns nothing."""
         fitted = [pair for pair in self.contrasts if pair.deciding and pair.candidate.classical]
         return max(fitted, key=lambda pair: pair.candidate.accuracy or 0, default=None)
 
@@ -70,15 +71,15 @@ class Experiment:
             return self.swept[0]
         return verdict.headline(self.main) if self.main else verdict.alone(self.series[0])
 
-    @cached_property
-    def _described(self) -> list[tuple[list[Text], list[Text]]]:
-        """Two points on one curve are only a comparison, and read better as one."""
-        return [describe(sweep) for sweep in self.sweeps if len(self.series) > 2 or sweep.parallel]
-
     @property
+    def _sweeps_to_describe(self) -> list[Sweep]:
+        """The sweeps that get their own sentences. Two points on one curve read better as a comparison."""
+        return [sweep for sweep in self.sweeps if len(self.series) > 2 or sweep.parallel]
+
+    @cached_property
     def swept(self) -> list[Text]:
-        """What the sweeps measured."""
-        return [text for measured, _ in self._described for text in measured]
+        """The sentences on what the sweeps measured."""
+        return [text for sweep in self._sweeps_to_describe for text in measured_sentences(sweep)]
 
     @property
     def unfair(self) -> list[Caution]:
@@ -92,43 +93,41 @@ class Experiment:
             texts += [*self.best_rung, *verdict.both_speedups(self.main)]
             if self.main.stand_in:
                 texts.append(phrase("evidence.stand_in", name=self.main.stand_in.label))
-            texts += filter(None, [verdict.accuracy(self.main, brief=True)])
-            texts += self._why_it_lost(self.main)
+            texts += verdict.accuracy(self.main, brief=True) + self._why_it_lost(self.main)
         if self.classical and (self.swept or self.classical is not self.main):
-            texts += filter(None, [verdict.headline(self.classical), verdict.accuracy(self.classical, brief=True)])
+            texts += [verdict.headline(self.classical), *verdict.accuracy(self.classical, brief=True)]
         return texts
 
     def _why_it_lost(self, pair: Contrast) -> list[Text]:
-        """A job's small size explains only why a GPU loses to other hardware."""
-        if pair.leader is None or (why := self.diagnoses.get(loser := pair.other(pair.leader))) is None:
+        """A sentence on the slower side's bottleneck, if that is its input, or a job too small for its GPU."""
+        loser = pair.other(pair.leader) if pair.leader else None
+        if loser is None or loser not in self.diagnoses:
             return []
-        starved = why.bottleneck == "overhead" and loser.spec.device != "cpu" and loser.place != pair.leader.place
-        return [phrase(f"why.brief_{why.bottleneck}", name=loser.label)] if starved or why.bottleneck == "input" else []
+        cause = self.diagnoses[loser].bottleneck
+        starved = cause == "overhead" and loser.spec.device != "cpu" and not pair.same_place
+        return [phrase(f"why.brief_{cause}", name=loser.label)] if starved or cause == "input" else []
 
     @property
     def best_rung(self) -> list[Text]:
-        """The one option that bought the most, if it clearly bought anything."""
+        """A sentence on the ladder's option that bought the most, if any clearly bought something."""
         steps = {step for rungs in self.ladders for step in pairwise(rungs)}
-        gains = [
-            pair for pair in self.contrasts if (pair.baseline, pair.candidate) in steps and pair.outcome == "faster"
-        ]
-        return [
-            phrase("evidence.best_rung", rung=rung_title(pair.candidate.spec.options), ratio=pair.deciding.value)
-            for pair in sorted(gains, key=_speedup)[-1:]
-            if pair.deciding
-        ]
+        gains = [pair for pair in self.contrasts if pair.sides in steps and pair.outcome == "faster"]
+        if not gains:
+            return []
+        best = max(reversed(gains), key=lambda pair: pair.speedup)  # the higher rung wins a tie
+        return [phrase("evidence.best_rung", rung=rung_title(best.candidate.spec.options), ratio=best.speedup)]
 
     @property
     def predicted(self) -> list[Text]:
-        """What the predicted curves of a sweep show, or else a sentence for each predicted GPU."""
-        curves = [text for _, predicted in self._described for text in predicted]
-        return curves + [verdict.predicted(guess) for guess in self.beside if not curves or not guess.fits]
+        """The sentences on a sweep's predicted curves, or else one for each predicted GPU."""
+        curves = [text for sweep in self._sweeps_to_describe for text in predicted_sentences(sweep)]
+        return curves + [verdict.predicted(one) for one in self.beside if not curves or not one.fits]
 
     @property
-    def beside(self) -> list[Prediction]:
+    def beside(self) -> list[PredictedSeries]:
         """One prediction for each GPU: that for the job of the fastest series."""
-        slowest_first = sorted(self.predictions, key=lambda guess: -(guess.of.epoch_s or 0))
-        return list({guess.gpu: guess for guess in slowest_first}.values())
+        slowest_first = sorted(self.predictions, key=lambda prediction: -(prediction.measured.epoch_s or 0))
+        return list({prediction.gpu: prediction for prediction in slowest_first}.values())
 
     @property
     def explained(self) -> dict[Series, Diagnosis]:
@@ -138,19 +137,32 @@ class Experiment:
 
     @property
     def advice(self) -> Text | None:
-        """None where the comparison is too unfair to act on, or is a sweep, whose own sentences are the answer."""
+        """What to do. None if the data differs, or for a sweep, whose own sentences are the answer."""
         pair = self.main
-        if pair is None or self.swept or not same_data(pair.baseline, pair.candidate):
+        if pair is None or self.swept or not same_data(*pair.sides):
             return None
         text = verdict.advice(pair)
-        spoilt = [
-            one for one in cautions((pair.baseline, pair.candidate), [pair]) if one.unfair and one.code != "accuracy"
-        ]
+        spoilt = any(one.unfair and one.code != "accuracy" for one in cautions(pair.sides, [pair]))
         return phrase("advice.with_care", advice=text) if text and spoilt else text
 
-
-def _speedup(pair: Contrast) -> float:
-    return pair.deciding.value if pair.deciding else 0
+    def figures_of(self, series: Series) -> dict[str, Any]:
+        """One series' figures as plain values, under the names that they have in JSON and in CSV."""
+        costs, why = self.costs[series], self.diagnoses.get(series)
+        return {
+            "first_epoch_s": series.first_s,
+            "steady_epoch_s": series.steady_s,
+            "mean_epoch_s": series.mean_s,
+            "training_s": series.training_s,
+            "warm_up_s": warm_up_s(series),
+            "best_accuracy": series.accuracy,
+            "samples_per_s": costs.samples_per_s,
+            "target_accuracy": self.target_accuracy,
+            "time_to_target_s": costs.to_target_s,
+            "energy_j": costs.energy.joules if costs.energy else None,
+            "energy_provenance": costs.energy.how if costs.energy else None,
+            "rent_usd": costs.rent_usd,
+            "bottleneck": why.bottleneck if why and why.finding else None,
+        }
 
 
 @dataclass(frozen=True)
@@ -172,17 +184,16 @@ def analyse(
     target_accuracy: float | None = None,
     sheet_for: SheetFor = lambda _: Datasheet(),
 ) -> Findings:
-    """`planned` runs come from a study's grid. `baseline` is a run's id, whose series then meets every other.
+    """Sort runs into experiments and analyse each. `planned` runs come from a study's grid.
 
-    So does that of `led_by`, unless it would come first anyway, in which case like still meets like.
+    `baseline` is the id of a run whose series is compared with every other. `led_by` does the same, unless that series
+    would come first anyway, in which case like is still compared with like.
     """
-    groups = experiments_of([run for run in runs if run.spec.task == "train"], planned=planned)
     found = []
-    for series in groups:
+    for series in experiments_of([run for run in runs if run.spec.task == "train"], planned=planned):
         by_run = {run.id: one for one in (series if baseline else series[1:]) for run in one.runs}
         chosen = by_run.get(baseline or led_by or "")
-        rest = [one for one in series if one is not chosen]
-        compared = [(chosen, one) for one in rest] if chosen else pairs(series)
+        compared = [(chosen, one) for one in series if one is not chosen] if chosen else pairs(series)
         found.append(experiment(series, compared, target_accuracy, sheet_for))
     return Findings(tuple(found), tuple(run for run in runs if run.spec.task != "train"))
 
@@ -197,6 +208,7 @@ def experiment(
     if target_accuracy is None and all(same_data(series[0], one) for one in series):
         target_accuracy = shared_target(series)
     sheets = {one: sheet_for(one.lead) for one in series}
+    diagnoses = {one: diagnose(one, sheets[one]) for one in series if one.timed}
     return Experiment(
         title=title(series),
         series=tuple(series),
@@ -204,5 +216,5 @@ def experiment(
         cautions=tuple(cautions(series, contrasts)),
         target_accuracy=target_accuracy,
         costs={one: costs(one, sheets[one], target_accuracy) for one in series},
-        diagnoses={one: why for one in series if one.timed and (why := diagnose(one, sheets[one]))},
+        diagnoses={one: why for one, why in diagnoses.items() if why},
     )

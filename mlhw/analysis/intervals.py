@@ -1,4 +1,4 @@
-"""How sure a ratio of times is: Welch's method on the logarithms of fresh-process repeats."""
+"""The confidence interval of a ratio of times: Welch's method on the logarithms of fresh-process repeats."""
 
 import math
 from collections.abc import Sequence

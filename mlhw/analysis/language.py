@@ -34,7 +34,7 @@ def phrase(key: str, /, **values: Any) -> Phrase:
 
 
 def translated(key: str, english: str) -> Text:
-    """Wording that another module owns, with its Spanish if the phrase book has it."""
+    """Wording that another module owns, as a phrase if the phrase book has its Spanish."""
     return phrase(key, english=english) if key in phrase_book() else english
 
 
@@ -43,9 +43,19 @@ def quantity(value: float | None, unit: str) -> Text:
     return units.MISSING if value is None else phrase(f"number.{unit}", value=value)
 
 
-def joined(parts: Iterable[Text], how: Literal["comma", "and", "against", "semicolon", "space"] = "comma") -> Text:
-    """Several texts as one."""
+def joined(parts: Iterable[Text], how: Literal["comma", "and", "against", "semicolon"] = "comma") -> Text:
+    """Several texts as one list."""
     return phrase(f"join.{how}", parts=tuple(parts))
+
+
+def spaced(parts: Iterable[Text]) -> Text:
+    """Several texts with spaces between them, such as the sentences of a paragraph."""
+    return phrase("join.space", parts=tuple(parts))
+
+
+def sentence(claim: Text) -> Text:
+    """The text with a full stop."""
+    return phrase("verdict.sentence", claim=claim)
 
 
 def language(name: str) -> Language:
@@ -57,10 +67,10 @@ def language(name: str) -> Language:
 
 
 def say(text: Text, lang: Language = "en") -> str:
-    """Plain text, to be escaped by whoever shows it."""
+    """The text in one language. It is plain text, which whoever shows it must escape."""
     if isinstance(text, str):
         return text
-    return _Speaker(lang).vformat(phrase_book()[text.key][lang], (), text.values)
+    return _PhraseFormatter(lang).vformat(phrase_book()[text.key][lang], (), text.values)
 
 
 def digits(number: str, lang: Language) -> str:
@@ -84,6 +94,12 @@ def _scaled(value: float, steps: tuple[tuple[float, str], ...]) -> str:
     return f"{units.figure(value / size)} {unit}"
 
 
+def _small_dollars(usd: float) -> str:
+    if usd < 1e-4:
+        return "< $0.0001"
+    return f"${units.figure(usd, 2)}" if usd < 0.1 else units.dollars(usd)
+
+
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "duration": units.duration,
     "times": units.times,
@@ -97,14 +113,12 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "points": lambda fraction: f"{100 * fraction:.2f}",
     "flops": lambda rate: _scaled(rate, ((1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s"))),
     "energy": lambda joules: _scaled(joules, ((3.6e6, "kWh"), (3600, "Wh"), (1, "J"))),
-    "dollars": lambda usd: (
-        "< $0.0001" if usd < 1e-4 else f"${units.figure(usd, 2)}" if usd < 0.1 else units.dollars(usd)
-    ),
+    "dollars": _small_dollars,
 }
 
 
-class _Speaker(Formatter):
-    """Formats: a name from `_FORMATS`; "run|runs" for a counted noun; "list:, : and " for a list's separators."""
+class _PhraseFormatter(Formatter):
+    """Fills in a phrase. A format is a name in `_FORMATS`, a counted noun ("run|runs") or a list ("list:, : and ")."""
 
     def __init__(self, lang: Language) -> None:
         self.lang = lang

@@ -10,6 +10,7 @@ from mlhw.analysis.series import Series, fingerprint
 DEVIATIONS = 2
 # Used only when neither the seeds nor the size of the test set is known.
 RULE_OF_THUMB = 0.005
+SAME_ACCURACY = 0.00005  # a smaller gap would be printed as 0.00 points
 
 
 @dataclass(frozen=True)
@@ -38,23 +39,23 @@ def seed_deviation(series: Series) -> float | None:
 
 
 def same_data(first: Series, second: Series) -> bool:
-    """By content where both sides know it, and else by name."""
+    """Whether two series used the same data: by content where both know it, and else by name."""
     prints = (fingerprint(first.lead), fingerprint(second.lead))
     return prints[0] == prints[1] if all(prints) else first.setting("dataset") == second.setting("dataset")
 
 
 def parity(baseline: Series, candidate: Series) -> Parity | None:
-    """None where an accuracy is missing, or where the two were tested on different data."""
+    """Whether the gap in accuracy is within chance. None if an accuracy is missing, or if the data differs."""
     if baseline.accuracy is None or candidate.accuracy is None or not same_data(baseline, candidate):
         return None
     sides = (baseline, candidate)
     accuracies = (baseline.accuracy, candidate.accuracy)
     yardsticks = []
-    if deviations := [value for side in sides if (value := seed_deviation(side)) is not None]:
+    if deviations := [value for value in map(seed_deviation, sides) if value is not None]:
         pooled = math.sqrt(fmean(value**2 for value in deviations))
         yardsticks.append(Parity(*accuracies, DEVIATIONS * pooled, "seeds"))
     # Three seeds can agree by luck, so a gap that the test set could not resolve is no difference either.
-    sizes = [side.lead.setup.data.n_test for side in sides if side.lead.setup and side.lead.setup.data]
+    sizes = [side.data.n_test for side in sides if side.data]
     if sizes and min(sizes) > 0:
         level = fmean(accuracies)
         yardsticks.append(Parity(*accuracies, DEVIATIONS * math.sqrt(level * (1 - level) / min(sizes)), "test_set"))

@@ -9,10 +9,11 @@ from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 from mlhw.analysis.language import Text, joined, phrase, translated
-from mlhw.results import Provenance, Run
+from mlhw.results import Breakdown, Provenance, Run
 from mlhw.spec import OptionValue, RunSpec
 from mlhw.workloads import titles
-from mlhw.workloads.loop_options import ladder, rung_of
+from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.loop_options import Rung, ladder, rung_of
 
 # What tells two series on one device apart, in the order in which a label names it.
 SETTINGS = (
@@ -20,8 +21,6 @@ SETTINGS = (
     *("lr", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target"),
 )
 _NETWORK_ONLY = frozenset(SETTINGS) - {"model", "dataset", "threads", "target"}
-
-
 _REPEAT_NUMBER = re.compile(r"(?<![a-z])(run|rep|repeat|trial|seed)[ _=#-]*\d+", re.IGNORECASE)
 
 
@@ -37,10 +36,11 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Repeats. Times are geometric means, so that their ratios are the ones that the intervals surround."""
+    """The repeats of one spec. Times are geometric means, so that their ratios lie at the centre of the intervals."""
 
     runs: tuple[Run, ...]
     label: Text = ""
+    label_has_provenance: bool = False
 
     @cached_property
     def timed(self) -> tuple[Run, ...]:
@@ -50,8 +50,25 @@ class Series:
 
     @cached_property
     def lead(self) -> Run:
-        """The repeat that stands for the settings and the machine."""
-        return next(iter(self.timed), None) or next((run for run in self.runs if run.setup), self.runs[0])
+        """The repeat whose settings and machine stand for the series: the first that is timed, or else started."""
+        candidates = self.timed or [run for run in self.runs if run.setup] or self.runs
+        return candidates[0]
+
+    @property
+    def marked_label(self) -> Text:
+        """The label for a chart or a table, which always says so when the series was not measured."""
+        if self.provenance == "measured" or self.label_has_provenance:
+            return self.label
+        return phrase("label.marked", name=self.label, mark=phrase(f"provenance.{self.provenance}"))
+
+    @property
+    def data(self) -> DatasetInfo | None:
+        return self.lead.setup.data if self.lead.setup else None
+
+    @property
+    def used_options(self) -> Mapping[str, OptionValue]:
+        """The loop options that the engine settled on."""
+        return self.lead.setup.options if self.lead.setup else {}
 
     @property
     def spec(self) -> RunSpec:
@@ -78,11 +95,11 @@ class Series:
         return Place(self.machine, self.spec.device, device_name(self.lead), _cpu_model(self.lead), self.provenance)
 
     def setting(self, name: str) -> Any:
-        """What was really used, or None where that is unknown or has no meaning."""
+        """The value of a setting that was really used, or None where it is unknown or has no meaning."""
         return setting(self.lead, name)
 
     def values(self, measure: Callable[[Run], float | None]) -> list[float]:
-        return [value for run in self.timed if (value := measure(run)) is not None]
+        return [value for value in map(measure, self.timed) if value is not None]
 
     def typical(self, seconds: Callable[[Run], float | None]) -> float | None:
         values = [value for value in self.values(seconds) if value > 0]
@@ -119,12 +136,22 @@ class Series:
 
 
 def training_s(run: Run) -> float | None:
-    """All the epochs, or a classical model's fit. Evaluation is left out."""
+    """The time of all the epochs, or of a classical model's fit, without evaluation."""
     if run.fit:
         return run.fit.fit_s
     if run.epochs:
         return sum(epoch.train_s for epoch in run.epochs)
     return run.mean_epoch_s * run.spec.epochs if run.mean_epoch_s else None
+
+
+def steady_or_mean_s(run: Run) -> float | None:
+    return run.steady_epoch_s or run.mean_epoch_s
+
+
+def mean_breakdown(runs: Iterable[Run]) -> dict[str, float]:
+    """The mean seconds of each part of a step, over the runs that were profiled. Empty if none was."""
+    steps = [run.breakdown for run in runs if run.breakdown]
+    return {name: fmean(getattr(step, name) for step in steps) for name in Breakdown.model_fields} if steps else {}
 
 
 def setting(run: Run, name: str) -> Any:
@@ -140,7 +167,7 @@ def setting(run: Run, name: str) -> Any:
 
 
 def device_name(run: Run) -> str:
-    """ "CPU", or a GPU's model once the run has met it."""
+    """The device's short name: "CPU", or a GPU's model once the run has started on it."""
     if run.spec.device == "cpu" and "device" not in run.unstated:
         return "CPU"
     if run.setup:
@@ -149,11 +176,13 @@ def device_name(run: Run) -> str:
 
 
 def _cpu_model(run: Run) -> str:
-    """Of a run on the CPU. An imported table has no machine, but may name the CPU as its device."""
-    if device_name(run) != "CPU":
+    """The CPU's model, for a run on the CPU. An imported table has no machine, but may name the CPU as its device."""
+    if run.spec.device != "cpu" or "device" in run.unstated:
         return ""
-    model = (run.machine.cpu_model if run.machine else None) or (run.setup.device_name if run.setup else "")
-    return "" if model == "CPU" else model
+    if run.machine and run.machine.cpu_model:
+        return run.machine.cpu_model
+    # A source that names no model stores the bare "CPU".
+    return run.setup.device_name if run.setup and run.setup.device_name != "CPU" else ""
 
 
 def fingerprint(run: Run) -> str | None:
@@ -166,23 +195,25 @@ def series_of(runs: Iterable[Run]) -> list[Series]:
 
 
 def repeats_of(runs: Iterable[Run]) -> list[Series]:
-    """Unlabelled series. A run that has not met its machine yet joins a series of the same spec."""
+    """Group runs into unlabelled series. A run that has not started yet joins a series of the same spec."""
     runs = list({run.id: run for run in runs}.values())
     started = [run for run in runs if run.setup or training_s(run)]
     keys = {run.id: _repeat_key(run) for run in started}
-    waiting_joins: dict[Hashable, Hashable] = {}
+    key_to_join: dict[Hashable, Hashable] = {}
     for run in started:
-        for machine in (None, run.machine.name if run.machine else None):
-            waiting_joins[_asked(run), machine] = keys[run.id]
+        spec, machine = _request(run)
+        key_to_join[spec, None] = key_to_join[spec, machine] = keys[run.id]
     groups: dict[Hashable, list[Run]] = {}
     for run in runs:
-        asked = (_asked(run), run.machine.name if run.machine else None)
-        groups.setdefault(keys.get(run.id) or waiting_joins.get(asked, asked), []).append(run)
+        request = _request(run)
+        key = keys[run.id] if run.id in keys else key_to_join.get(request, request)
+        groups.setdefault(key, []).append(run)
     return [Series(tuple(group)) for group in groups.values()]
 
 
-def _asked(run: Run) -> str:
-    return run.spec.model_dump_json(exclude={"seed"})
+def _request(run: Run) -> tuple[str, str | None]:
+    """All that is known of a run before it starts: its spec without the seed, and perhaps its machine."""
+    return run.spec.model_dump_json(exclude={"seed"}), run.machine.name if run.machine else None
 
 
 def _repeat_key(run: Run) -> Hashable:
@@ -196,19 +227,28 @@ def _repeat_key(run: Run) -> Hashable:
 
 
 def differing(series: Sequence[Series]) -> list[str]:
-    """The settings in which these series are known to differ. A CPU's threads say nothing of a GPU's."""
+    """The settings in which these series are known to differ."""
     names = []
     for name in SETTINGS:
-        groups = [series]
-        if name == "threads":
-            groups = [[one for one in series if one.place == place] for place in {one.place for one in series}]
+        # A CPU's threads say nothing of a GPU's.
+        groups: Iterable[Sequence[Series]] = by_place(series).values() if name == "threads" else [series]
         if any(len({one.setting(name) for one in group} - {None}) > 1 for group in groups):
             names.append(name)
-    prints = {fingerprint(one.lead) for one in series}
-    same_content = len(prints) == 1 and None not in prints
+    fingerprints = {fingerprint(one.lead) for one in series}
+    if "dataset" in names and len(fingerprints) == 1 and None not in fingerprints:
+        names.remove("dataset")  # the same content under two names
     # Processes share out the cores, so unless threads were named, theirs only follow from their number.
-    shared_out = "nproc" in names and not any(one.spec.threads for one in series)
-    return [name for name in names if not {"dataset": same_content, "threads": shared_out}.get(name)]
+    if "threads" in names and "nproc" in names and not any(one.spec.threads for one in series):
+        names.remove("threads")
+    return names
+
+
+def by_place(series: Iterable[Series]) -> dict[Place, list[Series]]:
+    """The series on each piece of hardware, in order of appearance."""
+    groups: dict[Place, list[Series]] = {}
+    for one in series:
+        groups.setdefault(one.place, []).append(one)
+    return groups
 
 
 def model_title(model: str | None) -> Text:
@@ -221,13 +261,8 @@ def dataset_title(dataset: str | None) -> Text:
 
 def setting_text(name: str, value: Any) -> Text:
     """A setting as a label shows it: "tuned", "2 threads", "batch 64"."""
-    if name == "options" and any(dict(value) == ladder((kind,))[-1].options for kind in ("cpu", "cuda")):
-        return phrase("setting.all_options")
-    if name == "options" and value and (rung := rung_title(dict(value))):
-        return phrase("setting.rung", rung=rung)
     if name == "options":
-        parts = [key if on is True else f"{key}={str(on).lower()}" for key, on in value]
-        return joined(parts) if parts else phrase("setting.no_options")
+        return _options_text(dict(value))
     if name == "checkpointing":
         return phrase("setting.checkpointing" if value else "setting.no_checkpointing")
     if name in ("model", "dataset"):
@@ -235,54 +270,79 @@ def setting_text(name: str, value: Any) -> Text:
     return value if isinstance(value, str) else phrase(f"setting.{name}", value=value)
 
 
+def _options_text(options: Mapping[str, OptionValue]) -> Text:
+    if not options:
+        return phrase("setting.no_options")
+    if any(options == ladder((kind,))[-1].options for kind in ("cpu", "cuda")):
+        return phrase("setting.all_options")
+    if rung := rung_title(options):
+        return phrase("setting.rung", rung=rung)
+    return joined(name if value is True else f"{name}={str(value).lower()}" for name, value in options.items())
+
+
+def rung_key(rung: Rung) -> str:
+    """The option that a rung adds to the one below, which is also its key in the phrase book."""
+    return list(rung.options)[-1] if rung.options else "textbook"
+
+
 def rung_title(options: Mapping[str, OptionValue]) -> Text | None:
     """The name of the ladder's rung that has exactly these options."""
     rung = rung_of(options)
-    return translated(f"rung.{next(reversed(rung.options), 'textbook')}", rung.title) if rung else None
+    return translated(f"rung.{rung_key(rung)}", rung.title) if rung else None
 
 
 def rung_description(options: Mapping[str, OptionValue]) -> Text:
     rung = rung_of(options)
-    return translated(f"rung_about.{next(reversed(rung.options), 'textbook')}", rung.description) if rung else ""
+    return translated(f"rung_about.{rung_key(rung)}", rung.description) if rung else ""
 
 
-def label_for(one: Series, among: Sequence[Series], names: Sequence[str]) -> Text:
-    """The device, then the machine and those of the named settings that it has."""
+def label_details(one: Series, among: Sequence[Series], settings: Sequence[str] = ()) -> list[Text]:
+    """What tells a series from the others, apart from its device's name: its hardware, then the named settings."""
     details: list[Text] = []
-    if len({other.machine for other in among} - {""}) > 1 and one.machine:
+    if one.machine and len({other.machine for other in among} - {""}) > 1:
         details.append(one.machine)
     here = one.place
-    twins = [other.place for other in among if other.machine == here.machine]
-    twins = [place for place in twins if place.device_name == here.device_name]
+    on_machine = [other.place for other in among if other.machine == here.machine]
+    twins = [place for place in on_machine if place.device_name == here.device_name]
     if any(place.device != here.device for place in twins):
         details.append(here.device)
     if here.cpu_model and any(place.cpu_model not in ("", here.cpu_model) for place in twins):
         details.append(here.cpu_model)
-    details += [setting_text(name, value) for name in names if (value := one.setting(name)) is not None]
+    details += [setting_text(name, one.setting(name)) for name in settings if one.setting(name) is not None]
     if one.provenance != "measured" and len({other.provenance for other in among}) > 1:
         details.append(phrase(f"provenance.{one.provenance}"))
-    device: Text = here.device_name
+    return details
+
+
+def label_for(one: Series, among: Sequence[Series], settings: Sequence[str] = ()) -> Text:
+    """A series' device, with its `label_details` in brackets."""
+    device: Text = one.place.device_name
     if device == titles.UNKNOWN_DEVICE:
         device = translated("device.unstated", titles.UNKNOWN_DEVICE)
+    details = label_details(one, among, settings)
     return phrase("label.details", name=device, details=joined(details)) if details else device
 
 
-def hardware_label(one: Series, among: Sequence[Series]) -> Text:
-    """The device, with as much as tells it from those of the other series."""
-    return label_for(one, among, ())
-
-
 def labelled(series: Sequence[Series]) -> list[Series]:
-    """Each series named by its runs' own name, or else by what sets it apart from the others."""
-    names = differing(series)
-    labels = []
+    """The series, each labelled with its runs' own name, or else with what sets it apart from the others."""
+    settings = differing(series)
+    mixed = len({one.provenance for one in series}) > 1
+    named = []
     for one in series:
-        given = {run.name for run in one.runs}
-        if len(given) > 1 and one.lead.source:
-            given = {_REPEAT_NUMBER.sub("", name).strip(" ,_-") for name in given}
-        labels.append(given.pop() if len(given) == 1 and "" not in given else label_for(one, series, names))
-    seen = Counter(map(str, labels))
+        if name := _given_name(one):
+            named.append(Series(one.runs, name))
+        else:
+            named.append(Series(one.runs, label_for(one, series, settings), label_has_provenance=mixed))
+    uses = Counter(str(one.label) for one in named)
     return [
-        replace(one, label=label if seen[str(label)] == 1 else phrase("label.run", name=label, id=one.lead.id))
-        for one, label in zip(series, labels, strict=True)
+        one if uses[str(one.label)] == 1 else replace(one, label=phrase("label.run", name=one.label, id=one.lead.id))
+        for one in named
     ]
+
+
+def _given_name(series: Series) -> str:
+    """The name that the user gave to all the repeats, or "" if they do not share one."""
+    names = {run.name for run in series.runs}
+    if len(names) > 1 and series.lead.source:
+        names = {_REPEAT_NUMBER.sub("", name).strip(" ,_-") for name in names}
+    return names.pop() if len(names) == 1 else ""

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mlhw.analysis.intervals import ratio_interval
+from mlhw.analysis.language import Text
 from mlhw.analysis.parity import Parity, parity, same_data
-from mlhw.analysis.series import Series, differing, training_s
+from mlhw.analysis.series import Series, differing, steady_or_mean_s, training_s
 from mlhw.results import Run
 
 # With no repeats the noise is unknown. A ratio nearer to 1 than this is not even reported as a lead.
@@ -36,8 +37,30 @@ class Contrast:
 
     @property
     def deciding(self) -> Ratio | None:
-        """One ratio decides: with two chances, noise would win twice as often."""
+        """The one ratio that decides the outcome. With two chances, noise would win twice as often."""
         return self.steady or self.overall
+
+    @property
+    def speedup(self) -> float:
+        """The value of the deciding ratio, or 1 if there is none."""
+        return self.deciding.value if self.deciding else 1
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.deciding.interval if self.deciding else None
+
+    @property
+    def sides(self) -> tuple[Series, Series]:
+        return self.baseline, self.candidate
+
+    @property
+    def names(self) -> dict[str, Text]:
+        """The two labels, as values for a phrase."""
+        return {"baseline": self.baseline.label, "candidate": self.candidate.label}
+
+    @property
+    def same_place(self) -> bool:
+        return self.baseline.place == self.candidate.place
 
     @property
     def finished(self) -> bool:
@@ -45,27 +68,31 @@ class Contrast:
 
     @property
     def same_spec(self) -> bool:
-        pair = (self.baseline, self.candidate)
-        if any(one.lead.source for one in pair):
+        """Whether nothing sets the two apart. That is never known of runs from outside our engine."""
+        if any(side.lead.source for side in self.sides):
             return False
-        same_job = pair[0].spec.model == pair[1].spec.model and same_data(*pair)
-        return same_job and pair[0].place == pair[1].place and not differing(pair)
+        same_job = self.baseline.spec.model == self.candidate.spec.model and same_data(*self.sides)
+        return same_job and self.same_place and not differing(self.sides)
 
     @property
     def outcome(self) -> Literal["faster", "slower", "unclear", "unknown"]:
         """How the candidate came out. Only an interval makes it certain: see `winner`."""
-        if (ratio := self.deciding) is None:
+        if self.deciding is None:
             return "unknown"
-        if ratio.interval is None and self.same_spec:
+        if self.interval is None and self.same_spec:
             return "unclear"
-        low, high = ratio.interval or (ratio.value / SINGLE_RUN_NOISE, ratio.value * SINGLE_RUN_NOISE)
-        return "faster" if low > 1 else "slower" if high < 1 else "unclear"
+        low, high = self.interval or (self.speedup / SINGLE_RUN_NOISE, self.speedup * SINGLE_RUN_NOISE)
+        if low > 1:
+            return "faster"
+        return "slower" if high < 1 else "unclear"
 
     @property
     def too_noisy(self) -> bool:
-        """No clear difference for want of evidence, and not because the two are known to be close."""
-        interval = self.deciding.interval if self.deciding and self.outcome == "unclear" else None
-        return interval is not None and max(1 / interval[0], interval[1]) > WORTH_KNOWING
+        """Whether the outcome is unclear for want of evidence, and not because the two are known to be close."""
+        if self.outcome != "unclear" or self.interval is None:
+            return False
+        low, high = self.interval
+        return max(1 / low, high) > WORTH_KNOWING
 
     @property
     def leader(self) -> Series | None:
@@ -74,7 +101,7 @@ class Contrast:
     @property
     def winner(self) -> Series | None:
         """The leader, if both sides finished and an interval shows the lead."""
-        return self.leader if self.finished and self.deciding and self.deciding.interval else None
+        return self.leader if self.finished and self.interval else None
 
     @property
     def reversed_in_all(self) -> bool:
@@ -101,27 +128,32 @@ class Contrast:
         return self.leader is None or (self.break_even_epoch or 1) <= self.leader.spec.epochs
 
 
-def warm_up_s(series: Series) -> float | None:
-    """What is paid once: the first epoch's excess over a steady one, starting the device, and tuning."""
+def first_epoch_excess_s(series: Series) -> float | None:
+    """How much longer the first epoch is than a steady one. None without a steady state."""
     if not series.steady_s or not series.mean_s:
         return None
+    if series.first_s:
+        return series.first_s - series.steady_s
     # A summary has no first epoch, but the excess is all that separates its mean from its steady epoch.
-    first = series.first_s
-    excess_s = first - series.steady_s if first else (series.mean_s - series.steady_s) * series.spec.epochs
-    return max(0.0, excess_s) + (
-        series.mean(lambda run: run.phases.get("device", 0) + run.phases.get("tuning", 0)) or 0
-    )
+    return (series.mean_s - series.steady_s) * series.spec.epochs
+
+
+def warm_up_s(series: Series) -> float | None:
+    """The time that is paid once: the first epoch's excess over a steady one, starting the device, and tuning."""
+    excess_s = first_epoch_excess_s(series)
+    set_up_s = series.mean(lambda run: run.phases.get("device", 0) + run.phases.get("tuning", 0)) or 0
+    return None if excess_s is None else max(0.0, excess_s) + set_up_s
 
 
 def whole_run_s(run: Run) -> float | None:
-    """What the job itself costs. Start-up depends on whether a process stood by, and profiling is ours."""
+    """The time of the job's own phases: not start-up, which depends on a standby process, nor our profiling."""
     if run.source or not run.phases:
         return None
     return sum(seconds for name, seconds in run.phases.items() if name not in ("startup", "profiling"))
 
 
 def contrast(baseline: Series, candidate: Series, tests: int = 1) -> Contrast:
-    """`tests` is the number of contrasts that are read together with this one."""
+    """Compare two series. `tests` is the number of contrasts that are read together, this one included."""
     sides = (baseline, candidate)
 
     def ratio(seconds: Callable[[Run], float | None]) -> Ratio | None:
@@ -135,7 +167,7 @@ def contrast(baseline: Series, candidate: Series, tests: int = 1) -> Contrast:
     if steady is None and any(side.steady_s for side in sides):
         stand_in = next((side for side in sides if side.lead.summary and side.mean_s and not side.steady_s), None)
         if stand_in:
-            steady = ratio(lambda run: run.steady_epoch_s or run.mean_epoch_s)
+            steady = ratio(steady_or_mean_s)
     overall = ratio(training_s if any(side.classical for side in sides) else lambda run: run.mean_epoch_s)
     comparable = all(side.finished for side in sides) and "epochs" not in differing(sides)
     whole_run = ratio(whole_run_s) if comparable else None

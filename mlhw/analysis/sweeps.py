@@ -1,26 +1,25 @@
 """Epoch time along one setting, and where one curve overtakes another."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
 from mlhw.analysis.experiments import width
 from mlhw.analysis.language import Text, phrase
-from mlhw.analysis.prediction import Prediction
-from mlhw.analysis.series import Series, differing, label_for, setting_text
+from mlhw.analysis.predicted_series import PredictedSeries
+from mlhw.analysis.series import Place, Series, differing, label_for, setting_text, steady_or_mean_s
 from mlhw.analysis.speedup import contrast
 from mlhw.results import Provenance
+from mlhw.time_range import TimeRange
 
 Axis = Literal["nproc", "threads", "batch_size", "width"]
 
 
 class Point(NamedTuple):
     x: int
-    epoch_s: float
-    low_s: float  # the extremes of the repeats, or of a prediction's range
-    high_s: float
+    epoch: TimeRange
     series: Series  # for a prediction, the series whose job it is
 
 
@@ -32,8 +31,12 @@ class Curve:
     points: tuple[Point, ...]
 
     @property
+    def place(self) -> Place:
+        return self.points[0].series.place
+
+    @property
     def speedups(self) -> list[float]:
-        return [self.points[0].epoch_s / point.epoch_s for point in self.points]
+        return [self.points[0].epoch.seconds / point.epoch.seconds for point in self.points]
 
     @property
     def efficiencies(self) -> list[float]:
@@ -65,120 +68,113 @@ class Sweep:
 
 
 def position(series: Series, axis: Axis) -> int | None:
-    value: int | None = width(series) if axis == "width" else series.setting(axis)
-    return value
+    return width(series) if axis == "width" else series.setting(axis)
 
 
-def swept_axes(series: Sequence[Series]) -> list[Axis]:
+def sweeps(series: Sequence[Series], predictions: Sequence[PredictedSeries] = ()) -> list[Sweep]:
+    """A sweep for each axis along which some curve has several points."""
     varied = differing(series)
-    axes = [axis for axis in get_args(Axis) if ("model" if axis == "width" else axis) in varied]
-    return [axis for axis in axes if any(len(curve.points) > 1 for curve in _curves(series, axis))]
-
-
-def sweeps(series: Sequence[Series], predictions: Sequence[Prediction] = ()) -> list[Sweep]:
     found = []
-    for axis in swept_axes(series):
-        curves = _curves(series, axis) + _predicted_curves(predictions, axis)
-        crossings = [crossing for first, second in rivals(curves) for crossing in _crossings(first, second)]
-        found.append(Sweep(axis, tuple(curves), tuple(crossings)))
+    for axis in get_args(Axis):
+        setting = "model" if axis == "width" else axis
+        curves = _curves(series, axis, [name for name in varied if name != setting])
+        if setting in varied and any(len(curve.points) > 1 for curve in curves):
+            curves += _predicted_curves(predictions, axis)
+            crossings = [crossing for first, second in _rivals(curves) for crossing in _crossings(first, second)]
+            found.append(Sweep(axis, tuple(curves), tuple(crossings)))
     return found
 
 
-def rivals(curves: Sequence[Curve]) -> list[tuple[Curve, Curve]]:
-    """Each curve of other hardware, with the curve of the first device that has its settings."""
-    home = [curve for curve in curves if curve.provenance != "predicted" and _place(curve) == _place(curves[0])]
-    found = []
-    for curve in curves:
-        shared = [(first, _shared(first, curve)) for first in home if curve not in home]
-        alike = [first for first, points in shared if points and not differing([one.series for one in points[0]])]
-        found += [(first, curve) for first in alike[:1]]
-    return found
+def _rivals(curves: Sequence[Curve]) -> Iterator[tuple[Curve, Curve]]:
+    """Pair each curve of other hardware with the curve of the first device that has its settings."""
+    home = [curve for curve in curves if curve.provenance != "predicted" and curve.place == curves[0].place]
+    others = [curve for curve in curves if curve not in home]
+    for curve in others:
+        for first in home:
+            shared = _shared(first, curve)
+            if shared and not differing([point.series for point in shared[0]]):
+                yield first, curve
+                break
 
 
-def describe(sweep: Sweep) -> tuple[list[Text], list[Text]]:
-    """What the measured curves show, any overtaking first; and apart from that, what the predicted ones add."""
+def measured_sentences(sweep: Sweep) -> list[Text]:
+    """What the measured curves show: first against each other, then each along the axis."""
+    curves = [curve for curve in sweep.curves if curve.provenance != "predicted"]
+    return [*_rivalries(sweep, predicted=False), *(_course(curve, sweep) for curve in curves if len(curve.points) > 1)]
 
-    def at(x: int) -> Text:
-        return setting_text(sweep.axis, x)
 
-    between: list[Text] = []
-    predicted: list[Text] = []
-    for first, second in rivals(sweep.curves):
-        if len(shared := _shared(first, second)) < 2:
-            continue
-        guessed = second.provenance == "predicted"
-        texts, suffix = (predicted, "_predicted") if guessed else (between, "")
-        crossings = [one for one in sweep.crossings if {one.ahead, one.behind} == {first, second}]
-        for one in crossings:
-            names = {"ahead": one.ahead.label, "behind": one.behind.label}
-            key = "sweep.overtakes" + ("" if one.clear else "_unclear") + suffix
-            texts.append(phrase(key, **names, after=at(one.after), by=at(one.by)))
-        if not crossings:
-            ratios = [before.epoch_s / after.epoch_s for before, after in shared]
-            ahead, behind = (second, first) if ratios[0] > 1 else (first, second)
-            leads = [max(ratio, 1 / ratio) for ratio in ratios]
-            clear = [_clear(before, after, guessed, len(shared)) for before, after in shared]
-            key = "sweep." + ("ahead" if all(clear) else "ahead_in_part" if any(clear) else "level") + suffix
-            texts.append(phrase(key, ahead=ahead.label, behind=behind.label, low=min(leads), high=max(leads)))
-    own = [_course(curve, sweep) for curve in sweep.curves if len(curve.points) > 1 and curve.provenance != "predicted"]
+def predicted_sentences(sweep: Sweep) -> list[Text]:
+    """What the predicted curves add."""
+    texts = list(_rivalries(sweep, predicted=True))
     for curve in sweep.curves:
         if curve.provenance == "predicted" and sweep.axis == "nproc":
+            most = setting_text(sweep.axis, curve.points[-1].x)
             figures = {"speedup": curve.speedups[-1], "efficiency": curve.efficiencies[-1]}
-            predicted.append(phrase("sweep.scales_predicted", name=curve.label, to=at(curve.points[-1].x), **figures))
-    return between + own, predicted
+            texts.append(phrase("sweep.scales_predicted", name=curve.label, to=most, **figures))
+    return texts
+
+
+def _rivalries(sweep: Sweep, *, predicted: bool) -> Iterator[Text]:
+    """For each pair of rival curves, where one overtakes the other, or else by how much it leads."""
+    suffix = "_predicted" if predicted else ""
+    for first, second in _rivals(sweep.curves):
+        shared = _shared(first, second)
+        if len(shared) < 2 or (second.provenance == "predicted") != predicted:
+            continue
+        crossings = list(_crossings(first, second))
+        for one in crossings:
+            key = "sweep.overtakes" if one.clear else "sweep.overtakes_unclear"
+            after, by = setting_text(sweep.axis, one.after), setting_text(sweep.axis, one.by)
+            yield phrase(key + suffix, ahead=one.ahead.label, behind=one.behind.label, after=after, by=by)
+        if not crossings:
+            ratios = [ours.epoch.seconds / theirs.epoch.seconds for ours, theirs in shared]
+            ahead, behind = (second, first) if ratios[0] > 1 else (first, second)
+            leads = [max(ratio, 1 / ratio) for ratio in ratios]
+            clear = [_clear(ours, theirs, predicted, len(shared)) for ours, theirs in shared]
+            key = "sweep.level"
+            if any(clear):
+                key = "sweep.ahead" if all(clear) else "sweep.ahead_in_part"
+            yield phrase(key + suffix, ahead=ahead.label, behind=behind.label, low=min(leads), high=max(leads))
 
 
 def _course(curve: Curve, sweep: Sweep) -> Text:
+    """A sentence on one curve: its first point against its fastest, or against its last on the width axis."""
     first = curve.points[0]
-    later = curve.points[-1] if sweep.axis == "width" else min(curve.points[1:], key=lambda point: point.epoch_s)
+    later = curve.points[-1] if sweep.axis == "width" else min(curve.points[1:], key=lambda one: one.epoch.seconds)
     pair = contrast(first.series, later.series, len(curve.points) - 1)
-    ratio = first.epoch_s / later.epoch_s
+    ratio = first.epoch.seconds / later.epoch.seconds
     kind = "scales" if pair.outcome == "faster" and sweep.parallel else pair.outcome
-    text = phrase(
-        f"sweep.{kind}",
-        name=curve.label,
-        start=setting_text(sweep.axis, first.x),
-        to=setting_text(sweep.axis, later.x),
-        ratio=ratio if kind == "unclear" else max(ratio, 1 / ratio),
-        efficiency=ratio * first.x / later.x,
-    )
-    return phrase("verdict.sentence" if pair.deciding and pair.deciding.interval else "verdict.single", claim=text)
+    start, to = setting_text(sweep.axis, first.x), setting_text(sweep.axis, later.x)
+    figures = {"ratio": ratio if kind == "unclear" else max(ratio, 1 / ratio), "efficiency": ratio * first.x / later.x}
+    text = phrase(f"sweep.{kind}", name=curve.label, start=start, to=to, **figures)
+    return phrase("verdict.sentence" if pair.interval else "verdict.single", claim=text)
 
 
-def _place(curve: Curve) -> Hashable:
-    return curve.points[0].series.place
-
-
-def _curves(series: Sequence[Series], axis: Axis) -> list[Curve]:
-    others = [name for name in differing(series) if name != ("model" if axis == "width" else axis)]
+def _curves(series: Sequence[Series], axis: Axis, other_settings: Sequence[str]) -> list[Curve]:
+    """A curve for each device and each combination of the other settings that vary."""
     groups: dict[Hashable, dict[int, Point]] = {}
     for one in series:
         if (x := position(one, axis)) and one.epoch_s and one.finished:
-            times = one.values(lambda run: run.steady_epoch_s or run.mean_epoch_s)
-            key = (one.place, *(one.setting(name) for name in others))
-            groups.setdefault(key, {}).setdefault(x, Point(x, one.epoch_s, min(times), max(times), one))
+            times = one.values(steady_or_mean_s)
+            key = (one.place, *(one.setting(name) for name in other_settings))
+            groups.setdefault(key, {}).setdefault(x, Point(x, TimeRange(one.epoch_s, min(times), max(times)), one))
     curves = []
     for by_x in groups.values():
         points = tuple(by_x[x] for x in sorted(by_x))
         lead = points[0].series
-        curves.append(Curve(label_for(lead, series, others), lead.spec.device, lead.provenance, points))
+        curves.append(Curve(label_for(lead, series, other_settings), lead.spec.device, lead.provenance, points))
     return curves
 
 
-def _predicted_curves(predictions: Sequence[Prediction], axis: Axis) -> list[Curve]:
+def _predicted_curves(predictions: Sequence[PredictedSeries], axis: Axis) -> list[Curve]:
+    """A curve for each GPU that the job fits at several points."""
+    labels = {one.gpu: one.label for one in predictions}
     by_gpu: dict[str, dict[int, Point]] = {}
-    for guess in predictions:
-        if guess.fits and (x := position(guess.of, axis)):
-            by_gpu.setdefault(guess.gpu, {}).setdefault(x, Point(x, guess.epoch_s, guess.low_s, guess.high_s, guess.of))
-    return [
-        Curve(predicted_label(gpu), "cuda:0", "predicted", tuple(by_x[x] for x in sorted(by_x)))
-        for gpu, by_x in by_gpu.items()
-        if len(by_x) > 1
-    ]
-
-
-def predicted_label(gpu: str) -> Text:
-    return phrase("label.details", name=gpu, details=phrase("provenance.predicted"))
+    for one in predictions:
+        if one.fits and (x := position(one.measured, axis)):
+            by_gpu.setdefault(one.gpu, {}).setdefault(x, Point(x, one.epoch, one.measured))
+    points = {gpu: tuple(by_x[x] for x in sorted(by_x)) for gpu, by_x in by_gpu.items() if len(by_x) > 1}
+    return [Curve(labels[gpu], "cuda:0", "predicted", points[gpu]) for gpu in points]
 
 
 def _shared(first: Curve, second: Curve) -> list[tuple[Point, Point]]:
@@ -187,19 +183,18 @@ def _shared(first: Curve, second: Curve) -> list[tuple[Point, Point]]:
 
 
 def _clear(first: Point, second: Point, predicted: bool, tests: int) -> bool:
+    """Whether the gap between two points is more than noise, or lies outside the second's predicted range."""
     if predicted:
-        return not second.low_s <= first.epoch_s <= second.high_s
+        return not second.epoch.low_s <= first.epoch.seconds <= second.epoch.high_s
     return contrast(first.series, second.series, tests).leader is not None
 
 
-def _crossings(first: Curve, second: Curve) -> list[Crossing]:
-    found = []
+def _crossings(first: Curve, second: Curve) -> Iterator[Crossing]:
     shared = _shared(first, second)
     for left, right in pairwise(shared):
-        lead_left, lead_right = (math.log(pair[0].epoch_s / pair[1].epoch_s) for pair in (left, right))
+        lead_left, lead_right = (math.log(ours.epoch.seconds / theirs.epoch.seconds) for ours, theirs in (left, right))
         if (lead_left > 0) != (lead_right > 0):
-            x = left[0].x * (right[0].x / left[0].x) ** (lead_left / (lead_left - lead_right))
+            after, by = left[0].x, right[0].x
+            x = after * (by / after) ** (lead_left / (lead_left - lead_right))
             ahead, behind = (second, first) if lead_right > 0 else (first, second)
-            clear = _clear(*right, second.provenance == "predicted", len(shared))
-            found.append(Crossing(ahead, behind, left[0].x, right[0].x, x, clear))
-    return found
+            yield Crossing(ahead, behind, after, by, x, _clear(*right, second.provenance == "predicted", len(shared)))

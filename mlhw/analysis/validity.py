@@ -1,11 +1,12 @@
-"""What makes a comparison unfair or uncertain: one small validator a concern."""
+"""Checks for what makes a comparison unfair or uncertain, with one small validator for each concern."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from mlhw.analysis.language import Text, joined, phrase
 from mlhw.analysis.parity import same_data
-from mlhw.analysis.series import SETTINGS, Series, dataset_title, differing, setting_text
+from mlhw.analysis.series import SETTINGS, Series, dataset_title, differing, setting_text, steady_or_mean_s
 from mlhw.analysis.speedup import Contrast
 
 # Repeats further apart than this were not all timing the same thing.
@@ -20,13 +21,11 @@ class Caution:
     unfair: bool = True  # False for what the reader should know but that spoils nothing, such as a sweep's own axis
 
 
-Validator = Callable[[Sequence[Series], Sequence[Contrast]], Iterator[Caution]]
-
-
 def cautions(series: Sequence[Series], contrasts: Sequence[Contrast]) -> list[Caution]:
     """Everything that a reader of these comparisons must be told, the unfair first."""
     found = [caution for validator in _VALIDATORS for caution in validator(series, contrasts)]
-    return sorted({str(caution.text): caution for caution in found}.values(), key=lambda caution: not caution.unfair)
+    distinct = {str(caution.text): caution for caution in found}
+    return sorted(distinct.values(), key=lambda caution: not caution.unfair)
 
 
 def _names(series: Sequence[Series]) -> Text:
@@ -36,22 +35,22 @@ def _names(series: Sequence[Series]) -> Text:
 
 def _different_data(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     for pair in contrasts:
-        if not same_data(pair.baseline, pair.candidate):
-            first, second = (dataset_title(side.setting("dataset")) for side in (pair.baseline, pair.candidate))
+        if not same_data(*pair.sides):
+            first, second = (dataset_title(side.setting("dataset")) for side in pair.sides)
             key = "warning.data_content" if first == second else "warning.data"
             yield Caution("data", phrase(key, first=first, second=second))
 
 
 def _different_settings(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
-    """A setting that alone separates two series is what they test. Beside another difference, it confounds both."""
-    differences = [(pair, differing((pair.baseline, pair.candidate))) for pair in contrasts]
+    """Settings that differ. One that differs alone is the subject; beside another difference, it confounds both."""
+    differences = {pair: differing(pair.sides) for pair in contrasts}
     for name in SETTINGS:
-        pairs = [(pair, names) for pair, names in differences if name in names]
+        pairs = [pair for pair in contrasts if name in differences[pair]]
         if name == "dataset" or not pairs:
             continue
-        confounded = [pair for pair, names in pairs if len(names) > 1 or _on_other_hardware(pair)]
-        sides = [side for pair in confounded or [pair for pair, _ in pairs] for side in (pair.baseline, pair.candidate)]
-        values = [setting_text(name, value) for value in dict.fromkeys(side.setting(name) for side in sides)]
+        confounded = [pair for pair in pairs if len(differences[pair]) > 1 or _on_other_hardware(pair)]
+        used = dict.fromkeys(side.setting(name) for pair in confounded or pairs for side in pair.sides)
+        values = [setting_text(name, value) for value in used]
         key = "warning.confounded" if confounded else "warning.deliberate"
         if len(values) > 4:
             key += "_many"
@@ -60,15 +59,15 @@ def _different_settings(_: Sequence[Series], contrasts: Sequence[Contrast]) -> I
 
 
 def _on_other_hardware(pair: Contrast) -> bool:
-    """Of a run that has not met its machine, only the device that it asks for is known."""
-    first, second = pair.baseline, pair.candidate
+    """Whether the sides' hardware differs. Of a run that has not started, only what it asks for is known."""
+    first, second = pair.sides
     if first.lead.setup and second.lead.setup:
         return first.place != second.place
     return first.spec.device != second.spec.device or len({first.machine, second.machine} - {""}) > 1
 
 
 def _threads(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
-    """On one CPU this is fair if it is the subject, or if it holds for every series alike."""
+    """Threads that do not match the cores. On one CPU that is fair if it is the subject, or holds for every series."""
     swept = {"threads", "nproc"} & set(differing(series))
     several_devices = len({one.place for one in series if one.lead.setup}) > 1
     groups: dict[tuple[int, int], list[Series]] = {}
@@ -83,14 +82,12 @@ def _threads(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Cautio
         yield Caution("threads", text, unfair=several_devices or not (swept or len(group) == len(series)))
 
 
-def _noticed(code: str) -> Validator:
-    def validator(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
-        counts = [sum(any(notice.code == code for notice in run.notices) for run in one.timed) for one in series]
-        if affected := [one for one, count in zip(series, counts, strict=True) if count]:
-            total = sum(len(one.timed) for one in affected)
-            yield Caution(code, phrase(f"warning.{code}", names=_names(affected), n=sum(counts), total=total))
-
-    return validator
+def _noticed(code: str, series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+    """Timed runs that have a notice with this code."""
+    noticed = [(one, run) for one in series for run in one.timed if code in {notice.code for notice in run.notices}]
+    if affected := list(dict.fromkeys(one for one, _ in noticed)):
+        total = sum(len(one.timed) for one in affected)
+        yield Caution(code, phrase(f"warning.{code}", names=_names(affected), n=len(noticed), total=total))
 
 
 def _fallback(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
@@ -121,24 +118,21 @@ def _unfinished(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Cau
 def _accuracy(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     apart = [(pair, pair.parity) for pair in contrasts if pair.finished and pair.parity and not pair.parity.agrees]
     for pair, parity in sorted(apart, key=lambda item: -abs(item[1].difference))[:3]:
-        sides = {"baseline": pair.baseline.label, "candidate": pair.candidate.label}
-        yield Caution("accuracy", phrase("warning.accuracy", **sides, before=parity.baseline, after=parity.candidate))
+        text = phrase("warning.accuracy", **pair.names, before=parity.baseline, after=parity.candidate)
+        yield Caution("accuracy", text)
 
 
 def _unsteady(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
-    spreads = {one: spread for one in series if (spread := repeat_spread(one)) and spread > UNSTEADY_REPEATS}
-    if spreads:
-        text = phrase("warning.unsteady", names=_names(list(spreads)), spread=max(spreads.values()))
+    spreads = repeat_spreads(series)
+    if unsteady := [one for one, spread in spreads.items() if spread > UNSTEADY_REPEATS]:
+        text = phrase("warning.unsteady", names=_names(unsteady), spread=max(spreads.values()))
         yield Caution("unsteady", text, unfair=False)
 
 
 def _unknown_settings(series: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     silent = [one for one in series if one.lead.unstated]
-    missing = [
-        name
-        for name in ("batch_size", "lr", "precision", "threads")
-        if any(name in one.lead.unstated for one in silent)
-    ]
+    unstated = {name for one in silent for name in one.lead.unstated}
+    missing = [name for name in ("batch_size", "lr", "precision", "threads") if name in unstated]
     if missing and contrasts:
         settings = joined((phrase(f"name.{name}") for name in missing), "and")
         text = phrase("warning.unstated", names=_names(silent), settings=settings)
@@ -147,31 +141,31 @@ def _unknown_settings(series: Sequence[Series], contrasts: Sequence[Contrast]) -
 
 def _library_versions(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     for pair in contrasts:
-        machines = [side.lead.machine for side in (pair.baseline, pair.candidate)]
+        machines = [side.lead.machine for side in pair.sides]
         found = [machine.versions.get("torch", "").partition("+")[0] if machine else "" for machine in machines]
         if all(found) and found[0] != found[1]:
             yield Caution("versions", phrase("warning.versions", first=min(found), second=max(found)), unfair=False)
 
 
 def _synthetic(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
-    if any(one.lead.setup and one.lead.setup.data and one.lead.setup.data.synthetic for one in series):
+    if any(one.data and one.data.synthetic for one in series):
         yield Caution("synthetic", phrase("warning.synthetic"), unfair=False)
 
 
-def repeat_spread(series: Series) -> float | None:
-    """The slowest repeat's epoch over the fastest's."""
-    times = series.values(lambda run: run.steady_epoch_s or run.mean_epoch_s)
-    return max(times) / min(times) if len(times) > 1 and min(times) > 0 else None
+def repeat_spreads(series: Sequence[Series]) -> dict[Series, float]:
+    """For each series with repeats, the slowest repeat's epoch over the fastest's."""
+    repeats = {one: one.values(steady_or_mean_s) for one in series}
+    return {one: max(times) / min(times) for one, times in repeats.items() if len(times) > 1}
 
 
-_VALIDATORS: tuple[Validator, ...] = (
+_VALIDATORS: tuple[Callable[[Sequence[Series], Sequence[Contrast]], Iterator[Caution]], ...] = (
     _diverged,
     _unfinished,
     _different_data,
     _different_settings,
     _threads,
-    _noticed("disturbed"),
-    _noticed("throttled"),
+    partial(_noticed, "disturbed"),
+    partial(_noticed, "throttled"),
     _fallback,
     _accuracy,
     _unsteady,

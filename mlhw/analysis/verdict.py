@@ -1,8 +1,8 @@
 """A contrast in words. Each sentence is chosen by the figures, so a different result reads differently."""
 
-from mlhw.analysis.language import Text, phrase, quantity
-from mlhw.analysis.parity import Parity
-from mlhw.analysis.prediction import Prediction
+from mlhw.analysis.language import Text, phrase, quantity, sentence
+from mlhw.analysis.parity import SAME_ACCURACY
+from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series
 from mlhw.analysis.speedup import Contrast, Ratio, warm_up_s
 
@@ -14,26 +14,26 @@ APART = 1.15
 
 def headline(pair: Contrast) -> Text:
     """The answer in one sentence."""
-    ratio = pair.deciding
-    if ratio is None:
+    if pair.deciding is None:
         return no_result(pair.candidate if pair.baseline.timed else pair.baseline)
-    names = {"baseline": pair.baseline.label, "candidate": pair.candidate.label}
-    flip = pair.outcome == "slower"
-    claim = phrase(f"verdict.{pair.outcome}", **names, ratio=1 / ratio.value if flip else ratio.value)
-    if ratio.interval:
-        low, high = sorted(1 / end if flip else end for end in ratio.interval)
-        key = "verdict.interval" if pair.leader else "verdict.noisy" if pair.too_noisy else "verdict.unclear_interval"
-        claim = phrase(key, claim=claim, **names, ratio=ratio.value, low=low, high=high)
+    names, slower = pair.names, pair.outcome == "slower"
+    claim = phrase(f"verdict.{pair.outcome}", **names, ratio=1 / pair.speedup if slower else pair.speedup)
+    if pair.interval:
+        low, high = sorted(1 / end if slower else end for end in pair.interval)
+        key = "verdict.interval" if pair.leader else "verdict.unclear_interval"
+        if pair.too_noisy:
+            key = "verdict.noisy"
+        claim = phrase(key, claim=claim, **names, ratio=pair.speedup, low=low, high=high)
     if pair.leader and not pair.repaid:
-        key = "verdict.unrepaid_baseline" if flip else "verdict.unrepaid"
+        key = "verdict.unrepaid_baseline" if slower else "verdict.unrepaid"
         claim = phrase(key, claim=claim, **names, epoch=pair.break_even_epoch, epochs=pair.leader.spec.epochs)
     if not pair.finished:
         return phrase("verdict.provisional", claim=claim)
-    if ratio.interval:
-        return phrase("verdict.sentence", claim=claim)
+    if pair.interval:
+        return sentence(claim)
     if pair.same_spec:
         return phrase("verdict.same_spec", claim=claim)
-    published = "published" in (pair.baseline.provenance, pair.candidate.provenance)
+    published = any(side.provenance == "published" for side in pair.sides)
     return phrase("verdict.published" if published else "verdict.single", claim=claim)
 
 
@@ -45,7 +45,7 @@ def no_result(series: Series) -> Text:
 
 
 def alone(series: Series) -> Text:
-    """All that can be said of a series with nothing beside it."""
+    """The headline for a series that has nothing to be compared with."""
     if not series.timed:
         return no_result(series)
     key = "verdict.alone_fit" if series.classical else "verdict.alone"
@@ -53,7 +53,7 @@ def alone(series: Series) -> Text:
 
 
 def ratio_text(ratio: Ratio | None, key: str = "number.with_range") -> Text:
-    """ "1.76× (1.70× to 1.82×)"."""
+    """A ratio with its interval: "1.76× (1.70× to 1.82×)"."""
     if ratio is None or ratio.interval is None:
         return quantity(ratio.value if ratio else None, "times")
     low, high = (quantity(end, "times") for end in ratio.interval)
@@ -61,7 +61,7 @@ def ratio_text(ratio: Ratio | None, key: str = "number.with_range") -> Text:
 
 
 def both_speedups(pair: Contrast) -> list[Text]:
-    """Both figures, where the headline's one would leave a wrong idea of the other."""
+    """A sentence with the steady and the overall speed-up, if the headline's one would mislead about the other."""
     if not (pair.steady and pair.overall):
         return []
     apart = not 1 / APART < pair.steady.value / pair.overall.value < APART
@@ -71,7 +71,7 @@ def both_speedups(pair: Contrast) -> list[Text]:
 
 def speed(pair: Contrast) -> list[Text]:
     """Each speed-up with the times that it comes from."""
-    base, other = pair.baseline, pair.candidate
+    base, other = pair.sides
     texts: list[Text] = []
     if pair.steady:
         texts.append(phrase("evidence.steady", ratio=ratio_text(pair.steady), after=other.epoch_s, before=base.epoch_s))
@@ -91,58 +91,50 @@ def speed(pair: Contrast) -> list[Text]:
 
 
 def warm_up(pair: Contrast) -> list[Text]:
-    """What each side pays once, and when the faster one has made up for it."""
-    costs = {side: cost for side in (pair.baseline, pair.candidate) if (cost := warm_up_s(side)) is not None}
-    notable = [side for side, cost in costs.items() if cost > NOTABLE_WARM_UP * (side.training_s or 0)]
-    texts: list[Text] = [
-        phrase("evidence.warm_up", name=side.label, cost=costs[side], steady=side.steady_s) for side in notable
-    ]
-    if len(costs) == 2 and not notable:
+    """Sentences on what each side pays once, and on when the faster one has made up for it."""
+    costs = {side: warm_up_s(side) for side in pair.sides}
+    notable = [side for side, cost in costs.items() if cost and cost > NOTABLE_WARM_UP * (side.training_s or 0)]
+    texts: list[Text] = []
+    for side in notable:
+        texts.append(phrase("evidence.warm_up", name=side.label, cost=costs[side], steady=side.steady_s))
+    if not notable and None not in costs.values():
         texts.append(phrase("evidence.no_warm_up", share=NOTABLE_WARM_UP))
-    if pair.leader and (epoch := pair.break_even_epoch) and (pair.leader in notable or epoch > 1):
-        key = "evidence.ahead_at_once" if epoch == 1 else "evidence.repaid" if pair.repaid else "evidence.unrepaid"
-        texts.append(phrase(key, name=pair.leader.label, epoch=epoch, epochs=pair.leader.spec.epochs))
-    elif pair.leader and pair.steady and pair.other(pair.leader) in notable:
-        texts.append(phrase("evidence.never_repaid", name=pair.other(pair.leader).label))
+    leader, epoch = pair.leader, pair.break_even_epoch
+    if leader and epoch == 1 and leader in notable:
+        texts.append(phrase("evidence.ahead_at_once", name=leader.label))
+    elif leader and epoch and epoch > 1:
+        key = "evidence.repaid" if pair.repaid else "evidence.unrepaid"
+        texts.append(phrase(key, name=leader.label, epoch=epoch, epochs=leader.spec.epochs))
+    elif leader and pair.steady and pair.other(leader) in notable:
+        texts.append(phrase("evidence.never_repaid", name=pair.other(leader).label))
     return texts
 
 
-def accuracy(pair: Contrast, *, brief: bool = False) -> Text | None:
+def accuracy(pair: Contrast, *, brief: bool = False) -> list[Text]:
+    """A sentence on whether the two learnt equally well, if that is known."""
     parity = pair.parity
     if parity is None:
-        return None
-    figures = {
-        "baseline": pair.baseline.label,
-        "candidate": pair.candidate.label,
-        "before": parity.baseline,
-        "after": parity.candidate,
-        "gap": abs(parity.difference),
-        "allowed": parity.allowed,
-    }
-    if abs(parity.difference) < 0.00005:
-        return phrase("accuracy.same", **figures)
-    if brief and (not parity.agrees or abs(parity.difference) < 0.01):
-        return phrase("accuracy.agrees" if parity.agrees else "accuracy.differs", **figures)
-    yardstick = phrase(f"accuracy.{parity.basis}", allowed=parity.allowed)
-    return phrase("accuracy.within" if parity.agrees else "accuracy.beyond", **figures, yardstick=yardstick)
+        return []
+    gap = abs(parity.difference)
+    figures = {"before": parity.baseline, "after": parity.candidate, "gap": gap, "allowed": parity.allowed}
+    if gap < SAME_ACCURACY:
+        key = "accuracy.same"
+    elif brief and (not parity.agrees or gap < 0.01):
+        key = "accuracy.agrees" if parity.agrees else "accuracy.differs"
+    else:
+        key = "accuracy.within" if parity.agrees else "accuracy.beyond"
+    return [phrase(key, **pair.names, **figures, yardstick=phrase(f"accuracy.{parity.basis}", allowed=parity.allowed))]
 
 
 def evidence(pair: Contrast) -> list[Text]:
-    return [text for text in (*speed(pair), *warm_up(pair), accuracy(pair)) if text]
+    return speed(pair) + warm_up(pair) + accuracy(pair)
 
 
-def predicted(guess: Prediction) -> Text:
-    """A catalogue GPU beside the series whose job it would run."""
-    return phrase(
-        f"prediction.{guess.outcome}",
-        gpu=guess.gpu,
-        name=guess.of.label,
-        epoch=guess.epoch_s,
-        low=guess.low_s,
-        high=guess.high_s,
-        ratio=max(guess.speedup, 1 / guess.speedup),
-        saved=guess.saved_s,
-    )
+def predicted(one: PredictedSeries) -> Text:
+    """A sentence that compares a catalogue GPU with the series whose job it would run."""
+    time = {"epoch": one.epoch.seconds, "low": one.epoch.low_s, "high": one.epoch.high_s}
+    gain = {"ratio": max(one.speedup, 1 / one.speedup), "saved": one.saved_s}
+    return phrase(f"prediction.{one.outcome}", gpu=one.gpu, name=one.measured.label, **time, **gain)
 
 
 def advice(pair: Contrast) -> Text | None:
@@ -152,10 +144,10 @@ def advice(pair: Contrast) -> Text | None:
     if pair.too_noisy:
         return phrase("advice.noisy")
     if pair.leader is None:
-        return phrase("advice.either", baseline=pair.baseline.label, candidate=pair.candidate.label)
+        return phrase("advice.either", **pair.names)
     fast, slow = pair.leader, pair.other(pair.leader)
     names = {"fast": fast.label, "slow": slow.label}
-    if _worse(pair.parity, fast is pair.candidate):
+    if pair.parity and not pair.parity.agrees and (fast.accuracy or 0) < (slow.accuracy or 0):
         return phrase("advice.trade_off", **names)
     if not pair.repaid:
         return phrase("advice.longer_jobs", **names, epoch=pair.break_even_epoch)
@@ -165,7 +157,3 @@ def advice(pair: Contrast) -> Text | None:
         return phrase("advice.classical", **names)
     key = "advice.use" if pair.winner else "advice.likely"
     return phrase(key if pair.parity else "advice.unchecked", **names)
-
-
-def _worse(parity: Parity | None, candidate_leads: bool) -> bool:
-    return parity is not None and not parity.agrees and (parity.difference < 0) == candidate_leads

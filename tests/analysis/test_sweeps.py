@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from mlhw.analysis.prediction import Prediction
+from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.report.charts import study_charts
 from mlhw.report.tables import comparison_tables
+from mlhw.time_range import TimeRange
 from mlhw.workloads.loop_options import ladder
 from tests.analysis.made_up import only, repeats
 
@@ -33,7 +34,7 @@ def test_curves_that_never_cross_or_cross_within_noise_say_so():
 
 def test_a_predicted_curve_is_marked_and_changes_no_measured_figure():
     measured = only(by_width("cpu", (1, 2, 16)))
-    guesses = tuple(Prediction("T4", "T4", one, 4, 3, 5) for one in measured.series)
+    guesses = tuple(PredictedSeries("T4", one, TimeRange(4, 3, 5)) for one in measured.series)
     both = replace(measured, predictions=guesses)
     assert str(both.headline) == str(measured.headline)
     assert list(map(str, both.predicted)) == ["T4 (predicted) would overtake CPU between width 128 and width 512."]
@@ -94,6 +95,6 @@ def test_a_lead_that_is_clear_at_one_point_is_not_claimed_for_the_whole_sweep():
 )
 def test_a_predicted_lead_counts_only_outside_the_predictions_range(seconds, words):
     measured = only(by_width("cpu", seconds))
-    guesses = tuple(Prediction("T4", "T4", one, 4, 3, 5) for one in measured.series)
+    guesses = tuple(PredictedSeries("T4", one, TimeRange(4, 3, 5)) for one in measured.series)
     (said,) = replace(measured, predictions=guesses).predicted
     assert words in str(said)

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Literal
 
 from mlhw.analysis import bottleneck, findings, verdict
 from mlhw.analysis.findings import Experiment, Findings
-from mlhw.analysis.language import joined, phrase
-from mlhw.analysis.prediction import Prediction
+from mlhw.analysis.language import joined, phrase, spaced
+from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series, differing, labelled, repeats_of
-from mlhw.analysis.speedup import warm_up_s
-from mlhw.analysis.sweeps import predicted_label
 from mlhw.errors import InputError
 from mlhw.lab.runs import history
 from mlhw.lab.studies.datasheets import datasheet
 from mlhw.predictor.catalog import find_gpu, gpu_of_run
 from mlhw.results import Provenance, Run, SavedStudy
 from mlhw.spec import Record, RunSpec
+from mlhw.time_range import TimeRange
 from mlhw.workloads import MODELS, is_users_code
 
 # What a student without a GPU can borrow: Colab's free card.
@@ -45,7 +45,7 @@ class Side(Record):
 
 
 class Comparison(Record):
-    """A speed-up is baseline time ÷ candidate time. Whatever cannot be known is None."""
+    """A candidate against a baseline. A speed-up is baseline time ÷ candidate time. What is not known is None."""
 
     verdict: str
     speedup_steady: float | None
@@ -64,17 +64,20 @@ class Comparison(Record):
 
 
 def compare(baseline: str | Sequence[str], candidate: str | Sequence[str]) -> Comparison:
-    """Each side is a run's id, or the ids of repeats that differ only by seed. Repeats give an interval."""
+    """Compare two sides, each a run's id or the ids of repeats that differ only by seed. Repeats give an interval."""
     sides = labelled([_repeats(side_runs(baseline)), _repeats(side_runs(candidate))])
     found = findings.experiment(sides, [(sides[0], sides[1])], sheet_for=datasheet)
     (pair,) = found.contrasts
+    winner: Literal["baseline", "candidate"] | None = None
+    if pair.winner:
+        winner = "baseline" if pair.winner is pair.baseline else "candidate"
     return Comparison(
         verdict=str(verdict.headline(pair)),
         speedup_steady=pair.steady.value if pair.steady else None,
         speedup_overall=pair.overall.value if pair.overall else None,
-        interval=pair.deciding.interval if pair.deciding else None,
+        interval=pair.interval,
         interval_overall=pair.overall.interval if pair.overall else None,
-        winner=None if pair.winner is None else "baseline" if pair.winner is pair.baseline else "candidate",
+        winner=winner,
         break_even_epoch=pair.break_even_epoch,
         accuracy_difference=pair.parity.difference if pair.parity else None,
         accuracy_agrees=pair.parity.agrees if pair.parity else None,
@@ -101,7 +104,7 @@ def analyse(
     baseline: str | None = None,
     target_accuracy: float | None = None,
 ) -> Findings:
-    """All that was measured or published. `baseline` is a run's id; a comparison saved by hand starts with its own."""
+    """Analyse runs, without predictions. `baseline` is a run's id; a saved comparison has its first run as one."""
     led_by = runs[0].id if study and runs and all(run.study_id != study.id for run in runs) else None
     planned = bool(study and study.plan)
     return findings.analyse(
@@ -115,7 +118,7 @@ def diagnose(run: Run) -> bottleneck.Diagnosis | None:
 
 
 def default_gpus(found: Findings) -> list[str]:
-    """A T4 where no GPU was measured; in a study of scaling, the card that was."""
+    """The GPUs to predict by default: a T4 if no GPU was measured, and in a study of scaling the card that was."""
     series = [one for experiment in found.experiments for one in experiment.series]
     if all(one.spec.device == "cpu" for one in series):
         return [DEFAULT_GPU]
@@ -127,21 +130,21 @@ def with_predictions(
     found: Findings, gpus: Sequence[str], *, trace: bool = True, allow: Callable[[RunSpec], object] = lambda _: None
 ) -> Findings:
     """Add catalogue GPUs beside each experiment. `allow` raises `InputError` for a spec that must not be looked at."""
-    from mlhw.lab.estimates.forecasts import forecast
+    from mlhw.lab.estimates.forecasts import forecast  # `mlhw compare` does without the predictor
 
     cards = list(dict.fromkeys(map(find_gpu, gpus)))
     experiments = []
     for one in found.experiments:
         predictions, reasons = [], []
-        for card, series in ((card, series) for card in cards for series in _worth_predicting(one)):
+        for card, series in product(cards, _worth_predicting(one)):
             try:
                 allow(series.spec)
-                guess = forecast(series.spec, card.name, trace=trace and _safe_to_trace(series.spec.model))
+                expected = forecast(series.spec, card.name, trace=trace and _safe_to_trace(series.spec.model))
             except InputError as error:
                 reasons.append(f"No prediction for the {card.title}. {error}")
                 continue
-            times = (guess.epoch_s, guess.epoch_low_s, guess.epoch_high_s)
-            predictions.append(Prediction(card.title, predicted_label(card.title), series, *times, guess.fit != "no"))
+            epoch = TimeRange(expected.epoch_s, expected.epoch_low_s, expected.epoch_high_s)
+            predictions.append(PredictedSeries(card.title, series, epoch, fits=expected.fit != "no"))
         experiments.append(replace(one, predictions=tuple(predictions), unpredicted=tuple(dict.fromkeys(reasons))))
     return replace(found, experiments=tuple(experiments))
 
@@ -167,7 +170,7 @@ def verdicts(found: Findings) -> list[dict[str, object]]:
 
 
 def _safe_to_trace(model: str) -> bool:
-    """A run may have come in a bundle. Reading about it must never run, or download, what it names."""
+    """Whether tracing the model runs and downloads nothing. The run that names it may have come in a bundle."""
     return not is_users_code(model) and (model in MODELS or not model.startswith("transformers:"))
 
 
@@ -175,10 +178,10 @@ def _worth_predicting(experiment: Experiment) -> list[Series]:
     """The fastest network, or each point of the sweep that it is on. A GPU's time does not follow CPU threads."""
     known = [one for one in experiment.series if one.finished and one.epoch_s and not one.lead.unstated]
     fastest = sorted(known, key=lambda one: one.epoch_s or 0)[:1]
-    for sweep in (sweep for sweep in experiment.sweeps if sweep.axis != "threads" and experiment.swept):
-        for curve in sweep.curves:
-            if any(point.series in fastest for point in curve.points):
-                return [point.series for point in curve.points]
+    curves = [curve for sweep in experiment.sweeps if sweep.axis != "threads" for curve in sweep.curves]
+    for curve in curves:
+        if experiment.swept and any(point.series in fastest for point in curve.points):
+            return [point.series for point in curve.points]
     return fastest
 
 
@@ -196,22 +199,7 @@ def _repeats(runs: Sequence[Run]) -> Series:
 
 
 def _side(series: Series, found: Experiment) -> Side:
-    costs, why = found.costs[series], found.diagnoses.get(series)
-    return Side(
-        name=str(series.label),
-        runs=tuple(run.id for run in series.runs),
-        provenance=series.provenance,
-        first_epoch_s=series.first_s,
-        steady_epoch_s=series.steady_s,
-        mean_epoch_s=series.mean_s,
-        training_s=series.training_s,
-        warm_up_s=warm_up_s(series),
-        best_accuracy=series.accuracy,
-        samples_per_s=costs.samples_per_s,
-        time_to_target_s=costs.to_target_s,
-        energy_j=costs.energy.joules if costs.energy else None,
-        energy_provenance=costs.energy.how if costs.energy else None,
-        rent_usd=costs.rent_usd,
-        bottleneck=why.bottleneck if why and why.finding else None,
-        why=" ".join(map(str, why.sentences)) if why else None,
-    )
+    figures = {name: value for name, value in found.figures_of(series).items() if name in Side.model_fields}
+    why = str(spaced(found.diagnoses[series].sentences)) if series in found.diagnoses else None
+    run_ids = tuple(run.id for run in series.runs)
+    return Side(name=str(series.label), runs=run_ids, provenance=series.provenance, why=why, **figures)

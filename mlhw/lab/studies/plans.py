@@ -38,12 +38,12 @@ def _here() -> Host:
 
 
 def _doublings(most: int) -> tuple[int, ...]:
-    """1, 2, 4, … and `most` itself."""
+    """The powers of two up to `most`, and `most` itself."""
     return tuple(sorted({*(2**power for power in range(most.bit_length())), most}))
 
 
 def _scaling(host: Host) -> dict[str, Any]:
-    most = sum(device.startswith("cuda") for device in host.devices)
+    most = len([device for device in host.devices if device.startswith("cuda")])
     job = RunSpec(model="torchvision:resnet18", image_size=64, epochs=6, batch_size=256, device="cuda:0")
     if most < 2:
         most, job = min(8, max(2, host.cores)), _DIGITS_CNN.but(threads=1, batch_size=128)
@@ -94,7 +94,7 @@ def load_study(file_or_name: str | Path) -> Study:
 
 
 def load_for(file_or_name: str | Path, host: Host) -> Study:
-    """The same, with a built-in study sized for the machine that will run it."""
+    """As `load_study`, with a built-in study sized for the host that will run it."""
     if isinstance(file_or_name, str) and file_or_name in BUILT_IN:
         aim, grid = BUILT_IN[file_or_name]
         return Study.parse({"name": file_or_name, "aim": aim, **grid(host)})
@@ -135,7 +135,7 @@ def plan_runs(study: Study, host: Host | None = None) -> list[RunSpec]:
     return [
         cell.but(seed=cell.seed + repeat)
         for repeat in range(study.repeats)
-        for cell in cells[:: -1 if repeat % 2 else 1]
+        for cell in (reversed(cells) if repeat % 2 else cells)
     ]
 
 

@@ -35,12 +35,12 @@ def write_report(study: str, path: str | Path, *, lang: str = "en", gpus: Sequen
 
 
 def findings_of(study: str, gpus: Sequence[str] | None, path: str | Path, lang: str) -> tuple[Findings, SavedStudy]:
-    """What the report will say. The request is checked first, since a prediction can take seconds."""
+    """A study's findings, with predictions. The path and the language are checked first, as that can take seconds."""
     language(lang)
     _format_of(Path(path))
     saved = saved_studies.get_study(study)
     runs = history.get_runs(saved.runs)
-    if not any(run.epochs or run.fit or run.summary or run.readings or not run.active for run in runs):
+    if not any(run.epochs or run.fit or run.summary or readings.readings_of(run) or not run.active for run in runs):
         cause = "has no results yet. Wait for its first run" if runs else "has no runs left. Run it again"
         raise InputError(f"{saved.name} {cause}, then ask for the report.")
     found = comparisons.analyse(runs, saved)
@@ -99,23 +99,28 @@ def _format_of(file: Path) -> str:
 
 def _document(found: Findings, study: SavedStudy | None, lang: Language) -> Document:
     plan = study.plan if study else None
-    title: Text = phrase("report.untitled")
-    aim: list[Text] = []
-    if study:
-        built_in = next((name for name, (about, _) in plans.BUILT_IN.items() if plan and plan.aim == about), None)
-        key = built_in or study.id
-        title = study.name if built_in and study.name != built_in else translated(f"study_title.{key}", study.name)
-        aim += [translated(f"study_aim.{key}", plan.aim)] if plan and plan.aim else []
-        aim += [translated(f"study_aim.{study.id}", line) for line in study.note.splitlines() if line.strip()]
+    title, aim = _title_and_aim(study) if study else (phrase("report.untitled"), [])
     toml = plans.study_toml(plan) if plan else ""
     # The benchmarks describe themselves in English only.
     told = list(_benchmarks(found.benchmarks)) if lang == "en" else []
     return document(found, Front(title, now().astimezone().date(), aim, toml, _commands(found, study, lang), told))
 
 
+def _title_and_aim(study: SavedStudy) -> tuple[Text, list[Text]]:
+    """A study's own words, or the phrase book's for a built-in or a published study."""
+    aim = study.plan.aim if study.plan else ""
+    # A stored plan does not name the built-in study that it came from. Only an unedited aim has a translation anyway.
+    built_in = next((name for name, (about, _) in plans.BUILT_IN.items() if aim == about), None)
+    key = built_in or study.id
+    title = study.name if built_in and study.name != built_in else translated(f"study_title.{key}", study.name)
+    notes = [translated(f"study_aim.{study.id}", line) for line in study.note.splitlines() if line.strip()]
+    return title, [translated(f"study_aim.{key}", aim), *notes] if aim else notes
+
+
 def _benchmarks(runs: Sequence[Run]) -> Iterator[Block]:
-    for task in dict.fromkeys(run.spec.task for run in runs if run.readings and run.spec.task != "train"):
-        group = [run for run in runs if run.spec.task == task and run.readings]
+    runs = [run for run in runs if readings.readings_of(run)]
+    for task in dict.fromkeys(run.spec.task for run in runs):
+        group = [run for run in runs if run.spec.task == task]
         sources = readings.sources_of(group)
         yield Heading(task.capitalize(), 3)
         for comparison in compare_with_first([run for run in group if run.status == "succeeded"]):

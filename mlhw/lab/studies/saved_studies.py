@@ -1,8 +1,8 @@
 """Studies and saved comparisons, which are one thing: runs kept together under a name."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from mlhw.datasets import OnProgress
 from mlhw.errors import InputError, unknown
@@ -13,6 +13,7 @@ from mlhw.lab.studies.plans import BUILT_IN, load_study, parse_study, plan_runs,
 from mlhw.results import Run, SavedStudy
 from mlhw.spec import Study
 from mlhw.store import studies
+from mlhw.time_range import TimeRange
 
 __all__ = [
     "BUILT_IN",
@@ -32,34 +33,31 @@ __all__ = [
 ]
 
 # What a fresh process takes to import torch and build an optimizer. A rough figure: it only sizes a wait.
-STARTUP_S = 5
+STARTUP = TimeRange(5, 2.5, 10)
 
 
-class ExpectedTime(NamedTuple):
-    """A predicted total for the runs that could be predicted, start-up included."""
+@dataclass(frozen=True)
+class ExpectedTime(TimeRange):
+    """The predicted time of a study, start-up included, without the `n_unknown` runs that cannot be predicted."""
 
     n_runs: int
     n_unknown: int
-    seconds: float
-    low_s: float
-    high_s: float
 
 
 def expected_time(study: Study, *, trace: bool = True) -> ExpectedTime:
     """How long the plan will take here. Without `trace`, it never waits for a model's trace or a CPU probe."""
-    from mlhw.lab.estimates.forecasts import forecast
+    from mlhw.lab.estimates.forecasts import forecast  # listing studies does without the predictor
 
     planned = plan_runs(study)
-    totals, n_unknown = [0.0, 0.0, 0.0], 0
+    total, n_unknown = TimeRange(0.0, 0.0, 0.0), 0
     for cell in planned[: len(planned) // study.repeats]:
         try:
             found = forecast(cell, trace=trace)
         except InputError:
             n_unknown += study.repeats
             continue
-        times = (found.job_s + STARTUP_S, found.job_low_s + STARTUP_S / 2, found.job_high_s + STARTUP_S * 2)
-        totals = [total + study.repeats * seconds for total, seconds in zip(totals, times, strict=True)]
-    return ExpectedTime(len(planned), n_unknown, *totals)
+        total += (TimeRange(found.job_s, found.job_low_s, found.job_high_s) + STARTUP) * study.repeats
+    return ExpectedTime(total.seconds, total.low_s, total.high_s, len(planned), n_unknown)
 
 
 def start_study(study: Study | str | Path, *, key: str | None = None, progress: OnProgress | None = None) -> SavedStudy:
@@ -99,19 +97,21 @@ def save_comparison(name: str, run_ids: Sequence[str], *, note: str = "") -> Sav
 
 
 def list_studies() -> list[SavedStudy]:
-    """Newest first, then the published ones that ship with mlhw."""
+    """The stored studies, newest first, and then the published ones that ship with mlhw."""
     return [*studies.every(), *published.studies()]
 
 
 def get_study(id_or_name: str) -> SavedStudy:
-    """By id, by name (the newest that has it), or by the first letters of an id."""
+    """Find a study by its id, by its name (the newest that has it), or by the first letters of its id."""
     if stored := studies.get(id_or_name):
         return stored
     every = list_studies()
     named = [study for study in every if id_or_name in (study.id, study.name)]
     begun = [study for study in every if id_or_name and study.id.startswith(id_or_name)]
-    if named or len(begun) == 1:
-        return (named or begun)[0]
+    if named:
+        return named[0]
+    if len(begun) == 1:
+        return begun[0]
     if id_or_name in BUILT_IN:
         raise InputError(f"The study {id_or_name!r} has not been run here. Run it with `mlhw study {id_or_name}`.")
     raise unknown("study", id_or_name[:80], [study.name for study in every])

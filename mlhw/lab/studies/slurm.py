@@ -16,7 +16,9 @@ from mlhw.errors import InputError, StoreError
 from mlhw.events import Ended, advance
 from mlhw.jobs import logs, slurm_jobs
 from mlhw.jobs.slurm import client, records
-from mlhw.jobs.slurm.options import SlurmOptions, minutes_of
+from mlhw.jobs.slurm.options import SlurmOptions as SlurmOptions  # a public name of `mlhw.lab`
+from mlhw.jobs.slurm.options import minutes_of
+from mlhw.lab.estimates import forecasts
 from mlhw.lab.runs import checks, queueing
 from mlhw.lab.studies import plans, saved_studies
 from mlhw.lab.studies.plans import Host
@@ -24,18 +26,6 @@ from mlhw.results import Run, SavedStudy
 from mlhw.spec import RunSpec, Study
 from mlhw.store import database, runs
 from mlhw.store import studies as stored_studies
-
-__all__ = [
-    "SlurmOptions",
-    "TimeLimit",
-    "load_study",
-    "partitions",
-    "plan_runs",
-    "sbatch_script",
-    "submit_study",
-    "time_limit",
-    "unavailable",
-]
 
 DEFAULT_CPUS = 4
 # The prediction is for this machine's CPU or for a slow GPU, not for the node, and a limit that is hit loses the run.
@@ -59,7 +49,7 @@ def unavailable() -> str | None:
 
 
 def partitions() -> list[str]:
-    """The default first. Empty if Slurm does not answer."""
+    """The names of the cluster's partitions, the default first. Empty if Slurm does not answer."""
     return [partition.name for partition in _partitions()]
 
 
@@ -70,12 +60,12 @@ def load_study(file_or_name: str | Path, options: SlurmOptions) -> Study:
 
 def plan_runs(study: Study, options: SlurmOptions) -> list[RunSpec]:
     """The runs, with 'all' standing for the job's devices."""
-    return _fitted(study, options)[0]
+    return _runs_and_options(study, options)[0]
 
 
 def time_limit(study: Study, options: SlurmOptions, *, trace: bool = True) -> TimeLimit:
     """Each run's limit. Without `trace`, it never waits for a model's trace or a CPU probe."""
-    return _time_limit(*_fitted(study, options), trace=trace)
+    return _time_limit(*_runs_and_options(study, options), trace=trace)
 
 
 def sbatch_script(study: Study, options: SlurmOptions) -> str:
@@ -84,7 +74,7 @@ def sbatch_script(study: Study, options: SlurmOptions) -> str:
         raise InputError(_NO_SUBMITIT)
     from mlhw.jobs.slurm import submission
 
-    planned, options = _fitted(study, options)
+    planned, options = _runs_and_options(study, options)
     specs = [checks.check(spec, here=False) for spec in planned]
     on_data = dict.fromkeys(spec.dataset for spec in specs if spec.task in ("train", "probe"))
     absent = [name for name in on_data if not datasets.is_ready(name)]
@@ -110,7 +100,7 @@ def submit_study(
     options = options or SlurmOptions()
     plan = study if isinstance(study, Study) else load_study(study, options)
     cluster = client.cluster_name()
-    planned, options = _fitted(plan, options)
+    planned, options = _runs_and_options(plan, options)
     specs = queueing.admit(planned, here=False, progress=progress)
     options = _with_time(specs, options)
     saved = saved_studies.saved_as(plan)
@@ -120,8 +110,7 @@ def submit_study(
     folder = records.folder() / queued[0].id
     try:
         with database.storage_errors():
-            # Of two launches with one key, the one that makes the folder submits.
-            if _made(folder):
+            if _claim(folder):
                 _submit(plan, queued, options, folder, cluster)
     except BaseException:
         with suppress(StoreError):
@@ -130,11 +119,13 @@ def submit_study(
     return saved.but(runs=[run.id for run in queued])
 
 
-def _made(folder: Path) -> bool:
-    with suppress(FileExistsError):
+def _claim(folder: Path) -> bool:
+    """Make the folder, unless it exists. Of two launches with one key, only the one that makes it submits."""
+    try:
         folder.mkdir()
-        return True
-    return False
+    except FileExistsError:
+        return False
+    return True
 
 
 def _submit(plan: Study, queued: Sequence[Run], options: SlurmOptions, folder: Path, cluster: str) -> None:
@@ -168,9 +159,10 @@ def _job_name(study: Study) -> str:
 
 
 def _partitions() -> list[client.Partition]:
-    with suppress(client.SlurmError):
+    try:
         return client.partitions() if client.installed() else []
-    return []
+    except client.SlurmError:
+        return []
 
 
 def _partition(options: SlurmOptions) -> client.Partition | None:
@@ -184,16 +176,17 @@ def _host(options: SlurmOptions) -> Host:
     return Host(cores, ("cpu", *(f"cuda:{index}" for index in range(options.gpus or 0))))
 
 
-def _fitted(study: Study, options: SlurmOptions) -> tuple[list[RunSpec], SlurmOptions]:
+def _runs_and_options(study: Study, options: SlurmOptions) -> tuple[list[RunSpec], SlurmOptions]:
     """The runs, and the options with the cores and GPUs that they need."""
     host = _host(options)
     specs = plans.plan_runs(study, host)
     if any(spec.device == "mps" for spec in specs):
         raise InputError("mps is Apple's GPU, which a Slurm node does not have. Use cpu or cuda.")
-    gpus = max((int(s.device.partition(":")[2]) + s.nproc for s in specs if s.device_kind == "cuda"), default=0)
+    on_gpus = [spec for spec in specs if spec.device_kind == "cuda"]
+    gpus = max((int(spec.device.partition(":")[2]) + spec.nproc for spec in on_gpus), default=0)
     cores = max((spec.threads or 1) * spec.nproc for spec in specs)
     if options.gpus is not None and options.gpus < gpus:
-        raise InputError(f"The plan needs {gpus} GPU{'s' * (gpus > 1)} for a run. Ask for them: --gpus {gpus}.")
+        raise InputError(f"The plan needs {units.counted(gpus, 'GPU')} for a run. Ask for them: --gpus {gpus}.")
     if options.gpus and not gpus:
         raise InputError("The plan runs nothing on a GPU, which would stand idle. Add --device all, or drop --gpus.")
     if options.cpus and options.cpus < cores:
@@ -208,17 +201,15 @@ def _with_time(specs: Sequence[RunSpec], options: SlurmOptions) -> SlurmOptions:
 
 
 def _time_limit(specs: Sequence[RunSpec], options: SlurmOptions, *, trace: bool) -> TimeLimit:
-    from mlhw.lab.estimates.forecasts import forecast
-
     if minutes := minutes_of(options.time or ""):
-        return TimeLimit(minutes, f"Each run may take {_spoken(minutes)}.")
+        return TimeLimit(minutes, f"Each run may take {_minutes_text(minutes)}.")
     longest_s, predicted = 0.0, True
     for cell in {spec.model_dump_json(exclude={"seed"}): spec for spec in specs}.values():
         try:
             if cell.device == "cpu":
-                found = forecast(cell.but(threads=cell.threads or options.cpus, machine=None), trace=trace)
+                found = forecasts.forecast(cell.but(threads=cell.threads or options.cpus, machine=None), trace=trace)
             else:
-                found = forecast(cell, SLOW_GPU, trace=trace)
+                found = forecasts.forecast(cell, SLOW_GPU, trace=trace)
             longest_s = max(longest_s, found.job_high_s)
         except InputError:
             predicted = False
@@ -229,10 +220,11 @@ def _time_limit(specs: Sequence[RunSpec], options: SlurmOptions, *, trace: bool)
     partition = _partition(options)
     if partition and partition.most_minutes and partition.most_minutes < minutes:  # Slurm would hold it for ever
         minutes, why = partition.most_minutes, f"the most that the partition allows, where mlhw would ask {minutes} min"
-    return TimeLimit(minutes, f"Each run may take {_spoken(minutes)}: {why}.")
+    return TimeLimit(minutes, f"Each run may take {_minutes_text(minutes)}: {why}.")
 
 
-def _spoken(minutes: int) -> str:
-    return (
-        f"{minutes} min" if minutes < 120 else f"{minutes // 60} h" + (f" {minutes % 60} min" if minutes % 60 else "")
-    )
+def _minutes_text(minutes: int) -> str:
+    if minutes < 120:
+        return f"{minutes} min"
+    hours, rest = divmod(minutes, 60)
+    return f"{hours} h {rest} min" if rest else f"{hours} h"

@@ -51,18 +51,16 @@ def predicted_against_measured(
     most = max(counts.values())
     low, high = steps[0] / bins_per_decade, steps.stop / bins_per_decade
 
-    def label(log_value: float) -> str:
-        return memory(10**log_value) if of_memory else duration(10**log_value / 1000, 2)
+    def span(step: int) -> str:
+        edges = (10 ** (step / bins_per_decade), 10 ** ((step + 1) / bins_per_decade))
+        return " to ".join(memory(edge) if of_memory else duration(edge / 1000, 2) for edge in edges)
 
     def hover(measured: int, predicted: int) -> str:
-        spans = [
-            f"{label(step / bins_per_decade)} to {label((step + 1) / bins_per_decade)}"
-            for step in (measured, predicted)
-        ]
-        return f"Readings: {counts.get((measured, predicted), 0):,}<br>Measured {spans[0]}<br>Predicted {spans[1]}"
+        return f"Readings: {counts[measured, predicted]:,}<br>Measured {span(measured)}<br>Predicted {span(predicted)}"
 
     centres = [(step + 0.5) / bins_per_decade for step in steps]
     marks = [count for count in (1, 10, 100, 1000) if count <= most]
+    colour_ticks = {"tickvals": [log(mark) for mark in marks], "ticktext": marks}
     squares = go.Heatmap(
         x=centres,
         y=centres,
@@ -71,13 +69,7 @@ def predicted_against_measured(
         hoverinfo="text",
         hoverongaps=False,
         colorscale=[[0, "#1D3346" if dark else "#D3E6F3"], [1, BLUE.on(dark=dark)]],
-        colorbar={
-            "title": "Readings",
-            "len": 0.6,
-            "tickvals": [log(mark) for mark in marks],
-            "ticktext": marks,
-            "thickness": 10,
-        },
+        colorbar={"title": "Readings", "len": 0.6, "thickness": 10, **colour_ticks},
     )
     line = {"color": GREY.on(dark=dark), "width": 1, "dash": "dash"}
     diagonal = go.Scatter(x=[low, high], y=[low, high], mode="lines", line=line, hoverinfo="skip", showlegend=False)

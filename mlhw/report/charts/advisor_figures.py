@@ -9,8 +9,9 @@ import plotly.graph_objects as go
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GpuAnswer
 from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer
+from mlhw.advisor.question import HOURS_IN_A_WEEK
 from mlhw.report.charts.colours import BLUE, GREEN, GREY, PARTS, SLATE, VERMILION
-from mlhw.report.charts.figures import plain
+from mlhw.report.charts.figures import plain, styled_figure
 from mlhw.report.tables.advisor_tables import MEMORY_PARTS, offer_title, price_text, range_text, shortlist
 from mlhw.units import dollars, duration, figure, memory
 
@@ -31,7 +32,7 @@ LEAST_USD = 0.001  # a log axis has no zero, and nobody weighs tenths of a cent
 
 
 def is_off_the_chart(offer: Offer, advice: Advice) -> bool:
-    """A CPU that is left far behind would squeeze every GPU into one corner."""
+    """Whether this is a CPU so far behind that drawing it would squeeze every GPU into one corner."""
     slowest_s = max((other.time.job_s for other in advice.offers if other.gpu and not other.split), default=math.inf)
     return offer.kind == "cpu" and offer != advice.decision.choice and offer.time.job_s > 10 * slowest_s
 
@@ -42,12 +43,10 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
     numbers = {offer: number for offer, number in numbers.items() if not is_off_the_chart(offer, advice)}
     several = bool(advice.decision.choice and advice.decision.choice.time.n_gpus > 1)
     whole = any(offer.gpu and not offer.split for offer in numbers)
-    offers = [
-        offer
-        for offer in advice.offers
-        if offer in numbers
-        or (offer.gpu and offer.within_budget and (several or offer.time.n_gpus == 1) and not (whole and offer.split))
-    ]
+    affordable = [offer for offer in advice.offers if offer.gpu and offer.within_budget]
+    # Offers of several GPUs, or with a split batch, are drawn only where the shortlist comes down to such offers.
+    rivals = {offer for offer in affordable if (several or offer.time.n_gpus == 1) and not (whole and offer.split)}
+    offers = [offer for offer in advice.offers if offer in numbers or offer in rivals]
     cost = {offer: max(LEAST_USD, offer.run_usd) for offer in offers}
 
     def points(some: Sequence[Offer], **style: Any) -> go.Scatter:
@@ -69,26 +68,14 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
         ink, time = _KINDS[offer.kind][1].on(dark=dark), offer.time
         ring = {"color": SLATE.on(dark=dark), "width": 3} if offer == advice.decision.choice else {"width": 0}
         spread = {"array": [time.job_high_s - time.job_s], "arrayminus": [time.job_s - time.job_low_s]}
-        traces.append(
-            points(
-                [offer],
-                mode="markers+text",
-                text=[f"<b>{number}</b>"],
-                textfont={"color": paper, "size": 11},
-                marker={
-                    "color": ink,
-                    "size": 19,
-                    "line": ring,
-                    "symbol": "square" if offer.kind == "buy" else "circle",
-                },
-                error_x={**spread, "color": ink, "thickness": 1, "width": 3},
-                showlegend=False,
-            )
-        )
+        whiskers = {**spread, "color": ink, "thickness": 1, "width": 3}
+        marker = {"color": ink, "size": 19, "line": ring, "symbol": "square" if offer.kind == "buy" else "circle"}
+        text = {"text": [f"<b>{number}</b>"], "textfont": {"color": paper, "size": 11}}
+        traces.append(points([offer], mode="markers+text", marker=marker, error_x=whiskers, showlegend=False, **text))
     times_s = [time for offer in offers for time in (offer.time.job_low_s, offer.time.job_high_s)]
     x_axis = _log_axis("Time for the job", times_s, _TIME_TICKS)
     usd = [step * 10.0**power for power in range(-3, 12) for step in (1, 3)]
-    y_ticks = {tick: plain(f"${tick:,.0f}" if tick >= 1 else f"${tick:.{2 if tick >= 0.01 else 3}f}") for tick in usd}
+    y_ticks = {tick: plain(_dollar_tick(tick)) for tick in usd}
     chart = _figure(traces, x_axis, _log_axis("Cost of one run", list(cost.values()), y_ticks), height=400)
     if choice := advice.decision.choice:
         place = {"x": math.log10(choice.time.job_s), "y": math.log10(cost[choice]), "yshift": -20}
@@ -99,7 +86,7 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
 def buy_against_rent(deal: BreakEven, hours_per_week: float | None, *, dark: bool = False) -> go.Figure:
     """Money spent as the hours of work add up, with the break-even and the asker's own use marked."""
     own_hours = (hours_per_week or 0) * WEEKS_IN_A_YEAR * deal.years
-    most_hours = 168 * WEEKS_IN_A_YEAR * deal.years
+    most_hours = HOURS_IN_A_WEEK * WEEKS_IN_A_YEAR * deal.years
     end = 1.2 * max(own_hours, min(1.3 * (deal.hours or most_hours), most_hours))
     hours = [end * step / 50 for step in range(51)]
     lines = (
@@ -119,20 +106,11 @@ def buy_against_rent(deal: BreakEven, hours_per_week: float | None, *, dark: boo
     ]
     if deal.hours and deal.hours <= end:
         name, marker = f"Level at {figure(deal.hours, 2)} h", {"color": SLATE.on(dark=dark), "size": 10}
-        traces.append(
-            go.Scatter(
-                x=[deal.hours],
-                y=[deal.hours * deal.rent_usd_per_hour],
-                name=name,
-                mode="markers",
-                marker=marker,
-                hoverinfo="name",
-            )
-        )
+        x, y = [deal.hours], [deal.hours * deal.rent_usd_per_hour]
+        traces.append(go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="name"))
     if own_hours:
-        top, line = max(spent[-1] for *_, spent in lines), {"color": GREY.on(dark=dark), "dash": "dot"}
-        name = f"Your use in {deal.years:g} years"
-        traces.append(go.Scatter(x=[own_hours] * 2, y=[0, top], name=name, mode="lines", line=line, hoverinfo="name"))
+        top = max(spent[-1] for *_, spent in lines)
+        traces.append(_upright(f"Your use in {deal.years:g} years", own_hours, [0, top], GREY.on(dark=dark), "dot"))
     x_axis = {"title": {"text": "Hours of work on the bought card"}, "tickformat": ",.0f", "range": [0, end]}
     y_axis = {"title": {"text": "Spent so far"}, "tickformat": "$,.0f", "rangemode": "tozero"}
     return _figure(traces, x_axis, y_axis, height=360)
@@ -140,23 +118,25 @@ def buy_against_rent(deal: BreakEven, hours_per_week: float | None, *, dark: boo
 
 def memory_bar(answer: GpuAnswer, *, dark: bool = False) -> go.Figure:
     """The parts of the peak, against the card's usable memory."""
-    traces = [
-        go.Bar(
-            x=[mib / 1024],
-            y=[0],
-            orientation="h",
-            name=title,
-            marker={"color": colour.on(dark=dark)},
-            hovertext=f"{title}: {memory(mib)}",
-            hoverinfo="text",
-        )
-        for (part, title), colour in zip(MEMORY_PARTS.items(), (*PARTS[1:6], PARTS[0]), strict=True)
-        if (mib := getattr(answer.memory, part))
-    ]
-    usable, line = answer.usable_mib / 1024, {"color": SLATE.on(dark=dark), "dash": "dash"}
-    traces.append(go.Scatter(x=[usable] * 2, y=[-0.6, 0.6], name="Usable", mode="lines", line=line, hoverinfo="name"))
+    traces = []
+    for (part, title), colour in zip(MEMORY_PARTS.items(), (*PARTS[1:6], PARTS[0]), strict=True):
+        if mib := getattr(answer.memory, part):
+            bar = go.Bar(x=[mib / 1024], y=[0], orientation="h", name=title, marker={"color": colour.on(dark=dark)})
+            traces.append(bar.update(hovertext=f"{title}: {memory(mib)}", hoverinfo="text"))
+    usable = answer.usable_mib / 1024
+    traces.append(_upright("Usable", usable, [-0.6, 0.6], SLATE.on(dark=dark), "dash"))
     x_axis = {"title": {"text": "GiB"}, "range": [0, 1.04 * max(usable, answer.peak_mib / 1024)]}
     return _figure(traces, x_axis, {"visible": False}, height=230).update_layout(barmode="stack")
+
+
+def _upright(name: str, x: float, y: list[float], colour: str, dash: str) -> go.Scatter:
+    return go.Scatter(x=[x, x], y=y, name=name, mode="lines", line={"color": colour, "dash": dash}, hoverinfo="name")
+
+
+def _dollar_tick(usd: float) -> str:
+    if usd >= 1:
+        return f"${usd:,.0f}"
+    return f"${usd:.2f}" if usd >= 0.01 else f"${usd:.3f}"
 
 
 def _log_axis(title: str, values: Sequence[float], ticks: dict[float, str]) -> dict[str, Any]:
@@ -175,14 +155,6 @@ def _log_axis(title: str, values: Sequence[float], ticks: dict[float, str]) -> d
     }
 
 
-def _figure(traces: Sequence[Any], x_axis: dict[str, Any], y_axis: dict[str, Any], height: int) -> go.Figure:
-    fixed = {"automargin": True, "zeroline": False}
-    layout = {
-        "xaxis": x_axis | fixed,
-        "yaxis": y_axis | fixed,
-        "height": height,
-        "margin": {"l": 8, "r": 16, "t": 12, "b": 8},
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
-        "template": "none",
-    }
-    return go.Figure(list(traces), layout)
+def _figure(traces: list[Any], x_axis: dict[str, Any], y_axis: dict[str, Any], height: int) -> go.Figure:
+    layout = {"xaxis": {**x_axis, "zeroline": False}, "yaxis": {**y_axis, "zeroline": False}, "height": height}
+    return styled_figure(traces, layout, right_margin=16)

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from mlhw import units
-from mlhw.report.charts.chart import Bar, Chart, Line, time_unit, wide
-from mlhw.report.charts.colours import GREY, device_colour
+from mlhw.report.charts.chart import Bar, Chart, Line, time_unit, wide, y_values
+from mlhw.report.charts.colours import GREY, Colour, device_colour
 from mlhw.results import Reading
 from mlhw.spec import OptionValue
 from mlhw.workloads.bench_options import DETECTOR, SEGMENTER
@@ -19,6 +18,13 @@ class Source(NamedTuple):
     name: str
     device: str | None
     readings: tuple[Reading, ...]
+
+    @property
+    def colour(self) -> Colour:
+        return device_colour(self.device) if self.device else GREY
+
+    def named(self, name: str) -> list[Reading]:
+        return [reading for reading in self.readings if reading.name == name]
 
 
 def shown(value: float | None, unit: str) -> str:
@@ -51,13 +57,14 @@ def case_of(labels: Mapping[str, OptionValue]) -> str:
 
 
 def charts_for(benchmark: str, sources: Sequence[Source]) -> list[Chart]:
-    """The most telling first. A chart with nothing to draw is left out."""
+    """A benchmark's charts, the most telling first, without those that have nothing to draw."""
     if benchmark == "matmul":
-        sizes = [_number(r, "size") for source in sources for r in source.readings if r.provenance != "published"]
+        ours = [reading for source in sources for reading in source.readings if reading.provenance != "published"]
+        sizes = [_number(reading, "size") for reading in ours]
         size = 5000 if 5000 in sizes else max(sizes, default=0)
         title = f"One {size:,.0f} × {size:,.0f} product"
         charts = [
-            _bars(title, sources, "time", lambda r: r.labels.get("size") == size, leave_out=("size",)),
+            _bars(title, sources, "time", lambda reading: reading.labels.get("size") == size, leave_out=("size",)),
             _lines("Rate by size", sources, "size", "Rows and columns", "dtype"),
         ]
     elif benchmark == "transfer":
@@ -97,57 +104,51 @@ def _bars(
     keep: Callable[[Reading], bool] = lambda _: True,
     leave_out: tuple[str, ...] = (),
 ) -> Chart:
-    found = [
-        (case_of({k: v for k, v in r.labels.items() if k not in leave_out}), source, r)
-        for source in sources
-        for r in source.readings
-        if r.name == name and keep(r)
-    ]
+    """A bar for each reading of this name, grouped by case. `leave_out` are labels that the rows do not show."""
+    found = [(source, reading) for source in sources for reading in source.named(name) if keep(reading)]
     if not found:
         return Chart(title, "")
-    cases = list(dict.fromkeys(case for case, _, _ in found))
-    unit = found[0][2].unit
-    scale, axis = (
-        time_unit(r.value for _, _, r in found) if unit == "s" else {"fraction": (0.01, "%")}.get(unit, (1, unit))
-    )
-    alone = len({source.name for _, source, _ in found}) == 1
-    bars = [
-        Bar(
-            row=case if alone and case else ": ".join(filter(None, [source.name, case])),
-            value=r.value / scale,
-            colour=device_colour(source.device) if source.device else GREY,
-            provenance=r.provenance,
-            text=shown(r.value, unit) + ("" if r.provenance == "measured" else f", {r.provenance}") + _tails(source, r),
-            low=None if r.low is None else r.low / scale,
-            high=None if r.high is None else r.high / scale,
-        )
-        for case, source, r in sorted(found, key=lambda item: cases.index(item[0]))
-    ]
-    return Chart(title, f"Time ({axis})" if unit == "s" else axis, bars=tuple(bars))
+    readings = [reading for _, reading in found]
+    unit = readings[0].unit
+    scale, axis = (0.01, "%") if unit == "fraction" else (1, unit)
+    if unit == "s":
+        scale, symbol = time_unit(reading.value for reading in readings)
+        axis = f"Time ({symbol})"
+    alone = len({source.name for source, _ in found}) == 1
+    by_case: dict[str, list[Bar]] = {}
+    for source, reading in found:
+        case = case_of({label: value for label, value in reading.labels.items() if label not in leave_out})
+        row = case if alone and case else ": ".join(part for part in (source.name, case) if part)
+        mark = "" if reading.provenance == "measured" else f", {reading.provenance}"
+        text = shown(reading.value, unit) + mark + _tails(source, reading)
+        low, high = (None if end is None else end / scale for end in (reading.low, reading.high))
+        bar = Bar(row, reading.value / scale, source.colour, reading.provenance, text, low=low, high=high)
+        by_case.setdefault(case, []).append(bar)
+    return Chart(title, axis, bars=tuple(bar for bars in by_case.values() for bar in bars))
 
 
 def _tails(source: Source, median: Reading) -> str:
     """Beside a median latency, the highest percentile that there were enough calls for."""
-    tails = [r for r in source.readings if r.name in ("p95", "p99") and r.labels == median.labels]
+    tails = [tail for tail in source.readings if tail.name in ("p95", "p99") and tail.labels == median.labels]
     return f"; {tails[-1].name} {shown(tails[-1].value, 's')}" if tails and median.name == "p50" else ""
 
 
 def _lines(title: str, sources: Sequence[Source], x_label: str, x_title: str, line_label: str) -> Chart:
+    """The readings named "rate" along one label, with a line for each source and each value of another label."""
     lines, unit = [], ""
     variants: Counter[str | None] = Counter()
-    rated = [(source, rates) for source in sources if (rates := [r for r in source.readings if r.name == "rate"])]
-    for source, rates in rated:
+    sources = [source for source in sources if source.named("rate")]
+    for source in sources:
+        rates = source.named("rate")
         unit = rates[0].unit
-        for kind in dict.fromkeys(r.labels.get(line_label) for r in rates):
-            points = [r for r in rates if r.labels.get(line_label) == kind]
-            name = str(kind) if len(rated) == 1 else f"{source.name}: {kind}"
-            colour = device_colour(source.device) if source.device else GREY
-            x, y = [_number(r, x_label) for r in points], [r.value for r in points]
-            lines.append(Line(name, x, y, colour, variants[source.device], points[0].provenance))
+        for kind in dict.fromkeys(rate.labels.get(line_label) for rate in rates):
+            points = [rate for rate in rates if rate.labels.get(line_label) == kind]
+            name = str(kind) if len(sources) == 1 else f"{source.name}: {kind}"
+            x, y = [_number(point, x_label) for point in points], [point.value for point in points]
+            lines.append(Line(name, x, y, source.colour, variants[source.device], points[0].provenance))
             variants[source.device] += 1
-    chart = Chart(title, x_title, unit, lines=tuple(lines), log_x=True)
     ticks = tuple(sorted({x for line in lines for x in line.x}))
-    return replace(chart, x_ticks=ticks, log_y=wide(y for line in lines for y in line.y))
+    return Chart(title, x_title, unit, tuple(lines), log_x=True, log_y=wide(y_values(lines)), x_ticks=ticks)
 
 
 def _number(reading: Reading, label: str) -> float:

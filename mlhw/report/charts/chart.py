@@ -56,11 +56,15 @@ class Chart:
 
     @property
     def empty(self) -> bool:
-        return not self.bars and not any(y is not None for line in self.lines for y in line.y)
+        return not self.bars and all(y is None for y in y_values(self.lines))
+
+
+def y_values(lines: Iterable[Line]) -> list[float | None]:
+    return [y for line in lines for y in line.y]
 
 
 def downsample(x: Sequence[float], y: Sequence[float | None]) -> tuple[list[float], list[float | None]]:
-    """Real points only: both ends, and the least and greatest of each stretch, so that no spike is lost."""
+    """Thin a curve to its ends and the least and greatest point of each stretch, so that no spike is lost."""
     if len(x) <= MAX_POINTS:
         return list(x), list(y)
     stretch = math.ceil(len(x) / (MAX_POINTS // 2 - 1))
@@ -74,7 +78,9 @@ def downsample(x: Sequence[float], y: Sequence[float | None]) -> tuple[list[floa
 def time_unit(seconds: Iterable[float | None]) -> tuple[float, str]:
     """The unit that suits the longest of these times: its size in seconds, and its symbol."""
     longest = max((value for value in seconds if value is not None), default=1)
-    return (1e-3, "ms") if longest < 1 else (1, "s") if longest < 600 else (60, "min")
+    if longest < 1:
+        return 1e-3, "ms"
+    return (1, "s") if longest < 600 else (60, "min")
 
 
 def wide(values: Iterable[float | None], ratio: float = 25) -> bool:

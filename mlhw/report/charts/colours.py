@@ -1,4 +1,4 @@
-"""A device has one colour everywhere. Series on one device differ in marker and dash, never in colour.
+"""The charts' colours. A device has one colour everywhere, and its series differ in marker and dash.
 
 The hues are Okabe and Ito's, chosen for colour-blind readers, with the lightness moved where a background needs it.
 """

@@ -1,6 +1,7 @@
-"""A chart drawn by Matplotlib, for reports: no browser is needed to make it, and none to read it."""
+"""Draw a chart with Matplotlib, as the SVG or PNG of a report. Unlike Plotly, this needs no browser."""
 
 import io
+import math
 import threading
 import warnings
 from itertools import cycle
@@ -14,7 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from mlhw.analysis.language import Language, say
-from mlhw.report.charts.chart import Chart, log_ticks, tick_text, wrapped
+from mlhw.report.charts.chart import Chart, log_ticks, tick_text, wrapped, y_values
 from mlhw.report.charts.colours import GREY, SLATE
 
 FULL_WIDTH_IN = 7.0
@@ -60,11 +61,11 @@ def draw(chart: Chart, lang: Language, kind: Literal["svg", "png"], *, half: boo
             order = sorted(range(len(legend)), key=lambda at: at % columns)  # it fills columns, and we read rows
             handles, names = [legend[at][0] for at in order], [names[at] for at in order]
             figure.legend(handles, names, loc="outside upper left", ncols=columns, columnspacing=1.2, handlelength=2.4)
-            height_in += 0.1 + 0.17 * -(-sum(name.count("\n") + 1 for name in names) // columns)
+            height_in += 0.1 + 0.17 * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
         figure.set_size_inches(width_in, height_in)
         file = io.BytesIO()
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type")) if kind == "svg" else None
-        figure.savefig(file, format=kind, dpi=160, metadata=unsigned)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type")) if kind == "svg" else None
+        figure.savefig(file, format=kind, dpi=160, metadata=no_metadata)
     return file.getvalue()
 
 
@@ -97,7 +98,7 @@ def _lines(axes: Axes, chart: Chart, lang: Language) -> tuple[Legend, float]:
     axes.set_yscale("log" if chart.log_y else "linear")
     axes.xaxis.set_major_locator(FixedLocator(chart.x_ticks) if chart.x_ticks else MaxNLocator(6, steps=[1, 2, 5, 10]))
     if chart.log_y:
-        axes.yaxis.set_major_locator(FixedLocator(log_ticks(y for line in chart.lines for y in line.y)))
+        axes.yaxis.set_major_locator(FixedLocator(log_ticks(y_values(chart.lines))))
     elif chart.from_zero:
         axes.set_ylim(0, axes.get_ylim()[1] * 1.06)
     if chart.x_range:

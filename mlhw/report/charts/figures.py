@@ -1,4 +1,4 @@
-"""A chart as a Plotly figure, for the dashboard: `plot(charts.accuracy(series_of(runs)), dark=False)`."""
+"""Draw a chart with Plotly, for the dashboard: `plot(run_charts.accuracy(series_of(runs)), dark=False)`."""
 
 import html
 from itertools import cycle
@@ -7,7 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from mlhw.analysis.language import Text, say
-from mlhw.report.charts.chart import Chart, Line, log_ticks, tick_text, wrapped
+from mlhw.report.charts.chart import Chart, Line, log_ticks, tick_text, wrapped, y_values
 from mlhw.report.charts.colours import GREY, SLATE
 
 _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "x", "triangle-down", "star", "cross")
@@ -17,24 +17,25 @@ _PATTERN = {"measured": "", "predicted": "/", "published": "x"}
 
 
 def plain(text: str) -> str:
-    """Text in which Plotly finds no tag and no formula."""
+    """Escape text, so that Plotly finds no tag and no formula in it."""
     return html.escape(text, quote=False).replace("$", "&#36;")
 
 
 def plot(chart: Chart, *, dark: bool = False) -> go.Figure:
-    """The figure has no title: show `chart.title` above it, where the legend cannot meet it."""
+    """The chart's figure. It has no title: show `chart.title` above it, where the legend cannot meet it."""
     traces, layout = _bars(chart, dark) if chart.bars else _lines(chart, dark)
-    layout["xaxis"].update(title={"text": _label(chart.x_title)}, automargin=True)
-    layout["yaxis"].update(automargin=True)
-    layout.update(
-        margin={"l": 8, "r": 12, "t": 12, "b": 8},
-        legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
-        uirevision=say(chart.title),
-        template="none",
-        paper_bgcolor="rgba(0,0,0,0)",
-        plot_bgcolor="rgba(0,0,0,0)",
-    )
-    return go.Figure(traces, layout)
+    layout["xaxis"]["title"] = {"text": _label(chart.x_title)}
+    layout.update(uirevision=say(chart.title), paper_bgcolor="rgba(0,0,0,0)", plot_bgcolor="rgba(0,0,0,0)")
+    return styled_figure(traces, layout, right_margin=12)
+
+
+def styled_figure(traces: list[Any], layout: dict[str, Any], right_margin: int) -> go.Figure:
+    """A figure in the dashboard's style: no template, narrow margins, and the legend in a row above."""
+    for axis in ("xaxis", "yaxis"):
+        layout[axis]["automargin"] = True
+    margin = {"l": 8, "r": right_margin, "t": 12, "b": 8}
+    legend = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"}
+    return go.Figure(traces, {**layout, "margin": margin, "legend": legend, "template": "none"})
 
 
 def _label(text: Text, width: int = 60) -> str:
@@ -53,7 +54,7 @@ def _lines(chart: Chart, dark: bool) -> tuple[list[Any], dict[str, Any]]:
     if chart.x_range:
         x_axis["range"] = chart.x_range
     if chart.log_y:
-        y_axis.update(_ticks(log_ticks(y for line in chart.lines for y in line.y)), type="log")
+        y_axis.update(_ticks(log_ticks(y_values(chart.lines))), type="log")
     elif chart.from_zero:
         y_axis["rangemode"] = "tozero"
     grey = GREY.on(dark=dark)
@@ -67,7 +68,7 @@ def _lines(chart: Chart, dark: bool) -> tuple[list[Any], dict[str, Any]]:
         fill = {"fillcolor": grey, "opacity": 0.2, "line": {"width": 0}}
         shapes.append({**upright, **fill, "type": "rect", "x0": start, "x1": end, "name": _label(name)})
     layout = {"xaxis": x_axis, "yaxis": y_axis, "shapes": shapes, "showlegend": True}
-    layout["height"] = 320 + 10 * sum(not line.echo for line in chart.lines)
+    layout["height"] = 320 + 10 * len([line for line in chart.lines if not line.echo])
     return [_scatter(line, dark) for line in chart.lines], layout
 
 

@@ -1,21 +1,21 @@
 """The charts of runs. Each takes `analysis.series.series_of(runs)`; draw it with `figures.plot`, unless it is empty."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import get_args
 
 from mlhw.analysis.language import Text, phrase, quantity
-from mlhw.analysis.prediction import Prediction
-from mlhw.analysis.series import Series, training_s
-from mlhw.report.charts.chart import Bar, Chart, Line, downsample, time_unit, wide
+from mlhw.analysis.predicted_series import PredictedSeries
+from mlhw.analysis.series import Series, by_place, mean_breakdown, steady_or_mean_s, training_s
+from mlhw.report.charts.chart import Bar, Chart, Line, downsample, time_unit, wide, y_values
 from mlhw.report.charts.colours import PARTS, Colour, device_colour
 from mlhw.results import Breakdown, Epoch, PhaseName, Run
 
 MAX_REPEATS_DRAWN = 5
 MAX_CURVES_OF_ONE_COLOUR = 5
-PREDICTED_DEVICE = "cuda:0"
+PREDICTED_COLOUR = device_colour("cuda:0")
 _TELEMETRY = ("cpu_cores", "ram_mib", "gpu_percent", "gpu_memory_mib", "gpu_power_w", "gpu_temperature_c")
 
 
@@ -29,21 +29,11 @@ def styled(series: Sequence[Series]) -> Iterator[tuple[Series, Colour, int]]:
 
 
 def legible(series: Sequence[Series]) -> list[Series]:
-    """Of more curves on one device than the eye can tell apart: the first, the last, and any that is growing."""
-    kept = []
-    for place in dict.fromkeys(one.place for one in series):
-        here = [one for one in series if one.place == place and any(run.epochs for run in one.runs)]
-        growing = [one for one in here if any(run.status == "running" for run in one.runs)]
-        kept += here if len(here) <= MAX_CURVES_OF_ONE_COLOUR else [here[0], here[-1], *growing]
-    return [one for one in series if one in kept or not any(run.epochs for run in one.runs)]
-
-
-def marked(one: Series) -> Text:
-    """A series' name in a chart, which always says so when it is not measured."""
-    word = phrase(f"provenance.{one.provenance}")
-    if one.provenance == "measured" or str(word) in str(one.label):
-        return one.label
-    return phrase("label.marked", name=one.label, mark=word)
+    """The series to draw by epoch. Where one device has too many, only its first, its last and any that is running."""
+    with_epochs = [one for one in series if any(run.epochs for run in one.runs)]
+    crowded = [here for here in by_place(with_epochs).values() if len(here) > MAX_CURVES_OF_ONE_COLOUR]
+    between = [one for here in crowded for one in here[1:-1]]
+    return [one for one in series if one not in between or any(run.status == "running" for run in one.runs)]
 
 
 def accuracy(series: Sequence[Series]) -> Chart:
@@ -52,38 +42,39 @@ def accuracy(series: Sequence[Series]) -> Chart:
     lines = _by_epoch(series, lambda epoch: None if epoch.accuracy is None else 100 * epoch.accuracy)
     for one, colour, variant in styled(series):
         if lines and one.accuracy is not None and not one.lead.epochs:
-            name = phrase("label.final_accuracy" if one.classical else "label.best_accuracy", name=marked(one))
+            name = phrase("label.final_accuracy" if one.classical else "label.best_accuracy", name=one.marked_label)
             lines.append(Line(name, (1, last), (100 * one.accuracy,) * 2, colour, variant, one.provenance))
-    return _epoch_chart("accuracy", phrase("axis.accuracy"), lines, last, from_zero=False)
+    return replace(_epoch_chart("accuracy", phrase("axis.accuracy"), lines, last), from_zero=False)
 
 
 def loss(series: Sequence[Series]) -> Chart:
     lines = _by_epoch(series, lambda epoch: epoch.loss)
     chart = _epoch_chart("loss", phrase("axis.loss"), lines, _last_epoch(series))
-    return replace(chart, log_y=wide((y for line in lines for y in line.y), 1000))
+    return replace(chart, log_y=wide(y_values(lines), 1000))
 
 
-def epoch_times(series: Sequence[Series], predictions: Sequence[Prediction] = ()) -> Chart:
+def epoch_times(series: Sequence[Series], predictions: Sequence[PredictedSeries] = ()) -> Chart:
     """Training time of each epoch, with the first marked as the warm-up."""
     last = _last_epoch(series)
     times = [epoch.train_s for one in series for run in one.runs for epoch in run.epochs]
     size, unit = time_unit(times)
     lines = _by_epoch(series, lambda epoch: epoch.train_s / size)
-    for variant, guess in enumerate(predictions if lines and last > 1 else ()):
-        level = (guess.epoch_s / size,) * 2
-        lines.append(Line(guess.label, (2, last), level, device_colour(PREDICTED_DEVICE), variant, "predicted"))
-    log = wide(y for line in lines for y in line.y)
+    if lines and last > 1:
+        for variant, prediction in enumerate(predictions):
+            level = prediction.epoch.seconds / size
+            lines.append(Line(prediction.label, (2, last), (level, level), PREDICTED_COLOUR, variant, "predicted"))
+    log = wide(y_values(lines))
     title = phrase("axis.epoch_time_log" if log else "axis.epoch_time", unit=unit)
     chart = _epoch_chart("epoch_times", title, lines, last)
     return replace(chart, log_y=log, band=(0.5, 1.5, phrase("label.warm_up")))
 
 
-def time_bars(series: Sequence[Series], predictions: Sequence[Prediction] = ()) -> Chart:
+def time_bars(series: Sequence[Series], predictions: Sequence[PredictedSeries] = ()) -> Chart:
     """The steady epoch of each series; the mean one if any has no steady state. Whiskers span the repeats."""
     timed = [one for one in series if one.epoch_s]
     if any(one.steady_s for one in timed) and all(one.steady_s or one.lead.summary for one in timed):
         named = [one if one.steady_s else replace(one, label=phrase("label.its_mean", name=one.label)) for one in timed]
-        return _time_bars("steady_bars", named, lambda run: run.steady_epoch_s or run.mean_epoch_s, predictions)
+        return _time_bars("steady_bars", named, steady_or_mean_s, predictions)
     return _time_bars("mean_bars", timed, lambda run: run.mean_epoch_s, predictions)
 
 
@@ -95,7 +86,7 @@ def total_bars(series: Sequence[Series]) -> Chart:
 def accuracy_bars(series: Sequence[Series]) -> Chart:
     """Best accuracy, for results that have no epochs to draw."""
     bars = [
-        Bar(marked(one), 100 * one.accuracy, colour, one.provenance, quantity(one.accuracy, "percent"))
+        Bar(one.marked_label, 100 * one.accuracy, colour, one.provenance, quantity(one.accuracy, "percent"))
         for one, colour, _ in styled(series)
         if one.accuracy is not None
     ]
@@ -104,22 +95,17 @@ def accuracy_bars(series: Sequence[Series]) -> Chart:
 
 def phases(series: Sequence[Series]) -> Chart:
     """Where a whole run's time went, as the mean of the repeats."""
-    names = get_args(PhaseName)
-    rows = []
+    rows = {}
     for one in series:
-        runs = [run for run in one.timed or one.runs if run.phases and not run.source]
-        rows.append((one, [fmean(run.phases.get(name, 0) for run in runs) for name in names] if runs else []))
-    return _stacked("phases", [phrase(f"phase.{name}") for name in names], rows)
+        if runs := [run for run in one.timed or one.runs if run.phases and not run.source]:
+            rows[one] = {name: fmean(run.phases.get(name, 0) for run in runs) for name in get_args(PhaseName)}
+    return _stacked(phrase("chart.phases"), "phase", get_args(PhaseName), rows)
 
 
 def step_breakdown(series: Sequence[Series]) -> Chart:
     """The parts of one step, from the profiled pass."""
-    names = list(Breakdown.model_fields)
-    rows = []
-    for one in series:
-        steps = [run.breakdown for run in one.runs if run.breakdown]
-        rows.append((one, [fmean(getattr(step, name) for step in steps) for name in names] if steps else []))
-    return _stacked("step", [phrase(f"step.{name}") for name in names], rows)
+    rows = {one: mean_breakdown(one.runs) for one in series}
+    return _stacked(phrase("chart.step"), "step", list(Breakdown.model_fields), rows)
 
 
 def telemetry(series: Sequence[Series]) -> list[Chart]:
@@ -131,18 +117,18 @@ def telemetry(series: Sequence[Series]) -> list[Chart]:
             samples = [sample for sample in one.lead.telemetry if getattr(sample, name) is not None]
             if len(samples) > 1:
                 x, y = downsample([sample.t_s for sample in samples], [getattr(sample, name) for sample in samples])
-                lines.append(Line(marked(one), x, y, colour, variant, one.provenance))
+                lines.append(Line(one.marked_label, x, y, colour, variant, one.provenance))
         if lines:
             charts.append(Chart(phrase(f"chart.{name}"), phrase("axis.elapsed"), phrase(f"axis.{name}"), tuple(lines)))
     return charts
 
 
 def _last_epoch(series: Sequence[Series]) -> int:
-    """The axis holds the epochs still to come, so that it stands still while a run grows."""
+    """The end of the epoch axis. It includes the epochs still to come, so that it stands still while a run grows."""
     runs = [run for one in series for run in one.runs]
-    return max(
-        (run.spec.epochs if run.active else run.epochs[-1].epoch if run.epochs else 1 for run in runs), default=1
-    )
+    planned = [run.spec.epochs for run in runs if run.active]
+    reached = [run.epochs[-1].epoch for run in runs if run.epochs and not run.active]
+    return max(planned + reached, default=1)
 
 
 def _by_epoch(series: Sequence[Series], value: Callable[[Epoch], float | None]) -> list[Line]:
@@ -152,55 +138,45 @@ def _by_epoch(series: Sequence[Series], value: Callable[[Epoch], float | None]) 
         for repeat, run in enumerate(runs[:MAX_REPEATS_DRAWN]):
             x, y = downsample([epoch.epoch for epoch in run.epochs], [value(epoch) for epoch in run.epochs])
             if any(point is not None for point in y):
-                lines.append(Line(marked(one), x, y, colour, variant, one.provenance, echo=repeat > 0))
+                lines.append(Line(one.marked_label, x, y, colour, variant, one.provenance, echo=repeat > 0))
     return lines
 
 
-def _epoch_chart(name: str, y_title: Text, lines: list[Line], last: int, *, from_zero: bool = True) -> Chart:
-    step = next(step * 10**power for power in range(10) for step in (1, 2, 5) if last <= 10 * step * 10**power)
+def _epoch_chart(name: str, y_title: Text, lines: list[Line], last: int) -> Chart:
+    round_steps = (digit * 10**power for power in range(10) for digit in (1, 2, 5))
+    step = next(step for step in round_steps if last <= 10 * step)
     ticks = tuple(range(1, last + 1, step) if step <= 2 else (1, *range(step, last + 1, step)))
     margin = max(0.5, last / 50)
-    return Chart(
-        phrase(f"chart.{name}"),
-        phrase("axis.epoch"),
-        y_title,
-        tuple(lines),
-        from_zero=from_zero,
-        x_ticks=ticks,
-        x_range=(1 - margin, last + margin),
-    )
+    title, x_title = phrase(f"chart.{name}"), phrase("axis.epoch")
+    return Chart(title, x_title, y_title, tuple(lines), x_ticks=ticks, x_range=(1 - margin, last + margin))
 
 
 def _time_bars(
-    name: str, series: Sequence[Series], seconds: Callable[[Run], float | None], predictions: Sequence[Prediction]
+    name: str, series: Sequence[Series], seconds: Callable[[Run], float | None], predictions: Sequence[PredictedSeries]
 ) -> Chart:
-    size, unit = time_unit([*(one.typical(seconds) for one in series), *(guess.epoch_s for guess in predictions)])
+    size, unit = time_unit([*(one.typical(seconds) for one in series), *(one.epoch.seconds for one in predictions)])
     bars = []
     for one, colour, _ in styled(series):
         if typical := one.typical(seconds):
-            bar = Bar(marked(one), typical / size, colour, one.provenance, quantity(typical, "duration"))
+            bar = Bar(one.marked_label, typical / size, colour, one.provenance, quantity(typical, "duration"))
             repeats = one.values(seconds)
             bars.append(replace(bar, low=min(repeats) / size, high=max(repeats) / size) if len(repeats) > 1 else bar)
-    for guess in predictions:
-        text = phrase("number.about", value=guess.epoch_s)
-        bar = Bar(guess.label, guess.epoch_s / size, device_colour(PREDICTED_DEVICE), "predicted", text)
-        bars.append(replace(bar, low=guess.low_s / size, high=guess.high_s / size))
+    for prediction in predictions:
+        text = phrase("number.about", value=prediction.epoch.seconds)
+        bar = Bar(prediction.label, prediction.epoch.seconds / size, PREDICTED_COLOUR, "predicted", text)
+        bars.append(replace(bar, low=prediction.epoch.low_s / size, high=prediction.epoch.high_s / size))
     return Chart(phrase(f"chart.{name}"), phrase("axis.time", unit=unit), bars=tuple(bars))
 
 
-def _stacked(name: str, parts: Sequence[Text], rows: Sequence[tuple[Series, list[float]]]) -> Chart:
-    rows = [(one, seconds) for one, seconds in rows if sum(seconds) > 0]
-    size, unit = time_unit(sum(seconds) for _, seconds in rows)
-    used = [at for at in range(len(parts)) if any(seconds[at] > 0 for _, seconds in rows)]
-    bars = [
-        Bar(
-            marked(one),
-            seconds[at] / size,
-            PARTS[at],
-            part=parts[at],
-            text=quantity(sum(seconds), "duration") if at == used[-1] else "",
-        )
-        for one, seconds in rows
-        for at in used
-    ]
-    return Chart(phrase(f"chart.{name}"), phrase("axis.time", unit=unit), bars=tuple(bars))
+def _stacked(title: Text, topic: str, parts: Sequence[str], rows: Mapping[Series, Mapping[str, float]]) -> Chart:
+    """A stacked bar of seconds by part for each series. The phrase book names the parts, under `topic`."""
+    rows = {one: seconds for one, seconds in rows.items() if sum(seconds.values()) > 0}
+    size, unit = time_unit(sum(seconds.values()) for seconds in rows.values())
+    colours = dict(zip(parts, PARTS, strict=False))
+    used = [part for part in parts if any(seconds[part] > 0 for seconds in rows.values())]
+    bars = []
+    for one, seconds in rows.items():
+        for part in used:
+            bars.append(Bar(one.marked_label, seconds[part] / size, colours[part], part=phrase(f"{topic}.{part}")))
+        bars[-1] = replace(bars[-1], text=quantity(sum(seconds.values()), "duration"))
+    return Chart(title, phrase("axis.time", unit=unit), bars=tuple(bars))

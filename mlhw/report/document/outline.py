@@ -1,5 +1,6 @@
-"""A report before it has a language or a format."""
+"""The blocks of a report, before it is put into a language and a file format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlhw.analysis.language import Text
@@ -31,7 +32,7 @@ class Figures:
     """One chart across the page, or two side by side."""
 
     charts: tuple[Chart, ...]
-    note: Text = ""
+    notes: Sequence[Text] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A document as one offline HTML file, or as Markdown with its figures beside it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from itertools import count
@@ -10,7 +9,7 @@ from urllib.parse import quote
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from mlhw.analysis.language import Language, Text, joined, phrase, say
+from mlhw.analysis.language import Language, Text, phrase, say, sentence, spaced
 from mlhw.report.charts.chart import Chart
 from mlhw.report.charts.drawing import draw
 from mlhw.report.document.outline import Block, Bullets, Code, Document, Figures, Heading, Paragraph
@@ -30,20 +29,13 @@ def html(document: Document, lang: Language) -> str:
         opening, _, body = drawn[drawn.index("<svg") :].partition(">")
         box = opening[opening.index("viewBox") :].split('"')[1]
         body = re.sub(r'<g id="[^"]*"', "<g", body)  # Matplotlib numbers its groups alike in every figure
-        return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, say(chart.title, lang)) + Markup(
-            body
-        )
+        tag = Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, say(chart.title, lang))
+        return tag + Markup(body)
 
     environment = Environment(autoescape=True, trim_blocks=True, undefined=StrictUndefined)
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8"))
-    return template.render(
-        document=document,
-        blocks=list(_numbered(document)),
-        lang=lang,
-        say=lambda text: say(text, lang),
-        svg=svg,
-        caption=_caption,
-    )
+    functions = {"say": lambda text: say(text, lang), "svg": svg, "caption": _caption}
+    return template.render(functions, document=document, blocks=_numbered(document), lang=lang)
 
 
 def markdown(document: Document, lang: Language, folder: str, data: Sequence[str] = ()) -> tuple[str, dict[str, bytes]]:
@@ -54,7 +46,7 @@ def markdown(document: Document, lang: Language, folder: str, data: Sequence[str
         return _MARKUP.sub(lambda found: "\\" + found[0], for_terminal(" ".join(say(text, lang).split())))
 
     def paragraph(block: Paragraph) -> str:
-        return " ".join(filter(None, [f"**{plain(block.lead)}**" if block.lead else "", plain(block.text)]))
+        return f"**{plain(block.lead)}** {plain(block.text)}".rstrip() if block.lead else plain(block.text)
 
     def image(chart: Chart) -> str:
         name = f"figure-{len(figures) + 1:02}.png"
@@ -70,7 +62,7 @@ def markdown(document: Document, lang: Language, folder: str, data: Sequence[str
         elif isinstance(block, Bullets):
             parts += [f"**{plain(block.title)}**", "\n".join(f"- {paragraph(item)}" for item in block.items)]
         elif isinstance(block, Table):
-            rule = ["---", *["---:" if block.numeric else "---"] * (len(block.header) - 1)]
+            rule = ["---", *("---:" if block.numeric else "---" for _ in block.header[1:])]
             rows = [list(map(plain, block.header)), rule, *(list(map(plain, row)) for row in block.rows)]
             grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
             parts += [f"**{plain(label)}** {plain(block.title)}", grid, plain(block.note)]
@@ -79,10 +71,9 @@ def markdown(document: Document, lang: Language, folder: str, data: Sequence[str
         else:
             parts.append(_fenced(block))
     if data:
-        parts.append(
-            f"{plain(phrase('repeat.data'))} " + ", ".join(f"[{name}]({quote(folder)}/{name})" for name in data)
-        )
-    return "\n\n".join(filter(None, parts)) + "\n", figures
+        links = ", ".join(f"[{name}]({quote(folder)}/{name})" for name in data)
+        parts.append(f"{plain(phrase('repeat.data'))} {links}")
+    return "\n\n".join(part for part in parts if part) + "\n", figures
 
 
 def _fenced(code: Code) -> str:
@@ -91,16 +82,17 @@ def _fenced(code: Code) -> str:
 
 
 def _numbered(document: Document) -> Iterator[tuple[Block, Text]]:
-    """Each block with its "Table 2." or "Figure 3."."""
-    seen: Counter[str] = Counter()
+    """Each block with its label, such as "Table 2." or "Figure 3.", if it has one."""
+    tables, figures = count(1), count(1)
     for block in document.blocks:
-        kind = "table" if isinstance(block, Table) else "figure" if isinstance(block, Figures) else ""
-        seen[kind] += 1
-        yield block, phrase(f"report.{kind}", n=seen[kind]) if kind else ""
+        if isinstance(block, Table):
+            yield block, phrase("report.table", n=next(tables))
+        else:
+            yield block, phrase("report.figure", n=next(figures)) if isinstance(block, Figures) else ""
 
 
 def _caption(figures: Figures, *, side_by_side: bool = True) -> Text:
-    titles: list[Text] = [phrase("verdict.sentence", claim=chart.title) for chart in figures.charts]
+    titles: list[Text] = [sentence(chart.title) for chart in figures.charts]
     if len(titles) == 2 and side_by_side:
         titles = [phrase("report.left_right", left=figures.charts[0].title, right=figures.charts[1].title)]
-    return joined([*titles, figures.note] if figures.note else titles, "space")
+    return spaced([*titles, *figures.notes])

@@ -48,12 +48,13 @@ def range_text(time: Timing) -> str:
 
 def fit_sentence(answer: GpuAnswer) -> str:
     """Whether the job fits one card, and what it would take there."""
-    card, usable = with_article(find_gpu(answer.name).title), f"of {memory(answer.usable_mib)} usable"
+    card = with_article(find_gpu(answer.name).title)
+    needs = f"{memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
     if answer.time is None:
         verdict = "does not fit" if answer.fit == "no" else "is not ruled out on"
-        return f"It {verdict} {card}: at least {memory(answer.peak_mib)} {usable}."
+        return f"It {verdict} {card}: at least {needs}."
     verdict = {"yes": "fits", "tight": "may or may not fit", "no": "does not fit"}[answer.fit]
-    text = f"It {verdict} {card}: {memory(answer.peak_mib)} {usable}"
+    text = f"It {verdict} {card}: {needs}"
     if answer.fit != "no":
         text += f", in about {duration(answer.time.job_s, 2)} ({range_text(answer.time)})"
     largest = answer.largest_batch
@@ -83,7 +84,7 @@ def offer_title(offer: Offer) -> str:
 
 
 def shortlist(advice: Advice) -> list[tuple[str, Offer]]:
-    """The few choices worth a look, each with why."""
+    """The few offers worth a look, each with the reason why it is listed."""
     decision = advice.decision
     whole = [offer for offer in advice.offers if offer.within_budget and not offer.split and offer.time.n_gpus == 1]
     if decision.action in ("cpu", "own"):
@@ -124,27 +125,25 @@ def shortlist_rows(advice: Advice) -> Rows:
 def gpu_rows(answers: Iterable[GpuAnswer]) -> Rows:
     rows = []
     for answer in answers:
-        gpu, time = find_gpu(answer.name), answer.time if answer.fit != "no" else None
+        gpu = find_gpu(answer.name)
         row = {"GPU": gpu.title, "Fit": fit_text(answer), "Needs": memory(answer.peak_mib)}
         row["Usable"] = memory(answer.usable_mib)
         if answer.time:
             row["Largest batch"] = f"{answer.largest_batch:,}"
-            row["Step"] = duration(time.step_ms / 1000 if time else None, 2)
-            row["Job"] = duration(time.job_s if time else None, 2)
+            row["Step"] = MISSING if answer.fit == "no" else duration(answer.time.step_ms / 1000, 2)
+            row["Job"] = MISSING if answer.fit == "no" else duration(answer.time.job_s, 2)
         rows.append(row | {"PyTorch": "" if gpu.supported else TORCH_TEXT[gpu.torch_support]})
     return rows
 
 
 def memory_rows(answer: GpuAnswer) -> Rows:
-    rows = [{"Part": title, "Memory": memory(getattr(answer.memory, part))} for part, title in MEMORY_PARTS.items()]
+    sizes = {part: memory(getattr(answer.memory, part)) for part in MEMORY_PARTS}
     if answer.peak_high_mib is None:
-        rows = [
-            row | {"Memory": "unknown"} if row["Part"] in ("Activations", "Allocator's reserve") else row
-            for row in rows
-        ]
+        sizes["activations_mib"] = sizes["reserve_mib"] = "unknown"
         peak = f"at least {memory(answer.peak_mib)}"
     else:
         peak = f"{memory(answer.peak_mib)} ({memory(answer.peak_low_mib)} to {memory(answer.peak_high_mib)})"
+    rows = [{"Part": MEMORY_PARTS[part], "Memory": size} for part, size in sizes.items()]
     return [*rows, {"Part": "Peak", "Memory": peak}, {"Part": "Usable", "Memory": memory(answer.usable_mib)}]
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from mlhw.analysis.findings import Experiment
-from mlhw.analysis.language import Text, joined, phrase, quantity
+from mlhw.analysis.language import Text, phrase, quantity, spaced
 from mlhw.analysis.parity import seed_deviation
-from mlhw.analysis.series import Series, hardware_label, rung_title
+from mlhw.analysis.series import Series, label_for, rung_title
 from mlhw.analysis.speedup import Contrast, Ratio, warm_up_s
 from mlhw.analysis.verdict import ratio_text
-from mlhw.report.charts.run_charts import marked
+from mlhw.predictor.remedies import SAMPLES_THAT_FIT
 from mlhw.results import Run
 from mlhw.units import MISSING
 
@@ -26,7 +27,7 @@ class Table:
 def results(series: Sequence[Series]) -> Table:
     rows = [
         {
-            "series": marked(one),
+            "series": one.marked_label,
             "repeats": _repeats(one),
             "first": quantity(one.first_s, "duration"),
             "steady": quantity(one.steady_s, "duration"),
@@ -55,9 +56,9 @@ def speedups(experiment: Experiment) -> Table:
         for pair in known
     ]
     notes = [phrase("note.speedups")]
-    if any(pair.deciding and pair.deciding.interval for pair in known):
+    if any(pair.interval for pair in known):
         notes.append(phrase("note.intervals" if len(experiment.contrasts) == 1 else "note.joint_intervals"))
-    return _table("speedups", rows, joined(notes, "space"), numeric=False)
+    return _table("speedups", rows, spaced(notes), numeric=False)
 
 
 def outcome(pair: Contrast) -> Text:
@@ -67,13 +68,14 @@ def outcome(pair: Contrast) -> Text:
 
 def throughput(experiment: Experiment) -> Table:
     rows = []
-    for one in (one for one in experiment.series if one.timed and not one.lead.summary):
+    measured = [one for one in experiment.series if one.timed and not one.lead.summary]
+    for one in measured:
         costs, why = experiment.costs[one], experiment.diagnoses.get(one)
         aimed = experiment.target_accuracy is not None and one.accuracy is not None
         missed = phrase("cell.not_reached") if aimed else MISSING
         rows.append(
             {
-                "series": marked(one),
+                "series": one.marked_label,
                 "samples": quantity(costs.samples_per_s, "figure"),
                 "to_target": quantity(costs.to_target_s, "duration") if costs.to_target_s else missed,
                 "warm_up": quantity(warm_up_s(one), "duration"),
@@ -86,18 +88,19 @@ def throughput(experiment: Experiment) -> Table:
 
 
 def resources(experiment: Experiment) -> Table:
-    rows, notes = [], []
-    for one in filter(lambda one: one.timed, experiment.series):
+    rows, notes = [], set()
+    timed = [one for one in experiment.series if one.timed]
+    for one in timed:
         costs, energy = experiment.costs[one], experiment.costs[one].energy
         used: Text = MISSING
         if energy:
             used = phrase(f"cell.{energy.how}_energy", joules=energy.joules)
             estimate = "cpu_energy" if one.spec.device == "cpu" else "gpu_energy"
-            notes.append("measured_energy" if energy.how == "measured" else estimate)
+            notes.add("measured_energy" if energy.how == "measured" else estimate)
         rent = phrase("cell.rent", usd=costs.rent_usd, rate=costs.usd_per_hour) if costs.rent_usd else MISSING
         rows.append(
             {
-                "series": marked(one),
+                "series": one.marked_label,
                 "ram": quantity(max(one.values(lambda run: run.peak_ram_mib), default=None), "memory"),
                 "gpu_memory": quantity(max(one.values(lambda run: run.peak_gpu_mib), default=None), "memory"),
                 "energy": used,
@@ -105,15 +108,15 @@ def resources(experiment: Experiment) -> Table:
                 "rent": rent,
             }
         )
-        notes += [name for name, usd in (("power_price", costs.electricity_usd), ("rent", costs.rent_usd)) if usd]
-    return _table("resources", rows, joined((phrase(f"note.{key}") for key in sorted(set(notes))), "space"))
+        notes |= {name for name, usd in (("power_price", costs.electricity_usd), ("rent", costs.rent_usd)) if usd}
+    return _table("resources", rows, spaced(phrase(f"note.{key}") for key in sorted(notes)))
 
 
 def ladder(rungs: Sequence[Series], experiment: Experiment) -> Table:
-    steps = {(pair.baseline, pair.candidate): pair for pair in experiment.contrasts}
+    steps = {pair.candidate: pair for pair in experiment.contrasts if pair.sides in pairwise(rungs)}
     rows = []
-    for below, rung in zip([None, *rungs], rungs, strict=False):
-        step = steps.get((below, rung)) if below else None
+    for rung in rungs:
+        step = steps.get(rung)
         rows.append(
             {
                 "rung": rung_title(rung.spec.options) or rung.label,
@@ -123,27 +126,25 @@ def ladder(rungs: Sequence[Series], experiment: Experiment) -> Table:
                 "outcome": outcome(step) if step else MISSING,
             }
         )
-    return _table("ladder", rows, numeric=False, device=hardware_label(rungs[0], experiment.series))
+    return _table("ladder", rows, numeric=False, device=label_for(rungs[0], experiment.series))
 
 
 def readings(run: Run) -> Table:
-    """A benchmark's figures. Their names are the benchmark's own."""
-    rows = [
-        {
-            "reading": reading.name.replace("_", " "),
-            "case": ", ".join(f"{name} {value}" for name, value in reading.labels.items()) or MISSING,
-            "value": quantity(reading.value, "duration")
-            if reading.unit == "s"
-            else joined((quantity(reading.value, "figure"), reading.unit), "space"),
-            "how": phrase(f"provenance.{reading.provenance}"),
-        }
-        for reading in run.readings
-    ]
+    """A benchmark's readings, under the benchmark's own names for them."""
+    rows = []
+    for reading in run.readings:
+        if reading.name == SAMPLES_THAT_FIT:
+            continue
+        name = reading.name.replace("_", " ")
+        case = ", ".join(f"{label} {value}" for label, value in reading.labels.items()) or MISSING
+        figure = spaced([quantity(reading.value, "figure"), reading.unit])
+        value = quantity(reading.value, "duration") if reading.unit == "s" else figure
+        rows.append({"reading": name, "case": case, "value": value, "how": phrase(f"provenance.{reading.provenance}")})
     return _table("readings", rows, numeric=False)
 
 
 def _table(name: str, rows: list[dict[str, Text]], note: Text = "", *, numeric: bool = True, **values: object) -> Table:
-    """Rows and columns with nothing in them are left out. `values` fill in the title and the header."""
+    """Make a table without the rows and columns that are empty. `values` fill in the title and the header."""
     rows = [row for row in rows if any(cell != MISSING for cell in list(row.values())[1:])]
     columns = [column for column in (rows[0] if rows else ()) if any(row[column] != MISSING for row in rows)]
     cells = tuple(tuple(row[column] for column in columns) for row in rows)

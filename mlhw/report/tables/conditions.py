@@ -1,6 +1,6 @@
 """The tables of what was run, and on what."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 from mlhw.analysis.language import Text, joined, phrase, quantity, translated
 from mlhw.analysis.series import Series, dataset_title, model_title, setting_text
@@ -16,26 +16,23 @@ _RARE_SETTINGS = ("nproc", "accumulation", "checkpointing", "image_size", "seq_l
 
 def set_up(series: Sequence[Series]) -> Table:
     """What was run. A setting that the source does not state says so, and never shows a default."""
-    rows: list[tuple[Text, Text]] = []
-
-    def add(name: str, text: Callable[[Series], Text | None]) -> None:
-        if values := {str(value): value for one in series if (value := text(one))}:
-            rows.append((phrase(f"row.{name}"), joined(values.values(), "semicolon")))
-
-    add("model", _model)
-    add("dataset", _data)
+    texts: dict[str, Iterable[Text | None]] = {"model": map(_model, series), "dataset": map(_data, series)}
     for name in ("epochs", "batch_size", "optimizer", "lr", "precision", "preset", "threads", *_RARE_SETTINGS):
         default = RunSpec.model_fields[name].default
         if name not in _RARE_SETTINGS or any(one.setting(name) not in (None, default) for one in series):
-            add(name, lambda one, name=name: _setting(one, name))  # type: ignore[misc]
-    add("options", _options)
+            texts[name] = [_setting(one, name) for one in series]
+    texts["options"] = map(_options, series)
     seeds = sorted({run.spec.seed for one in series for run in one.runs if "seed" not in run.unstated})
-    add("seeds", lambda _: joined(map(str, seeds)) if seeds else phrase("cell.not_stated"))
-    return Table(phrase("table.set_up"), (phrase("column.setting"), phrase("column.value")), tuple(rows), False)
+    texts["seeds"] = [joined(map(str, seeds)) if seeds else phrase("cell.not_stated")]
+    rows = []
+    for name, values in texts.items():
+        if distinct := {str(value): value for value in values if value}:
+            rows.append((phrase(f"row.{name}"), joined(distinct.values(), "semicolon")))
+    return Table(phrase("table.set_up"), (phrase("column.setting"), phrase("column.value")), tuple(rows), numeric=False)
 
 
 def machines(runs: Sequence[Run]) -> list[Machine]:
-    """Each machine once, with the most that any of its snapshots says."""
+    """Each machine once, as the snapshot of it that knows the most versions."""
     found: dict[tuple[str, str | None, int | None], Machine] = {}
     for machine in sorted((run.machine for run in runs if run.machine), key=lambda machine: len(machine.versions)):
         found[machine.name, machine.cpu_model, machine.allotted_cores] = machine
@@ -43,36 +40,35 @@ def machines(runs: Sequence[Run]) -> list[Machine]:
 
 
 def environments(known: Sequence[Machine]) -> Table:
-    def cores(machine: Machine) -> Text | None:
-        if machine.allotted_cores and machine.logical_cores:
-            return phrase("cell.cores", allotted=machine.allotted_cores, logical=machine.logical_cores)
-        return str(machine.allotted_cores or machine.logical_cores or "")
-
-    def gpus(machine: Machine) -> Text | None:
-        cards = [phrase("cell.gpu", name=gpu.name, memory=gpu.memory_mib) for gpu in machine.gpus]
-        return joined(cards, "semicolon") if cards else phrase("cell.no_gpu") if machine.cpu_model else None
-
-    facts: dict[Text, list[Text | None]] = {
-        "CPU": [machine.cpu_model for machine in known],
-        "cores": [cores(machine) for machine in known],
-        "RAM": [quantity(machine.ram_mib, "memory") if machine.ram_mib else None for machine in known],
-        "GPU": [gpus(machine) for machine in known],
-        "driver": [machine.driver for machine in known],
-        "system": [machine.os for machine in known],
-    }
-    libraries = {"python": "Python", "torch": "PyTorch", "cuda": "CUDA", "cudnn": "cuDNN", "mlhw": "mlhw"}
-    facts.update({title: [machine.versions.get(name) for machine in known] for name, title in libraries.items()})
-    facts["CUDA"] = [version if machine.gpus else None for machine, version in zip(known, facts["CUDA"], strict=True)]
-    rows = [
-        (
-            phrase(f"row.{name}") if name in ("cores", "driver", "system") else name,
-            *(value or MISSING for value in values),
-        )
-        for name, values in facts.items()
-        if any(values)
-    ]
+    """The hardware and software of each machine, in a column of its own."""
+    rows = []
+    for facts in zip(*map(_facts, known), strict=True):
+        titles, values = zip(*facts, strict=True)
+        if any(values):
+            rows.append((titles[0], *(value or MISSING for value in values)))
     header: tuple[Text, ...] = (phrase("column.machine"), *(machine.name for machine in known))
     return Table(phrase("table.environments"), header, tuple(rows), numeric=False)
+
+
+def _facts(machine: Machine) -> list[tuple[Text, Text | None]]:
+    cores: Text = str(machine.allotted_cores or machine.logical_cores or "")
+    if machine.allotted_cores and machine.logical_cores:
+        cores = phrase("cell.cores", allotted=machine.allotted_cores, logical=machine.logical_cores)
+    cards = [phrase("cell.gpu", name=gpu.name, memory=gpu.memory_mib) for gpu in machine.gpus]
+    no_cards = phrase("cell.no_gpu") if machine.cpu_model else None
+    return [
+        ("CPU", machine.cpu_model),
+        (phrase("row.cores"), cores),
+        ("RAM", quantity(machine.ram_mib, "memory") if machine.ram_mib else None),
+        ("GPU", joined(cards, "semicolon") if cards else no_cards),
+        (phrase("row.driver"), machine.driver),
+        (phrase("row.system"), machine.os),
+        ("Python", machine.versions.get("python")),
+        ("PyTorch", machine.versions.get("torch")),
+        ("CUDA", machine.versions.get("cuda") if machine.gpus else None),
+        ("cuDNN", machine.versions.get("cudnn")),
+        ("mlhw", machine.versions.get("mlhw")),
+    ]
 
 
 def _model(series: Series) -> Text:
@@ -81,7 +77,7 @@ def _model(series: Series) -> Text:
 
 
 def _data(series: Series) -> Text | None:
-    name, data = dataset_title(series.setting("dataset")), series.lead.setup.data if series.lead.setup else None
+    name, data = dataset_title(series.setting("dataset")), series.data
     if data is None:
         return name if series.timed else None
     shape = "×".join(map(str, data.input_shape))
@@ -101,8 +97,8 @@ def _setting(series: Series, name: str) -> Text | None:
 
 
 def _options(series: Series) -> Text | None:
-    """What the tuned preset settled on, since machines differ in that."""
-    on = [name for name, value in series.lead.setup.options.items() if value is True] if series.lead.setup else []
+    """The options that the tuned preset turned on, which differ between machines."""
+    on = [name for name, value in series.used_options.items() if value is True]
     if not on or series.spec.preset != "tuned":
         return None
     titles = [translated(f"rung.{name}", OPTIONS[name].title) if name in OPTIONS else name for name in on]

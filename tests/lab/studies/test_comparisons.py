@@ -1,5 +1,6 @@
 import csv
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,6 +8,9 @@ from mlhw.errors import InputError
 from mlhw.events import events_of
 from mlhw.lab.runs import queueing
 from mlhw.lab.studies import comparisons, reports, saved_studies
+from mlhw.predictor.remedies import SAMPLES_THAT_FIT
+from mlhw.results import Reading
+from mlhw.spec import RunSpec, Study
 from tests.analysis.made_up import repeats, run
 from tests.support import mlhw, mlhw_json, stop_worker
 
@@ -42,8 +46,8 @@ def test_a_t4_is_predicted_only_where_no_gpu_was_measured():
     found = comparisons.analyse([*repeats(2, preset="reference"), *repeats(1)])
     (one,) = comparisons.with_predictions(found, comparisons.default_gpus(found), trace=False).experiments
     (guess,) = one.predictions
-    assert (guess.gpu, guess.of.spec.preset) == ("T4", "tuned")
-    assert guess.low_s < guess.epoch_s < guess.high_s
+    assert (guess.gpu, guess.measured.spec.preset) == ("T4", "tuned")
+    assert guess.epoch.low_s < guess.epoch.seconds < guess.epoch.high_s
     assert comparisons.default_gpus(comparisons.analyse([run(), run(device="cuda")])) == []
 
 
@@ -53,6 +57,25 @@ def test_predicting_never_runs_the_model_file_that_a_stored_run_names(tmp_path):
     (one,) = comparisons.with_predictions(comparisons.analyse([run(model=f"{script}:build")]), ["T4"]).experiments
     assert (one.predictions, len(one.unpredicted)) == ((), 1)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("lang", ["en", "es"])
+def test_a_report_ignores_the_reading_of_a_probe_that_ran_out_of_memory(lang):
+    failed = run([], task="probe", more={"status": "failed", "error_kind": "out_of_memory"})
+    noted = failed.but(readings=[Reading(name=SAMPLES_THAT_FIT, value=8, unit="samples")])
+    without, with_it = (reports.markdown(comparisons.analyse([one]), None, lang) for one in (failed, noted))
+    assert with_it == without
+
+
+def test_a_studys_expected_time_adds_start_up_and_leaves_out_what_cannot_be_predicted(monkeypatch):
+    def forecast(spec, *, trace):
+        if spec.model == "forest":
+            raise InputError("It cannot be predicted.")
+        return SimpleNamespace(job_s=10, job_low_s=5, job_high_s=20)
+
+    monkeypatch.setattr("mlhw.lab.estimates.forecasts.forecast", forecast)
+    expected = saved_studies.expected_time(Study(name="S", experiments=[RunSpec(), RunSpec(model="forest")], repeats=2))
+    assert expected == saved_studies.ExpectedTime(seconds=30, low_s=15, high_s=60, n_runs=4, n_unknown=2)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +98,6 @@ def test_a_run_that_really_diverges_gets_no_verdict_and_strict_json(tmp_path):
 
     from mlhw.engine.execute import execute
     from mlhw.events import EventReader, EventWriter, Header
-    from mlhw.spec import RunSpec
 
     spec = RunSpec(optimizer="sgd", lr=1e30, epochs=2, threads=1, preset="reference")
     with EventWriter(tmp_path / "wild.jsonl") as log:

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from mlhw.analysis.prediction import Prediction
+from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import series_of
 from mlhw.lab.runs import published
 from mlhw.report.charts import colours, run_charts
@@ -11,6 +11,7 @@ from mlhw.report.charts.chart import MAX_POINTS, downsample
 from mlhw.report.charts.drawing import draw
 from mlhw.report.charts.figures import plot
 from mlhw.results import Epoch
+from mlhw.time_range import TimeRange
 from tests.analysis.made_up import repeats, run
 
 NAME = '<a href="x">$\\frac$</a> & _b'
@@ -56,7 +57,7 @@ def test_epoch_times_are_raw_with_the_warm_up_marked():
 
 def test_predicted_and_published_bars_are_drawn_and_named_as_such():
     series = series_of([*repeats(0.02), published.runs()[1]])
-    chart = run_charts.time_bars(series, [Prediction("L4", "L4 (predicted)", series[0], 0.01, 0.005, 0.02)])
+    chart = run_charts.time_bars(series, [PredictedSeries("L4", series[0], TimeRange(0.01, 0.005, 0.02))])
     assert len(set(plot(chart).data[0].marker.pattern.shape)) == 3
     assert ["published" in str(bar.row) for bar in chart.bars] == [False, True, False]
     assert run_charts.epoch_times(series[1:]).empty
@@ -68,6 +69,14 @@ def test_a_diverged_run_draws():
     assert run_charts.loss(series).empty
     assert run_charts.time_bars(series).empty
     assert plot(run_charts.epoch_times(series)).data[0].y == (1,)
+
+
+def test_a_published_series_is_marked_once_whatever_its_name_says():
+    paper = published.runs()[1]
+    among_published, among_measured = series_of(published.runs()[:2])[1], series_of([run(), paper])[1]
+    assert [str(one.marked_label).count("published") for one in (among_published, among_measured)] == [1, 1]
+    (named,) = series_of([paper.but(name="unpublished")])
+    assert str(named.marked_label) == "unpublished, published"
 
 
 @pytest.mark.parametrize("chart_of", [run_charts.accuracy, run_charts.time_bars])

@@ -13,12 +13,13 @@ from markdown_it import MarkdownIt
 
 from mlhw.analysis.findings import analyse
 from mlhw.analysis.language import LANGUAGES
-from mlhw.analysis.prediction import Prediction
+from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.report.charts.figures import plot
 from mlhw.report.document import render
 from mlhw.report.document.sections import Front, document
 from mlhw.report.tables import spreadsheets
 from mlhw.results import Breakdown, Fit, Sample, Summary
+from mlhw.time_range import TimeRange
 from mlhw.workloads.loop_options import ladder
 from mlhw.workloads.titles import UNKNOWN_DEVICE
 from tests.analysis.made_up import repeats, run
@@ -93,7 +94,7 @@ def test_names_stay_text_in_html_markdown_and_csv():
 def test_a_prediction_is_said_to_be_one_and_leaves_the_verdict_alone(epoch_s, fits, words):
     found = analyse([*repeats(4, preset="reference"), *repeats(2)])
     (measured,) = found.experiments
-    guess = Prediction("T4", "T4 (predicted)", measured.series[1], epoch_s, epoch_s / 2, epoch_s * 2, fits)
+    guess = PredictedSeries("T4", measured.series[1], TimeRange(epoch_s, epoch_s / 2, epoch_s * 2), fits)
     found = replace(found, experiments=(replace(measured, predictions=(guess,)),))
     text = written(found)
     assert str(measured.headline) in text
