@@ -125,7 +125,7 @@ class Experiment:
 
     @property
     def beside(self) -> list[PredictedSeries]:
-        """One prediction for each GPU: that for the job of the fastest series."""
+        """The predictions to show beside the measurements: for each GPU, that of the fastest series' job."""
         slowest_first = sorted(self.predictions, key=lambda prediction: -(prediction.measured.epoch_s or 0))
         return list({prediction.gpu: prediction for prediction in slowest_first}.values())
 

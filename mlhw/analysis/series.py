@@ -44,7 +44,7 @@ class Series:
 
     @cached_property
     def timed(self) -> tuple[Run, ...]:
-        """The finished repeats; failing that, the unfinished ones that have an epoch. Never a diverged one."""
+        """The repeats to take times from: the finished ones, or else those that have an epoch and did not diverge."""
         usable = [run for run in self.runs if run.status != "diverged" and training_s(run)]
         return tuple([run for run in usable if run.status == "succeeded"] or usable)
 

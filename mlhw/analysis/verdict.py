@@ -70,7 +70,7 @@ def both_speedups(pair: Contrast) -> list[Text]:
 
 
 def speed(pair: Contrast) -> list[Text]:
-    """Each speed-up with the times that it comes from."""
+    """A sentence for each speed-up, with the times that it comes from."""
     base, other = pair.sides
     texts: list[Text] = []
     if pair.steady:

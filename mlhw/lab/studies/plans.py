@@ -114,7 +114,7 @@ def study_id(study: Study) -> str:
 
 
 def plan_runs(study: Study, host: Host | None = None) -> list[RunSpec]:
-    """Every run, in order. Repeats go through the whole grid, forwards then backwards, so drift hits all alike."""
+    """Every run of a plan, in order. Repeats cross the grid forwards, then backwards, so drift hits all alike."""
     axes = {field: getattr(study, axis) for axis, field in STUDY_AXES.items() if getattr(study, axis)}
     if "device" in axes:
         present = (host or _here()).devices if "all" in study.devices else ()

@@ -9,28 +9,12 @@ from mlhw.errors import InputError, unknown
 from mlhw.events import new_id, now
 from mlhw.jobs import logs
 from mlhw.lab.runs import history, published, queueing
-from mlhw.lab.studies.plans import BUILT_IN, load_study, parse_study, plan_runs, study_id, study_toml
+from mlhw.lab.studies.plans import BUILT_IN, plan_runs, study_id
+from mlhw.lab.studies.plans import load_study as load_study
 from mlhw.results import Run, SavedStudy
 from mlhw.spec import Study
 from mlhw.store import studies
 from mlhw.time_range import TimeRange
-
-__all__ = [
-    "BUILT_IN",
-    "annotate_study",
-    "delete_study",
-    "expected_time",
-    "get_study",
-    "list_studies",
-    "load_study",
-    "parse_study",
-    "plan_runs",
-    "run_study",
-    "save_comparison",
-    "start_study",
-    "study_runs",
-    "study_toml",
-]
 
 # What a fresh process takes to import torch and build an optimizer. A rough figure: it only sizes a wait.
 STARTUP = TimeRange(5, 2.5, 10)

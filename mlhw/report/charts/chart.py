@@ -1,4 +1,4 @@
-"""A chart as plain data, so that it is described once and drawn twice: by Plotly on screen, by Matplotlib on paper."""
+"""A chart as plain data. Plotly draws it for the dashboard, and Matplotlib for reports."""
 
 import math
 import textwrap

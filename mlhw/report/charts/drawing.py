@@ -46,7 +46,7 @@ Legend = list[tuple[Artist, str]]
 
 
 def draw(chart: Chart, lang: Language, kind: Literal["svg", "png"], *, half: bool = False, salt: str = "") -> bytes:
-    """`half` is for two charts side by side. `salt` keeps apart the ids of SVGs that share a page."""
+    """Draw a chart. `half` is for two side by side, and `salt` keeps apart the ids of SVGs that share a page."""
     with _DRAWING, mpl.rc_context({**_STYLE, "svg.hashsalt": salt}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in SVG the reader's own fonts supply it
         figure = Figure(layout="constrained")

@@ -1,4 +1,4 @@
-"""The charts of runs. Each takes `analysis.series.series_of(runs)`; draw it with `figures.plot`, unless it is empty."""
+"""The charts of runs. Each takes `analysis.series.series_of(runs)`, and may be empty."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -70,7 +70,7 @@ def epoch_times(series: Sequence[Series], predictions: Sequence[PredictedSeries]
 
 
 def time_bars(series: Sequence[Series], predictions: Sequence[PredictedSeries] = ()) -> Chart:
-    """The steady epoch of each series; the mean one if any has no steady state. Whiskers span the repeats."""
+    """Bars of each series' steady epoch, or of the mean one if any has no steady state. Whiskers span the repeats."""
     timed = [one for one in series if one.epoch_s]
     if any(one.steady_s for one in timed) and all(one.steady_s or one.lead.summary for one in timed):
         named = [one if one.steady_s else replace(one, label=phrase("label.its_mean", name=one.label)) for one in timed]
@@ -79,7 +79,7 @@ def time_bars(series: Sequence[Series], predictions: Sequence[PredictedSeries] =
 
 
 def total_bars(series: Sequence[Series]) -> Chart:
-    """All of training, with the warm-up; for a classical model, its fit. A run cut short would only look fast."""
+    """Bars of all training time, warm-up included. Runs cut short are left out, since they would only look fast."""
     return _time_bars("total_bars", [one for one in series if one.finished], training_s, ())
 
 

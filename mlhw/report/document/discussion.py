@@ -52,7 +52,7 @@ def _kind_of_ratio(pair: Contrast) -> Text:
 
 
 def _job_size(experiments: Sequence[Experiment]) -> Iterator[Text]:
-    """The same two devices on a short job and on a long one."""
+    """Sentences that compare the same two devices on a short job and on a long one."""
     mains = [(one, one.main) for one in experiments if one.main and one.main.deciding and one.main.baseline.epoch_s]
     across = [(one, pair) for one, pair in mains if not pair.same_place and not one.swept]
     if len(across) < 2 or len({(pair.baseline.place, pair.candidate.place) for _, pair in across}) > 1:
@@ -66,7 +66,7 @@ def _job_size(experiments: Sequence[Experiment]) -> Iterator[Text]:
 
 
 def _loop(experiments: Sequence[Experiment]) -> Iterator[Text]:
-    """What the loop alone bought, and what that does to a comparison of devices."""
+    """Sentences on what the loop alone bought, and on what that does to a comparison of devices."""
     matters = False
     for one in experiments:
         loops = [pair for pair in one.contrasts if pair.deciding and _only_the_loop_differs(pair)]

@@ -91,9 +91,9 @@ def _setting(series: Series, name: str) -> Text | None:
         return None
     if name == "optimizer":
         return phrase(f"cell.{value}")
-    if isinstance(value, bool):
+    if isinstance(value, bool | str):
         return setting_text(name, value)
-    return value if isinstance(value, str) else quantity(value, "count" if isinstance(value, int) else "exact")
+    return quantity(value, "count" if isinstance(value, int) else "exact")
 
 
 def _options(series: Series) -> Text | None:
