@@ -11,7 +11,7 @@ from statistics import median
 import torch
 
 from mlhw.engine.models import build
-from mlhw.engine.trace.cpu_rates import probe_cpu
+from mlhw.engine.trace.cpu_rates import measure_cpu
 from mlhw.lab.estimates.profiles import profile_for
 from mlhw.machine.allotment import allotted_cores
 from mlhw.predictor.job import Job
@@ -48,7 +48,7 @@ def measured_ms(name: str, shape: tuple[int, ...], classes: int, batch: int, *, 
 
 
 def main() -> None:
-    rates = probe_cpu(allotted_cores())
+    rates = measure_cpu(allotted_cores())
     print(rates)
     errors = []
     for name, shape, classes, batch in CASES:

@@ -1,8 +1,9 @@
 """Where things live: the user's home folder, and the files that ship with the package."""
 
 import os
+import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from platformdirs import user_data_path
 
@@ -43,6 +44,11 @@ def bundled(folder: Literal["app", "data"]) -> Path:
     package = Path(__file__).resolve().parent
     inside = package / folder
     return inside if inside.is_dir() else package.parent / folder
+
+
+def shipped_toml(name: str) -> dict[str, Any]:
+    """The content of a TOML file in data/."""
+    return tomllib.loads((bundled("data") / name).read_text(encoding="utf-8"))
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

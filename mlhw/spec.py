@@ -140,9 +140,9 @@ class RunSpec(Record):
         return self.device.partition(":")[0]
 
 
-def help_for(field: str) -> str:
-    """The description of a `RunSpec` field, for forms and --help."""
-    return RunSpec.model_fields[field].description or ""
+def help_for(field: str, record: type[Record] = RunSpec) -> str:
+    """The description of a field, for forms and for --help."""
+    return record.model_fields[field].description or ""
 
 
 class Study(Record):

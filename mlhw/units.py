@@ -45,8 +45,9 @@ def times(ratio: float | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    """A number of things with a regular plural: "1 run", "1,200 runs"."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+    """A number of things with a regular plural: "1 run", "1,200 runs", "2 classes"."""
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"1 {noun}" if number == 1 else f"{number:,} {plural}"
 
 
 def percent(fraction: float | None, decimals: int = 1) -> str:

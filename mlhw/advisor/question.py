@@ -4,6 +4,7 @@ from pydantic import Field
 
 from mlhw.predictor.job import Job, JobOptimizer, JobPrecision
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, Record
+from mlhw.units import counted
 from mlhw.workloads.titles import dataset_title
 
 HOURS_IN_A_WEEK = 168
@@ -29,30 +30,41 @@ OPTIMIZER_TEXT: dict[JobOptimizer, str] = {
 
 
 class Question(Record):
-    """What is asked of the advisor, which assumes a value for each None and says so. See question_help.py."""
+    """What is asked of the advisor, which assumes a value for each None and says so."""
 
-    model: str | None = Field(None, min_length=1)
-    run: str | None = None
-    dataset: str | None = None
-    target: str | None = None
-    samples: int | None = Field(None, ge=1, le=MAX_SAMPLES)
-    epochs: int | None = Field(None, ge=1, le=MAX_EPOCHS)
-    batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
-    image_size: int | None = Field(None, ge=8, le=2048)
-    seq_len: int | None = Field(None, ge=2, le=131_072)
-    classes: int | None = Field(None, ge=1, le=10_000_000)
-    precision: JobPrecision | None = None
-    optimizer: JobOptimizer | None = None
-    accumulation: int | None = Field(None, ge=1, le=4096)
-    checkpointing: bool | None = None
-    inference: bool = False
-    dataset_gb: float | None = Field(None, gt=0, le=1e9)
-    budget: float | None = Field(None, ge=0, le=MAX_BUDGET_USD)
-    hours_per_week: float | None = Field(None, ge=0, le=HOURS_IN_A_WEEK)
-    gpu: str | None = None
-    owned: bool = False
-    whole_computer: bool = False
-    spot: bool = False
+    model: str | None = Field(
+        None,
+        min_length=1,
+        description="A built-in model, torchvision:NAME, timm:NAME, transformers:CONFIG_OR_ID, FILE.py:FACTORY, or a "
+        "parameter count such as 12B for a lower bound on memory.",
+    )
+    run: str | None = Field(None, description="Take the job from this stored run. Other settings override it.")
+    dataset: str | None = Field(None, description="A dataset's name or path. It sets the input, classes and samples.")
+    target: str | None = Field(None, description="The column of a table to predict.")
+    samples: int | None = Field(None, ge=1, le=MAX_SAMPLES, description="Samples in one epoch.")
+    epochs: int | None = Field(None, ge=1, le=MAX_EPOCHS, description="Passes over the data.")
+    batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE, description="Samples in one step, on each GPU.")
+    image_size: int | None = Field(None, ge=8, le=2048, description="Pixels a side. By default, the model's own.")
+    seq_len: int | None = Field(None, ge=2, le=131_072, description="Tokens in a sample.")
+    classes: int | None = Field(
+        None, ge=1, le=10_000_000, description="Give the model a head for this many classes, as a fine-tune does."
+    )
+    precision: JobPrecision | None = Field(
+        None, description="fp32, tf32, amp (mixed), amp_fp16, amp_bf16; fp16 and bf16 cast the weights."
+    )
+    optimizer: JobOptimizer | None = Field(None, description="adam, adamw, sgd or sgd_momentum.")
+    accumulation: int | None = Field(None, ge=1, le=4096, description="Split each batch into this many parts.")
+    checkpointing: bool | None = Field(None, description="Recompute activations in the backward pass.")
+    inference: bool = Field(False, description="Forward passes only.")
+    dataset_gb: float | None = Field(None, gt=0, le=1e9, description="The dataset's size, to check RAM and storage.")
+    budget: float | None = Field(None, ge=0, le=MAX_BUDGET_USD, description="The most to spend, in US dollars.")
+    hours_per_week: float | None = Field(
+        None, ge=0, le=HOURS_IN_A_WEEK, description="Hours a week that a GPU would work. Leave out for a single run."
+    )
+    gpu: str | None = Field(None, description="A GPU to look at closely, such as T4 or 'rtx 4090'.")
+    owned: bool = Field(False, description="You already have that GPU.")
+    whole_computer: bool = Field(False, description="Buying means a whole computer, not a card for your desktop.")
+    spot: bool = Field(False, description="Count interruptible spot prices and single hosts' marketplace asks.")
 
 
 class Workload(Record):
@@ -85,7 +97,7 @@ class Workload(Record):
             parts.append("checkpointing")
         if job.textbook_loader:
             parts.append("a textbook DataLoader")
-        passes = f"{self.epochs:,} {'epoch' if self.epochs == 1 else 'epochs'} of " if job.training else ""
+        passes = f"{counted(self.epochs, 'epoch')} of " if job.training else ""
         data = f" ({dataset_title(self.dataset)})" if self.dataset else ""
         return f"{', '.join(parts)}; {passes}{self.samples:,} samples" + data
 

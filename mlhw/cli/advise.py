@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mlhw.advisor.question_help import HELP
-from mlhw.cli.flags import JsonFlag
+from mlhw.advisor.question import Question
+from mlhw.cli.flags import JsonFlag, given, with_flags
 from mlhw.cli.output import out, print_json, table
 from mlhw.safe_text import for_terminal
 
@@ -14,47 +14,22 @@ if TYPE_CHECKING:
     from mlhw.report.tables.advisor_tables import Rows
 
 
-def _option(field: str, *names: str) -> Any:
-    return typer.Option(*names, help=HELP[field], show_default=False)
-
-
+@with_flags(Question)
 def advise(
-    context: typer.Context,
-    model: Annotated[str | None, _option("model")] = None,
-    run: Annotated[str | None, _option("run")] = None,
-    dataset: Annotated[str | None, _option("dataset")] = None,
-    target: Annotated[str | None, _option("target")] = None,
-    samples: Annotated[int | None, _option("samples")] = None,
-    epochs: Annotated[int | None, _option("epochs")] = None,
-    batch_size: Annotated[int | None, _option("batch_size")] = None,
-    image_size: Annotated[int | None, _option("image_size")] = None,
-    seq_len: Annotated[int | None, _option("seq_len")] = None,
-    classes: Annotated[int | None, _option("classes")] = None,
-    precision: Annotated[str | None, _option("precision")] = None,
-    optimizer: Annotated[str | None, _option("optimizer")] = None,
-    accumulation: Annotated[int | None, _option("accumulation")] = None,
-    checkpointing: Annotated[bool | None, _option("checkpointing", "--checkpointing/--no-checkpointing")] = None,
-    inference: Annotated[bool, _option("inference", "--inference")] = False,
-    dataset_gb: Annotated[float | None, _option("dataset_gb")] = None,
-    budget: Annotated[float | None, _option("budget")] = None,
-    hours_per_week: Annotated[float | None, _option("hours_per_week")] = None,
-    gpu: Annotated[str | None, _option("gpu")] = None,
-    owned: Annotated[bool, _option("owned", "--owned")] = False,
-    whole_computer: Annotated[bool, _option("whole_computer", "--whole-computer")] = False,
-    spot: Annotated[bool, _option("spot", "--spot")] = False,
     everything: Annotated[
         bool, typer.Option("--all", help="Also list every GPU, the builds and this machine.")
     ] = False,
     as_json: JsonFlag = False,
+    **settings: Any,
 ) -> None:
     """Will a job fit, how long will it take, and should you rent or buy? Needs no GPU."""
     from mlhw.lab.estimates import advice
 
-    found = advice.advise(**{name: context.params[name] for name in HELP if name in context.params})
+    found = advice.advise(**given(settings))
     if as_json:
         print_json(found)
         return
-    _show_answer(found, about_a_gpu=bool(gpu) or found.decision.action != "cpu")
+    _show_answer(found, about_a_gpu=bool(settings["gpu"]) or found.decision.action != "cpu")
     if everything:
         _show_the_rest(found)
     elif found.gpus:

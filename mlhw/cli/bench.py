@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from mlhw.cli import views
-from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, spec_option, with_spec_flags
+from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, spec_option, with_flags
 from mlhw.cli.output import print_json, say
 from mlhw.spec import RunSpec, help_for
 
@@ -58,7 +58,7 @@ def bench(
         raise typer.Exit(1)
 
 
-@with_spec_flags(without=("task", "options", "nproc"))
+@with_flags(RunSpec, without=("task", "options", "nproc"))
 def probe(option: LoopOptions = None, detach: DetachFlag = False, as_json: JsonFlag = False, **settings: Any) -> None:
     """Time a few warmed-up batches, and scale them to an epoch and the whole job."""
     from mlhw.cli import following

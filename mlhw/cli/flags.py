@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from mlhw.errors import InputError
-from mlhw.spec import OptionValue, RunSpec, help_for
+from mlhw.spec import OptionValue, Record, RunSpec, help_for
 
 Command = Callable[..., None]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
@@ -15,30 +15,32 @@ DetachFlag = Annotated[bool, typer.Option("--detach", help="Queue and return at 
 LoopOptions = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Override one loop option.")]
 
 
-def spec_option(field: str, *flags: str) -> Any:
-    """A flag whose help text, with the default that it shows, is that of a `RunSpec` field."""
-    default = RunSpec.model_fields[field].default
+def spec_option(field: str, *flags: str, record: type[Record] = RunSpec) -> Any:
+    """A flag whose help text, with the default that it shows, is that of a record's field."""
+    default = record.model_fields[field].default
     shown = f" [default: {default}]" if default and isinstance(default, str | int | float) else ""
-    return typer.Option(*flags, help=help_for(field) + shown, show_default=False)
+    return typer.Option(*flags, help=help_for(field, record) + shown, show_default=False)
 
 
-def with_spec_flags(*, without: tuple[str, ...]) -> Callable[[Command], Command]:
-    """Give a command a flag for each field of `RunSpec`, ahead of its own flags. It receives them as `**settings`."""
+def with_flags(record: type[Record], *, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Give a command a flag for each field of a record, ahead of its own flags. It receives them as `**settings`."""
 
     def decorate(command: Command) -> Command:
         *own, _settings = signature(command).parameters.values()
-        added = [_spec_parameter(field) for field in RunSpec.model_fields if field not in without]
+        added = [_parameter(record, field) for field in record.model_fields if field not in without]
         command.__signature__ = signature(command).replace(parameters=[*added, *own])  # type: ignore[attr-defined]
         return command
 
     return decorate
 
 
-def _spec_parameter(field: str) -> Parameter:
-    declared = RunSpec.model_fields[field].annotation
-    # A choice is taken as plain text, so that `RunSpec` checks it and words the error.
+def _parameter(record: type[Record], field: str) -> Parameter:
+    declared = record.model_fields[field].annotation
+    # A choice is taken as plain text, so that the record checks it and words the error.
     kind = next((kind for kind in (bool, int, float) if kind in (declared, *get_args(declared))), str)
-    flag = Annotated[kind | None, spec_option(field, f"--{field.replace('_', '-')}")]  # type: ignore[valid-type]
+    word = field.replace("_", "-")
+    spelling = f"--{word}/--no-{word}" if declared == bool | None else f"--{word}"
+    flag = Annotated[kind | None, spec_option(field, spelling, record=record)]  # type: ignore[valid-type]
     return Parameter(field, Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)
 
 

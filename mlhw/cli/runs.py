@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from mlhw.cli import views
-from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, with_spec_flags
+from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, with_flags
 from mlhw.cli.output import err, print_json
 from mlhw.errors import unknown
 from mlhw.spec import RunSpec
@@ -13,7 +13,7 @@ from mlhw.spec import RunSpec
 RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, or its first letters.")]
 
 
-@with_spec_flags(without=("task", "options"))
+@with_flags(RunSpec, without=("task", "options"))
 def run(
     option: LoopOptions = None,
     name: Annotated[str, typer.Option(help="A name for the run.")] = "",

@@ -13,8 +13,9 @@ from mlhw.datasets.labels import Labels
 from mlhw.datasets.prepared import Prepared
 from mlhw.datasets.records import Array
 from mlhw.datasets.spelling import tidy
-from mlhw.datasets.wording import counted, shown, some
+from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError
+from mlhw.units import counted
 
 SAMPLE_NAMES = ("x", "data", "images", "features", "inputs", "arr_0")
 LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")

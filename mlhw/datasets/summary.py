@@ -1,6 +1,6 @@
 """Describe a dataset in words, for the command line and the pages alike."""
 
-from mlhw.datasets.wording import counted
+from mlhw.units import counted
 from mlhw.workloads.dataset_info import DatasetInfo
 
 _SAMPLE_NOUNS = {"image": "image", "tabular": "row", "tokens": "sequence"}

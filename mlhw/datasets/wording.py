@@ -3,12 +3,6 @@
 from collections.abc import Sequence
 
 
-def counted(n: int, noun: str) -> str:
-    if n == 1:
-        return f"1 {noun}"
-    return f"{n:,} {noun}es" if noun.endswith("s") else f"{n:,} {noun}s"
-
-
 def shown(text: str) -> str:
     """A user's text in quotes, cut short, and printable even when it is a file name in no known encoding."""
     text = text.encode(errors="replace").decode()

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import IO, Any, Self
 
 from mlhw.errors import InputError
-from mlhw.predictor.profiles import CpuRates, Subject, Variant
+from mlhw.predictor.job import Variant
+from mlhw.predictor.profiles import CpuRates, Subject
 
 TIME_LIMIT_S = 300.0
 
@@ -34,7 +35,7 @@ class Tracer:
         """The profile as `dump_profile` writes it. Raises `InputError` with the reason if there is none."""
         return b64decode(self._ask({"subject": subject, "variants": variants}, f"Tracing {subject.model}")["profile"])
 
-    def probe_cpu(self, threads: int) -> CpuRates:
+    def measure_cpu(self, threads: int) -> CpuRates:
         return CpuRates(**self._ask({"threads": threads}, "Probing the CPU"))
 
     def _ask(self, request: dict[str, Any], activity: str) -> dict[str, Any]:

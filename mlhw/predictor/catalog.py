@@ -4,7 +4,6 @@ import csv
 import re
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Literal
 
 from mlhw.errors import InputError
@@ -106,13 +105,9 @@ class GpuSpec(Record):
         return self.compute_capability >= 8.0
 
 
-def catalog_file(name: str) -> Path:
-    return bundled("data") / "catalog" / name
-
-
 def read_table(name: str) -> list[dict[str, str]]:
     """A shipped CSV file's rows, without their blank cells."""
-    with catalog_file(name).open(encoding="utf-8", newline="") as file:
+    with (bundled("data") / "catalog" / name).open(encoding="utf-8", newline="") as file:
         return [{column: cell for column, cell in row.items() if cell} for row in csv.DictReader(file)]
 
 

@@ -2,11 +2,10 @@
 
 import math
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from mlhw.predictor.profiles import Variant
 from mlhw.spec import MAX_BATCH_SIZE, Record, RunSpec
 from mlhw.workloads import loop_options
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -19,6 +18,14 @@ UNSTATED = "unstated"
 # NVIDIA names its containers YY.MM. This is the torch release in the middle of each year's.
 _CONTAINER_TORCH = {19: (1, 2), 20: (1, 6), 21: (1, 9), 22: (1, 13), 23: (2, 1), 24: (2, 4), 25: (2, 8)}
 _CURRENT_TORCH = (2, 9)
+
+
+class Variant(NamedTuple):
+    """The choices that change which operators run, so that each needs a pass of its own."""
+
+    training: bool = True
+    autocast: bool = False
+    eager_attention: bool = False
 
 
 class Job(Record):

@@ -14,20 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mlhw.predictor.job import Variant
+
 # Raise this when the tracer or the file changes meaning: cached profiles are then traced again.
 FORMAT = 1
 DEFAULT_SEQ_LEN = 512
 
 Ints = NDArray[np.int64]
 ACTIVATION, GRADIENT, WORKSPACE = range(3)
-
-
-class Variant(NamedTuple):
-    """The choices that change which operators run, so that each needs a pass of its own."""
-
-    training: bool = True
-    autocast: bool = False
-    eager_attention: bool = False
 
 
 ALL_VARIANTS = tuple(

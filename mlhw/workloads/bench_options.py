@@ -1,27 +1,31 @@
 """The benchmarks and their settings, which a spec keeps in `options`. Shared by the forms, the CLI and the engine."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlhw.errors import InputError, unknown
-from mlhw.spec import OptionValue, RunSpec
+from mlhw.paths import shipped_toml
+from mlhw.spec import OptionValue, Record, RunSpec
 
 NONE = "none"  # as a spec's model or dataset: this benchmark uses none
 MAX_CASES = 16  # values of one setting
 MAX_IMAGES = 10_000_000  # in one pass of the input benchmark
 IMAGE_SIZE = 224
+DTYPE_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2}
 SEGMENTER = "Segmentation (DeepLabV3)"
 DETECTOR = "Detection (SSDlite)"
 
 
-class Setting(NamedTuple):
+class Setting(Record):
+    """One setting in data/options/benchmarks.toml, which explains the fields."""
+
     name: str
     title: str
     description: str
     default: OptionValue
-    limits: tuple[int, int] | None = None  # for whole numbers
+    limits: tuple[int, int] | None = None
     choices: tuple[str, ...] = ()
-    many: bool = True  # a list, separated by commas
+    many: bool = True
 
 
 class Benchmark(NamedTuple):
@@ -31,82 +35,11 @@ class Benchmark(NamedTuple):
     settings: tuple[Setting, ...]
 
 
-def _time_per_case(default_ms: int) -> Setting:
-    description = "Repeat each case for at least this many milliseconds."
-    return Setting("min_ms", "Time for each case (ms)", description, default_ms, (1, 600_000), many=False)
+def _benchmark(name: str, title: str, description: str, settings: dict[str, Any]) -> Benchmark:
+    return Benchmark(name, title, description, tuple(Setting(name=key, **fields) for key, fields in settings.items()))
 
 
-def _gpu(description: str) -> Setting:
-    return Setting("gpu", "GPU", description, "Tesla T4", many=False)
-
-
-DTYPE_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2}
-
-BENCHMARKS = {
-    benchmark.name: benchmark
-    for benchmark in (
-        Benchmark(
-            "matmul",
-            "Matrix product",
-            "Square matrix products by size and number type, with the same type on every device.",
-            (
-                Setting("sizes", "Sizes", "Rows and columns of each matrix.", "256,1024,2048,5000", (1, 65_536)),
-                Setting("dtypes", "Number types", "Number types.", ",".join(DTYPE_BYTES), choices=tuple(DTYPE_BYTES)),
-                _time_per_case(300),
-            ),
-        ),
-        Benchmark(
-            "transfer",
-            "Transfers",
-            "Copies from RAM to a GPU and back, pageable and pinned. On a CPU, copies within RAM.",
-            (
-                Setting("sizes_mib", "Sizes (MiB)", "MiB in each copy.", "1,16,256", (1, 65_536)),
-                _time_per_case(300),
-            ),
-        ),
-        Benchmark(
-            "memory",
-            "GPU memory",
-            "Exercise 2: memory for one 224×224 image through five networks. Measured on CUDA, predicted elsewhere.",
-            (
-                Setting(
-                    "models",
-                    "Models",
-                    "torchvision classifiers.",
-                    "resnet18,resnet50,resnet152,vgg16,densenet121",
-                ),
-                _gpu("The GPU to predict for, where there is no CUDA device to measure."),
-            ),
-        ),
-        Benchmark(
-            "input",
-            "Input pipeline",
-            "Images a second from a folder by number of loader workers, against what a GPU would consume.",
-            (
-                Setting("workers", "Loader workers", "DataLoader processes; 0 loads in line.", "0,1,2,4", (0, 256)),
-                Setting("batches", "Batches", "Batches to time for each count.", 100, (1, 100_000), many=False),
-                _gpu("The GPU that has to be fed while it trains the model."),
-            ),
-        ),
-        Benchmark(
-            "inference",
-            "Inference",
-            "Latency percentiles and throughput by batch size, and one image through a segmenter and a detector.",
-            (
-                Setting("batch_sizes", "Batch sizes", "Samples in one call.", "1,8,32", (1, 65_536)),
-                Setting(
-                    "also",
-                    "Also time",
-                    "Further models, on one image.",
-                    "segmentation,detection",
-                    choices=("segmentation", "detection", NONE),
-                ),
-                _time_per_case(5000),
-            ),
-        ),
-    )
-}
-
+BENCHMARKS = {name: _benchmark(name, **fields) for name, fields in shipped_toml("options/benchmarks.toml").items()}
 # Two training jobs from the hardware guide, which are offered beside the benchmarks.
 PRESETS = {
     "exercise-1": RunSpec(model="mlp:1000-512-256-10", dataset="random-rows", epochs=10, batch_size=10_000),

@@ -1,12 +1,13 @@
 """The options of the one training loop, the presets made of them, and the ladder that turns them on in turn."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mlhw.errors import InputError, unknown
+from mlhw.paths import shipped_toml
 from mlhw.spec import OptionValue, RunSpec
 
-AUTO = "auto"  # settled by a short measurement on the machine, which is cached
+AUTO = "auto"
 _SPELLINGS: dict[str, OptionValue] = {
     **dict.fromkeys(("true", "on", "yes", "1"), True),
     **dict.fromkeys(("false", "off", "no", "0"), False),
@@ -15,12 +16,14 @@ _SPELLINGS: dict[str, OptionValue] = {
 
 
 class LoopOption(NamedTuple):
+    """One table of data/options/loop.toml, which explains the fields."""
+
     name: str
     title: str
     description: str
-    tuned: OptionValue  # the reference preset has every option off
-    code: str  # what users would change in their own script
-    devices: tuple[str, ...] = ("cpu", "cuda", "mps")  # elsewhere it is stored as off
+    tuned: OptionValue
+    code: str
+    devices: Sequence[str] = ("cpu", "cuda", "mps")
     needs: str | None = None
 
     @property
@@ -28,134 +31,7 @@ class LoopOption(NamedTuple):
         return (True, False, AUTO) if self.tuned == AUTO else (True, False)
 
 
-OPTIONS = {
-    option.name: option
-    for option in (
-        LoopOption(
-            "resident",
-            "Data as tensors",
-            "Keep the data on the device and cut batches from it, with no DataLoader and no Python for each sample.",
-            True,
-            "x, y = x.to(device), y.to(device)  # once, already normalised\n"
-            "for rows in torch.randperm(len(x), device=device).split(64):\n"
-            "    loss = F.cross_entropy(model(x[rows]), y[rows])",
-        ),
-        LoopOption(
-            "sync_once",
-            "One sync an epoch",
-            "Add up the loss on the device and read it once an epoch, so that no step waits for the one before.",
-            True,
-            "total += loss.detach()  # not loss.item()\nprint(total.item())  # after the epoch",
-        ),
-        LoopOption(
-            "fused_optimizer",
-            "Fused optimizer",
-            "Update the weights in one pass over memory instead of one pass for each operation.",
-            True,
-            "optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)",
-        ),
-        LoopOption(
-            "keep_memory",
-            "Keep freed memory",
-            "Stop glibc from handing freed tensors back to the system, only to fault them in again at the next step.",
-            True,
-            "# in the shell, before Python starts\nexport MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2147483647",
-            ("cpu",),
-        ),
-        LoopOption(
-            "channels_last",
-            "Channels last",
-            "Store images with the channel as the innermost dimension, which convolution kernels prefer.",
-            AUTO,
-            "model = model.to(memory_format=torch.channels_last)\nx = x.to(memory_format=torch.channels_last)",
-            ("cpu", "cuda"),
-        ),
-        LoopOption(
-            "cudnn_autotune",
-            "cuDNN autotuning",
-            "Let cuDNN time its convolution algorithms for each shape, and keep the fastest.",
-            True,
-            "torch.backends.cudnn.benchmark = True",
-            ("cuda",),
-        ),
-        LoopOption(
-            "capture",
-            "Replay the step",
-            "Record one whole step and replay it without the model's Python or autograd: a CUDA graph on a GPU.",
-            AUTO,
-            "# on a GPU, after a few warm-up steps, with Adam(..., capturable=True)\n"
-            "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):\n"
-            "    F.cross_entropy(model(static_x), static_y).backward()\n"
-            "    optimizer.step()\n"
-            "static_x.copy_(x); static_y.copy_(y); graph.replay()  # each step\n"
-            "# on a CPU, the nearest ready-made tool is torch.fx.experimental.proxy_tensor.make_fx",
-            ("cpu", "cuda"),
-            "fused_optimizer",
-        ),
-        LoopOption(
-            "pool_first",
-            "Pool before ReLU",
-            "Apply max-pooling before a ReLU, not after it: the same result from a fraction of the values.",
-            True,
-            "x = F.relu(F.max_pool2d(conv(x), 2))  # was max_pool2d(relu(conv(x)), 2)",
-            ("cpu",),
-            "capture",
-        ),
-        LoopOption(
-            "skip_zeros",
-            "Skip zero gradients",
-            "After max-pooling, most of a convolution's gradient is zero: visit only the rest, in a kernel that gcc "
-            "compiles for this CPU.",
-            True,
-            "# PyTorch has no switch for this. The kernel is mlhw/engine/capture/pooled_gradients.c,\n"
-            "# and a torch.autograd.Function over the convolution and the pooling can call it.",
-            ("cpu",),
-            "capture",
-        ),
-        LoopOption(
-            "fuse_pooling",
-            "Convolve and pool at once",
-            "Compute a convolution and its 2×2 max-pooling in one compiled kernel that stores only the pooled result.",
-            True,
-            "# PyTorch has no switch for this either. The kernel is mlhw/engine/capture/pooled_convolution.c.",
-            ("cpu",),
-            "skip_zeros",
-        ),
-        LoopOption(
-            "pick_kernels",
-            "Fastest kernels",
-            "Time equivalent kernels for each heavy operation, such as oneDNN's matrix product, and keep the fastest.",
-            True,
-            "y = F.linear(x.to_mkldnn(), weight, bias).to_dense()  # time it: the winner depends on the CPU",
-            ("cpu",),
-            "capture",
-        ),
-        LoopOption(
-            "fit_threads",
-            "Fewer threads for small steps",
-            "Run a very small step on fewer threads, where waking the others costs more than they save. "
-            "A run that names its threads keeps them.",
-            True,
-            "torch.set_num_threads(1)  # time it: only small steps gain",
-            ("cpu",),
-        ),
-        LoopOption(
-            "prefetch",
-            "Prefetch",
-            "Read data that is not on the device ahead of the step, into pinned memory on CUDA.",
-            True,
-            "loader = DataLoader(data, 64, shuffle=True, num_workers=2, pin_memory=True)\n"
-            "x = x.to(device, non_blocking=True)",
-        ),
-        LoopOption(
-            "compile",
-            "torch.compile",
-            "Compile the model, in place of replaying the step. It can take minutes, so no preset turns it on.",
-            False,
-            "model = torch.compile(model)",
-        ),
-    )
-}
+OPTIONS = {name: LoopOption(name=name, **fields) for name, fields in shipped_toml("options/loop.toml").items()}
 PRESETS: dict[str, dict[str, OptionValue]] = {
     "reference": dict.fromkeys(OPTIONS, False),
     "tuned": {name: option.tuned for name, option in OPTIONS.items()},

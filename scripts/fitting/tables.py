@@ -15,8 +15,8 @@ from mlhw.jobs.tracing import Tracer
 from mlhw.lab.estimates.cases import parse_case
 from mlhw.lab.estimates.profiles import find_or_trace, subject_of
 from mlhw.predictor.catalog import GpuSpec
-from mlhw.predictor.job import Job
-from mlhw.predictor.profiles import ModelProfile, Subject, Variant
+from mlhw.predictor.job import Job, Variant
+from mlhw.predictor.profiles import ModelProfile, Subject
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]

@@ -10,7 +10,7 @@ import pytest
 
 from mlhw import paths
 from mlhw.errors import InputError
-from mlhw.jobs import slurm_jobs
+from mlhw.jobs import slurm_tracking
 from mlhw.lab.machines import overview
 from mlhw.lab.runs import history, queueing
 from mlhw.lab.studies import comparisons, saved_studies
@@ -28,7 +28,7 @@ ONE_CORE = SlurmOptions(cpus=1, time="30")
 
 @pytest.fixture(autouse=True)
 def _eager(monkeypatch):
-    monkeypatch.setattr(slurm_jobs, "SQUEUE_EVERY_S", 0.5)
+    monkeypatch.setattr(slurm_tracking, "SQUEUE_EVERY_S", 0.5)
 
 
 @pytest.fixture

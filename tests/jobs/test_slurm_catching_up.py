@@ -10,7 +10,7 @@ import pytest
 
 from mlhw import paths
 from mlhw.events import Ended, Started
-from mlhw.jobs import logs, slurm_jobs
+from mlhw.jobs import logs, slurm_tracking
 from mlhw.jobs.slurm import records
 from mlhw.jobs.slurm.client import SlurmError, State
 from mlhw.lab.runs import history, queueing
@@ -46,7 +46,7 @@ def commands(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{made.folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_CONF", str(tmp_path))
     for interval in ("LOGS_EVERY_S", "SQUEUE_EVERY_S", "SQUEUE_RETRY_S"):
-        monkeypatch.setattr(slurm_jobs, interval, 0)
+        monkeypatch.setattr(slurm_tracking, interval, 0)
     return made
 
 
@@ -56,7 +56,7 @@ def running(commands):
     (run,) = queueing.enqueue([RunSpec(epochs=3)], runner="slurm")
     output = records.folder() / run.id / "0.out"
     paths.write_atomically(output, "")
-    slurm_jobs.keep_job(run.id, records.Job(id="7_0", cluster="alpha", user=os.getuid(), output=str(output)))
+    slurm_tracking.keep_job(run.id, records.Job(id="7_0", cluster="alpha", user=os.getuid(), output=str(output)))
     logs.append(run.id, Started(), *EPOCHS[:2])
     commands.answer("squeue", "7_0|RUNNING|N/A|node1|None")
     return run.id
@@ -89,7 +89,7 @@ def test_a_new_name_reaches_the_log_only_when_the_node_has_done_with_it(running)
 
 
 def test_on_nfs_a_log_may_lag_behind_squeue(commands, running, monkeypatch):
-    monkeypatch.setattr(slurm_jobs, "on_network", lambda _: True)
+    monkeypatch.setattr(slurm_tracking, "on_network", lambda _: True)
     commands.answer("squeue", f"7_0|COMPLETED|{int(time.time())}|node1|None")
     assert state(running) == ("running", 2)
     logs.append(running, EPOCHS[2], SUCCEEDED, SUCCEEDED)
@@ -97,7 +97,7 @@ def test_on_nfs_a_log_may_lag_behind_squeue(commands, running, monkeypatch):
 
 
 def test_on_nfs_a_job_that_ended_long_ago_is_settled_at_once(commands, running, monkeypatch):
-    monkeypatch.setattr(slurm_jobs, "on_network", lambda _: True)
+    monkeypatch.setattr(slurm_tracking, "on_network", lambda _: True)
     commands.answer("squeue")
     commands.answer("sacct", f"7_0|TIMEOUT|{int(time.time()) - 3600}")
     assert state(running) == ("interrupted", 2)
@@ -105,10 +105,10 @@ def test_on_nfs_a_job_that_ended_long_ago_is_settled_at_once(commands, running, 
 
 
 def test_on_nfs_a_forgotten_job_is_settled_after_the_lag(commands, running, monkeypatch):
-    monkeypatch.setattr(slurm_jobs, "on_network", lambda _: True)
+    monkeypatch.setattr(slurm_tracking, "on_network", lambda _: True)
     commands.answer("squeue")
     assert [state(running), state(running)] == [("running", 2)] * 2
-    monkeypatch.setattr(slurm_jobs, "NETWORK_LAG_S", 0)
+    monkeypatch.setattr(slurm_tracking, "NETWORK_LAG_S", 0)
     assert state(running) == ("interrupted", 2)
 
 
@@ -146,9 +146,9 @@ def test_another_cluster_with_the_same_home_follows_the_log_but_judges_nothing(c
 
 def test_squeue_is_asked_rarely_and_never_without_a_job(commands, running, monkeypatch):
     for interval in ("SQUEUE_EVERY_S", "SQUEUE_RETRY_S"):
-        monkeypatch.setattr(slurm_jobs, interval, 3600)
+        monkeypatch.setattr(slurm_tracking, interval, 3600)
     for _ in range(20):
-        slurm_jobs._due.clear()  # as in a new command
+        slurm_tracking._due.clear()  # as in a new command
         history.refresh()
     logs.append(running, EPOCHS[2], SUCCEEDED, SUCCEEDED)
     assert state(running) == ("succeeded", 3)
@@ -161,7 +161,7 @@ def test_a_run_whose_submitter_was_killed_does_not_wait_for_ever(commands, monke
     records.folder().mkdir(parents=True)
     (run,) = queueing.enqueue([RunSpec()], runner="slurm")
     assert state(run.id) == ("queued", 0)
-    monkeypatch.setattr(slurm_jobs, "SUBMISSION_S", 0)
+    monkeypatch.setattr(slurm_tracking, "SUBMISSION_S", 0)
     assert state(run.id) == ("interrupted", 0)
 
 

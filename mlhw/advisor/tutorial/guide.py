@@ -1,12 +1,11 @@
 """The hardware guide's rules and tables, as it states them. The data is in data/catalog/guide.toml."""
 
-import tomllib
 from functools import cache
 from typing import Literal
 
 from pydantic import Field
 
-from mlhw.predictor.catalog import catalog_file
+from mlhw.paths import shipped_toml
 from mlhw.spec import Record
 
 Topic = Literal["experiments", "speed", "memory", "gpus", "builds"]
@@ -174,7 +173,7 @@ class Guide(Record):
 
 @cache
 def guide() -> Guide:
-    return Guide.model_validate(tomllib.loads(catalog_file("guide.toml").read_text(encoding="utf-8")))
+    return Guide.model_validate(shipped_toml("catalog/guide.toml"))
 
 
 def recommended_vram_gb() -> float:

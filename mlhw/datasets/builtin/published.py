@@ -1,8 +1,4 @@
-"""The published files of the downloadable datasets, known by the checksum of their unpacked content.
-
-The mirrors are those that torchvision, TensorFlow and PaddlePaddle use, and CIFAR-10's checksums are torchvision's.
-For the two MNISTs it lists only the packed files, which change whenever someone compresses them anew.
-"""
+"""The files of the downloadable datasets, which data/datasets/downloads.toml lists with their checksums."""
 
 import gzip
 import hashlib
@@ -11,7 +7,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -28,8 +24,8 @@ UNREADABLE = (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFil
 
 class Published(NamedTuple):
     name: str
-    mirrors: tuple[str, ...]
-    archives: dict[str, tuple[str, ...]]  # what to download, and the files that each holds
+    mirrors: Sequence[str]
+    archives: dict[str, Sequence[str]]  # what to download, and the files that each holds
     md5: dict[str, str]
 
     @property
@@ -37,54 +33,7 @@ class Published(NamedTuple):
         return paths.datasets_dir() / self.name
 
 
-def _idx(name: str, mirrors: tuple[str, ...], *checksums: str) -> Published:
-    files = [f"{part}-{what}-ubyte" for part in ("train", "t10k") for what in ("images-idx3", "labels-idx1")]
-    return Published(name, mirrors, {f"{file}.gz": (file,) for file in files}, dict(zip(files, checksums, strict=True)))
-
-
-_CIFAR10_MD5 = {
-    "data_batch_1": "c99cafc152244af753f735de768cd75f",
-    "data_batch_2": "d4bba439e000b95fd0a9bffe97cbabec",
-    "data_batch_3": "54ebc095f3ab1f0389bbae665268c751",
-    "data_batch_4": "634d18415352ddfa80567beed471001a",
-    "data_batch_5": "482c414d41f54cd18b22e5b47cb7c3cb",
-    "test_batch": "40351d587109b95175f43aff81a1287e",
-}
-
-PUBLISHED = {
-    dataset.name: dataset
-    for dataset in (
-        _idx(
-            "mnist",
-            (
-                "https://ossci-datasets.s3.amazonaws.com/mnist/",
-                "https://storage.googleapis.com/cvdf-datasets/mnist/",
-                "http://yann.lecun.com/exdb/mnist/",
-            ),
-            "6bbc9ace898e44ae57da46a324031adb",
-            "a25bea736e30d166cdddb491f175f624",
-            "2646ac647ad5339dbf082846283269ea",
-            "27ae3e4e09519cfbb04c329615203637",
-        ),
-        _idx(
-            "fashion-mnist",
-            (
-                "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
-                "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
-            ),
-            "f4a8712d7a061bf5bd6d2ca38dc4d50a",
-            "9018921c3c673c538a1fc5bad174d6f9",
-            "8181f5470baa50b63fa0f6fddb340f0a",
-            "15d484375f8d13e6eb1aabb0c3f46965",
-        ),
-        Published(
-            "cifar10",
-            ("https://www.cs.toronto.edu/~kriz/", "https://dataset.bj.bcebos.com/cifar/"),
-            {"cifar-10-python.tar.gz": tuple(_CIFAR10_MD5)},
-            _CIFAR10_MD5,
-        ),
-    )
-}
+PUBLISHED = {name: Published(name, **fields) for name, fields in paths.shipped_toml("datasets/downloads.toml").items()}
 
 
 def missing(dataset: Published) -> list[str]:

@@ -5,8 +5,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from mlhw.datasets.images.file_trees import File
-from mlhw.datasets.wording import counted, shown, some
+from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError
+from mlhw.units import counted
 
 _PARTS = {
     "train": r"train(ing)?|entrenamiento",

@@ -20,8 +20,9 @@ from mlhw.datasets.labels import Labels
 from mlhw.datasets.prepared import Prepared
 from mlhw.datasets.records import OnProgress
 from mlhw.datasets.spelling import key, tidy
-from mlhw.datasets.wording import counted, some
+from mlhw.datasets.wording import some
 from mlhw.errors import InputError
+from mlhw.units import counted
 
 KEEP_SIDE = 256  # images of one size up to this stay as they are
 DEFAULT_SIDE = 64

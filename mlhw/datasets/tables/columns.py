@@ -11,7 +11,8 @@ from mlhw.datasets.prepared import Feature
 from mlhw.datasets.records import Array
 from mlhw.datasets.spelling import key, name_key
 from mlhw.datasets.tables import Table
-from mlhw.datasets.wording import counted, shown, some
+from mlhw.datasets.wording import shown, some
+from mlhw.units import counted
 
 MAX_CATEGORIES = 64
 IDENTIFIERS, DATES, CONSTANT, EMPTY = "identifiers or free text", "dates or times", "one value only", "no values"

@@ -12,8 +12,9 @@ from mlhw.datasets.records import Array, fingerprint
 from mlhw.datasets.spelling import name_key, natural_order
 from mlhw.datasets.tables import Table, columns, read_table
 from mlhw.datasets.tables.columns import Parsed
-from mlhw.datasets.wording import counted, shown, some
+from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError, unknown
+from mlhw.units import counted
 
 TARGET_NAMES = (
     *("target", "label", "labels", "class", "clase", "etiqueta", "objetivo", "classe", "klasse"),

@@ -19,8 +19,9 @@ from mlhw.datasets.tables.headers import find_layout
 from mlhw.datasets.tables.numbers import Column
 from mlhw.datasets.tables.table import Table
 from mlhw.datasets.tables.text_files import SAMPLE_ROWS, Row
-from mlhw.datasets.wording import counted, shown, some
+from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError
+from mlhw.units import counted
 
 BATCH_CELLS = 200_000
 _TOTAL = re.compile(r"((grand |sub)?totale?s?( general)?|sum|suma|summe|gesamt|average|promedio):?", re.IGNORECASE)

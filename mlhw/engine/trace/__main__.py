@@ -10,7 +10,8 @@ from typing import Any
 
 from mlhw.errors import MlhwError
 from mlhw.machine.locks import timing_lock, try_lock
-from mlhw.predictor.profiles import Subject, Variant, dump_profile
+from mlhw.predictor.job import Variant
+from mlhw.predictor.profiles import Subject, dump_profile
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -18,9 +19,9 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         if (lock := try_lock(timing_lock(), inherited=False)) is None:
             return {"error": "This CPU's speed cannot be probed while a run is being timed. Ask again when it ends."}
         try:
-            from mlhw.engine.trace.cpu_rates import probe_cpu
+            from mlhw.engine.trace.cpu_rates import measure_cpu
 
-            return asdict(probe_cpu(request["threads"]))
+            return asdict(measure_cpu(request["threads"]))
         finally:
             os.close(lock)
     from mlhw.engine.trace.subject import trace_subject

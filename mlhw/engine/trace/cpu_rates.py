@@ -29,7 +29,7 @@ _CONVOLUTIONS = {
 }
 
 
-def probe_cpu(threads: int) -> CpuRates:
+def measure_cpu(threads: int) -> CpuRates:
     """Measure the CPU's rates on this many threads, in about three seconds."""
     torch.set_num_threads(threads)
     started, others_before_s = time.perf_counter(), _others_s()

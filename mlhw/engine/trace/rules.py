@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from mlhw.engine.trace.recorder import Recorder
-from mlhw.predictor.profiles import Variant
+from mlhw.predictor.job import Variant
 
 RECURRENT_NOTE = (
     "Recurrent layers are approximate: cuDNN's scratch memory is estimated, and no published measurement covers them."

@@ -13,7 +13,8 @@ from torch.nn import functional
 from mlhw.engine.trace.recorder import QuickMode, Recorder
 from mlhw.engine.trace.rules import DeviceRules
 from mlhw.engine.trace.shapes import META, tensors_in
-from mlhw.predictor.profiles import ALL_VARIANTS, ModelProfile, Pass, Variant
+from mlhw.predictor.job import Variant
+from mlhw.predictor.profiles import ALL_VARIANTS, ModelProfile, Pass
 
 _PRIMES = (10007, 10009, 10037, 10039)
 _LANGUAGE_HEADS = ("LMHeadModel", "ForCausalLM", "ForMaskedLM", "ForConditionalGeneration")

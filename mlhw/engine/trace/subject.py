@@ -10,7 +10,8 @@ from mlhw import workloads
 from mlhw.engine import models
 from mlhw.engine.trace.step import build_weightless, profile_module
 from mlhw.errors import InputError
-from mlhw.predictor.profiles import ALL_VARIANTS, DEFAULT_SEQ_LEN, ModelProfile, Subject, Variant
+from mlhw.predictor.job import Variant
+from mlhw.predictor.profiles import ALL_VARIANTS, DEFAULT_SEQ_LEN, ModelProfile, Subject
 
 Shape = tuple[int, ...]
 _DEFAULT_IMAGE_SIZE = 224

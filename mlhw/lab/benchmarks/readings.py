@@ -133,7 +133,7 @@ def headline(run: Run) -> str | None:
         return max((r for r in readings if r.name == name), key=lambda r: r.value, default=None)
 
     if (epoch := best("epoch")) and (job := best("job")):
-        epochs = f"{run.spec.epochs:,} {'epoch' if run.spec.epochs == 1 else 'epochs'}"
+        epochs = units.counted(run.spec.epochs, "epoch")
         return f"An epoch is predicted to take {with_range(epoch)}, and the job of {epochs} {with_range(job)}."
     if images := best("images"):
         text = f"The loader delivers up to {shown(images.value, images.unit)}, with {case_of(images.labels)}."

@@ -36,7 +36,7 @@ def cpu_rates(threads: int | None = None) -> CpuRates:
     if known := cached_cpu_rates(threads):
         return known
     with Tracer() as tracer:
-        rates = tracer.probe_cpu(threads or allotment().cores)
+        rates = tracer.measure_cpu(threads or allotment().cores)
     with suppress(OSError):
         paths.write_atomically(_rates_file(threads), json.dumps(asdict(rates)))
     return rates

@@ -12,16 +12,8 @@ from pathlib import Path
 from mlhw import paths, workloads
 from mlhw.errors import InputError
 from mlhw.jobs.tracing import Tracer
-from mlhw.predictor.job import Job
-from mlhw.predictor.profiles import (
-    ALL_VARIANTS,
-    DEFAULT_SEQ_LEN,
-    FORMAT,
-    ModelProfile,
-    Subject,
-    Variant,
-    load_profile,
-)
+from mlhw.predictor.job import Job, Variant
+from mlhw.predictor.profiles import ALL_VARIANTS, DEFAULT_SEQ_LEN, FORMAT, ModelProfile, Subject, load_profile
 from mlhw.workloads.registry import PUBLISHED_MODELS, REGISTRY, Model, Shape
 from mlhw.workloads.users_code import users_factory
 

@@ -12,82 +12,12 @@ from mlhw.datasets import library
 from mlhw.errors import InputError
 from mlhw.lab.exchange.wheels import Wheel, wheel, wheel_name
 from mlhw.lab.studies.plans import plan_runs, study_id, study_toml
+from mlhw.paths import shipped_toml
 from mlhw.spec import RunSpec, Study
 from mlhw.workloads import is_users_code
 from mlhw.workloads.titles import short_name
 
 __all__ = ["Wheel", "file_stem", "installed_git_url", "notebook", "wheel", "wheel_name"]
-
-_INTRODUCTION = """\
-# Run an mlhw study here
-
-1. Choose **Runtime > Change runtime type**, and a GPU.
-2. Choose **Runtime > Run all**.{upload}
-3. The last cell downloads a bundle. On your own machine, add it with `mlhw import FILE.zip` or in the dashboard.
-   Its runs join the same study's runs from other machines.
-"""
-
-_INSTALL = '''\
-import subprocess
-import sys
-from importlib import metadata
-from pathlib import Path
-
-try:
-    from google.colab import files
-except ImportError:  # another Jupyter, where files are put beside the notebook
-    files = None
-
-
-def provide(name):
-    """Ask for a file of yours, unless it is here already."""
-    if files and not Path(name).exists():
-        print(f"Choose {name}")
-        for content in files.upload().values():
-            Path(name).write_bytes(content)  # the browser may have renamed it
-    if not Path(name).exists():
-        raise FileNotFoundError(f"Put {name} beside this notebook, and run this cell again.")
-
-
-def python(*arguments, accept=(0,)):
-    """Run a module in a process of its own, so that new packages need no restart, and show what it says."""
-    command = [sys.executable, "-P", "-m", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        for line in process.stdout:
-            print(line, end="")
-    if process.returncode not in accept:
-        raise RuntimeError("That step failed. The reason is printed above.")
-
-
-if not SOURCE.startswith("git+"):
-    provide(SOURCE)
-# Colab's torch matches its driver, so pip may not replace it.
-installed = {package.name.lower(): package.version for package in metadata.distributions() if package.name}
-kept = [f"{name}=={metadata.version(name)}" for name in ("torch", "torchvision") if name in installed]
-Path("keep-torch.txt").write_text("\\n".join(kept))
-python("pip", "install", "--quiet", "--constraint", "keep-torch.txt", SOURCE)
-
-found = subprocess.check_output([sys.executable, "-P", "-m", "mlhw", "--version"], text=True).split()[-1]
-if found != VERSION:
-    raise RuntimeError(f"This notebook is for mlhw {VERSION}, but {SOURCE} is {found}.")
-python("mlhw", "doctor", accept=(0, 1))
-'''
-
-_RUN = """\
-for name, file in OWN_FILES.items():
-    provide(file)
-    if name != file:
-        python("mlhw", "data", "add", name, file)
-Path("plan.toml").write_text(PLAN, encoding="utf-8")
-# A run that fails ends the study with status 1. The others are still worth saving.
-python("mlhw", "study", "plan.toml", *(f"--device={device}" for device in DEVICES), accept=(0, 1))
-"""
-
-_SAVE = """\
-python("mlhw", "export", STUDY, "--output", BUNDLE)
-if files:
-    files.download(BUNDLE)
-"""
 
 
 def notebook(plan: Study, git_url: str | None = None) -> str:
@@ -112,8 +42,9 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
         f"BUNDLE = {file_stem(plan) + '-colab.zip'!r}\n"
         f"PLAN = (\n{plan_lines})\n"
     )
-    cells = [_cell("about", _INTRODUCTION.format(upload=upload), kind="markdown")]
-    cells += [_cell("settings", settings), _cell("install", _INSTALL), _cell("run", _RUN), _cell("save", _SAVE)]
+    texts = shipped_toml("colab.toml")
+    cells = [_cell("about", texts["about"].format(upload=upload), kind="markdown"), _cell("settings", settings)]
+    cells += [_cell(name, texts[name]) for name in ("install", "run", "save")]
     about = {
         "accelerator": "GPU",
         "colab": {"gpuType": "T4"},

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from mlhw import units
-from mlhw.jobs import launcher, slurm_jobs
+from mlhw.jobs import launcher, slurm_tracking
 from mlhw.lab.runs import history
 from mlhw.results import Machine
 from mlhw.store import database, location, queue, workers
@@ -59,7 +59,7 @@ def why_waiting(run_id: str, *, if_next: str | None = "Starting.") -> str | None
     if entry is None:
         return None
     if entry.runner == "slurm":
-        return slurm_jobs.why_waiting(entry)
+        return slurm_tracking.why_waiting(entry)
     offers = [seen.offer for seen in workers.sightings() if seen.online]
     with database.storage_errors():
         own = launcher.automatic_offer()

@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 
 from mlhw.errors import InputError, StoreError
 from mlhw.events import Label
-from mlhw.jobs import launcher, logs, recordings, slurm_jobs
+from mlhw.jobs import launcher, logs, recordings, slurm_tracking
 from mlhw.lab.runs import published
 from mlhw.results import Run, RunRow, Status
 from mlhw.safe_text import as_csv
@@ -19,7 +19,7 @@ def refresh() -> None:
     """Bring the stored statuses up to date before they are read. A read-only store is left as it is."""
     with suppress(StoreError):
         launcher.tend()
-        slurm_jobs.catch_up()
+        slurm_tracking.catch_up()
         recordings.adopt_abandoned()
 
 
@@ -65,7 +65,7 @@ def annotate(run_id: str, *, name: str | None = None, note: str | None = None) -
     name = run.name if name is None else name
     label = Label.parse({"name": " ".join(name.split()), "note": run.note if note is None else note})
     runs.label(run.id, label.name, label.note)
-    if not slurm_jobs.writes_log(run.id):  # its log gets the label when the job ends
+    if not slurm_tracking.writes_log(run.id):  # its log gets the label when the job ends
         logs.append(run.id, label)
     return get_run(run.id)
 

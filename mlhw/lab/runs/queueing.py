@@ -7,7 +7,7 @@ from contextlib import suppress
 from mlhw.datasets import OnProgress
 from mlhw.errors import InputError, StoreError
 from mlhw.events import Header, Label, new_id, now, run_from
-from mlhw.jobs import launcher, logs, slurm_jobs
+from mlhw.jobs import launcher, logs, slurm_tracking
 from mlhw.jobs.engine_process import own_context
 from mlhw.jobs.supervisor import CANCELLED
 from mlhw.lab.runs import history
@@ -127,7 +127,7 @@ def cancel(run_id: str) -> Run:
         return current
     if stored_queue.request_cancel(current.id):
         logs.append(current.id, CANCELLED)
-    slurm_jobs.cancel(current.id)
+    slurm_tracking.cancel(current.id)
     try:
         return wait(current.id, timeout_s=20)
     except TimeoutError:  # its machine is out of reach, and will see the request when it is back

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mlhw import datasets, units
 from mlhw.errors import InputError, StoreError
 from mlhw.events import Ended, advance
-from mlhw.jobs import logs, slurm_jobs
+from mlhw.jobs import logs, slurm_tracking
 from mlhw.jobs.slurm import client, records
 from mlhw.jobs.slurm.options import SlurmOptions as SlurmOptions  # a public name of `mlhw.lab`
 from mlhw.jobs.slurm.options import minutes_of
@@ -136,7 +136,7 @@ def _submit(plan: Study, queued: Sequence[Run], options: SlurmOptions, folder: P
         for task, run in enumerate(queued):
             output = str(submission.output_file(folder, task))
             job = records.Job(id=f"{array}_{task}", cluster=cluster, user=os.getuid(), output=output)
-            slurm_jobs.keep_job(run.id, job)
+            slurm_tracking.keep_job(run.id, job)
     except BaseException:
         with suppress(client.SlurmError):
             client.cancel([array])

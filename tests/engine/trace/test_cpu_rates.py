@@ -17,4 +17,4 @@ def test_on_busy_cores_one_threads_rates_replace_those_of_threads_that_wait(monk
     monkeypatch.setattr(cpu_rates, "_others_s", lambda: next(others_s))
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     scaled = CpuRates(4, 2e11, {"matmul": 2e11}, {"cached": 4e10, "uncached": 1e10}, *[5e-6] * 5, disturbed=True)
-    assert cpu_rates.probe_cpu(4) == (scaled if busy else measured[4])
+    assert cpu_rates.measure_cpu(4) == (scaled if busy else measured[4])

@@ -16,10 +16,10 @@ from mlhw.engine.trace.step import build_weightless, profile_module
 from mlhw.engine.trace.subject import trace_subject
 from mlhw.errors import InputError
 from mlhw.lab.estimates.profiles import shipped_file
-from mlhw.predictor.job import Job
+from mlhw.predictor.job import Job, Variant
 from mlhw.predictor.memory.timeline import live_peak_bytes, timeline
 from mlhw.predictor.operators import work_of
-from mlhw.predictor.profiles import Subject, Variant, dump_profile, load_profile
+from mlhw.predictor.profiles import Subject, dump_profile, load_profile
 
 TRAIN = [Variant()]
 

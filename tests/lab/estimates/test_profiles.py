@@ -26,7 +26,7 @@ DIGITS = Job(model="mlp", input_shape=(1, 8, 8), n_classes=10, batch_size=64)
 
 @pytest.fixture
 def rates():
-    """What `Tracer.probe_cpu(1)` measured on an idle AMD EPYC core. A probe made here would time the other tests."""
+    """What `Tracer.measure_cpu(1)` measured on an idle AMD EPYC core. A probe made here would time the other tests."""
     return CpuRates(**json.loads(Path(__file__).with_name("epyc_rates.json").read_bytes()))
 
 
