@@ -124,8 +124,8 @@ def with_jax(workload: Workload, data: datasets.Loaded, turns: Turns) -> None:
 
 def with_mlhw(workload: Workload, data: datasets.Loaded, turns: Turns, *, limit: bool = False, **settings: Any) -> None:
     from mlhw.engine.clock import PhaseClock
-    from mlhw.engine.training.peak import measure_peak
     from mlhw.engine.training.prepare import prepare
+    from mlhw.engine.training.profiling import measure_peak
     from mlhw.engine.training.train import timed_epoch
     from mlhw.events import EventWriter
 

@@ -90,16 +90,13 @@ class Memo:
             stored = json.loads(self._path.read_text())
             if stored["quiet"] or not is_quiet(backend):
                 self._answers, self._quiet = dict(stored["answers"]), bool(stored["quiet"])
-        self._stored = dict(self._answers)
 
     def recall(self, question: str, measure: Callable[[], Any]) -> Any:
+        """The cached answer to a question, or else what `measure` returns, which is saved."""
         if question not in self._answers:
             if self._quiet is None:
                 self._quiet = is_quiet(self._backend)
             self._answers[question] = measure()
-        return self._answers[question]
-
-    def save(self) -> None:
-        if self._answers != self._stored:
             with suppress(OSError):  # a read-only home costs only the time to measure again
                 paths.write_atomically(self._path, json.dumps({"quiet": self._quiet, "answers": self._answers}))
+        return self._answers[question]

@@ -66,7 +66,6 @@ def pick_kernels(tape: Tape, backend: Backend) -> int:
             if best in others:
                 call.function = others[best]
                 changed += 1
-    memo.save()
     return changed
 
 

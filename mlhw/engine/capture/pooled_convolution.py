@@ -60,7 +60,6 @@ def fuse_pooling(tape: Tape, backend: Backend) -> int:
             tape.replace(chain.pool, Call(_kernel_for(chain), chain.convolution.args[:3], result=chain.pool.result))
             tape.remove([chain.convolution, chain.relu])
             changed += 1
-    memo.save()
     return changed
 
 

@@ -82,7 +82,6 @@ def skip_zeros(tape: Tape, backend: Backend) -> int:
             tape.replace(chain.convolution, Call(build(), chain.arguments, result=chain.convolution.result))
             tape.remove([chain.mask, chain.unpool])
             changed += 1
-    memo.save()
     return changed
 
 

@@ -4,17 +4,14 @@ import gc
 import math
 import time
 
-from torch import distributed
-
 from mlhw.engine import memory
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.devices import peak_gpu_mib
 from mlhw.engine.loop.epochs import Loop
-from mlhw.engine.training.breakdown import profile_steps
-from mlhw.engine.training.peak import peak_flops_per_s
+from mlhw.engine.training.profiling import log_profile
 from mlhw.engine.training.shortage import explain_shortage
 from mlhw.events import Ended, EventWriter
-from mlhw.results import Epoch, Notice, Progress
+from mlhw.results import Epoch, Progress
 
 # Chance on a million classes is a loss of 14. Dead units can keep an exploded loss finite.
 _EXPLODED_LOSS = 1e6
@@ -41,7 +38,7 @@ def train(loop: Loop, log: EventWriter, clock: PhaseClock) -> Ended:
         what = "stopped being finite" if last.loss is None or last.loss < _EXPLODED_LOSS else f"reached {last.loss:.3g}"
         reason = f"The loss {what} in epoch {last.epoch}. Try a learning rate below {loop.spec.lr:g}."
         return ended.but(status="diverged", error=reason)
-    _profile(loop, last, log)
+    log_profile(loop, last, log)
     return ended
 
 
@@ -77,22 +74,3 @@ def _run_epochs(loop: Loop, log: EventWriter, clock: PhaseClock) -> tuple[Epoch,
         if diverged:
             break
     return epoch, diverged
-
-
-def _profile(loop: Loop, last: Epoch, log: EventWriter) -> None:
-    """Log the breakdown of a step and the device's peak rate."""
-    log.write(Progress(epoch=last.epoch, step=loop.n_steps, steps=loop.n_steps, activity="Profiling a few steps"))
-    step_s = [last.train_s / loop.n_steps]
-    if loop.schedule.world > 1:
-        distributed.broadcast_object_list(step_s)  # every rank must take the same number of steps
-    try:
-        log.write(profile_steps(loop, step_s[0]))
-        peak = peak_flops_per_s(loop.backend) * loop.schedule.world
-        achieved = (loop.setup.flops_per_sample or 0) * loop.schedule.n_rows / last.train_s
-        # The zeros that a replay skips count as done, and can take a model past the peak. Any other rate above it
-        # means that something else took the cores while the peak was measured, so it is not logged.
-        limit = 2 * peak if loop.setup.options["capture"] else peak
-        if achieved <= limit:
-            log.write(loop.setup.but(peak_flops_per_s=peak))
-    except Exception as error:  # the epochs are measured and logged, and stand without it
-        log.write(Notice(code="profile", text=f"The profiled pass after the last epoch failed: {error}"[:500]))

@@ -63,8 +63,6 @@ class Tuner:
         self._fit_threads(eager, step)
         if options["cudnn_autotune"] and layout.has_convolutions(self.model) and not self.cost.side_effect:
             self._warm_up_cudnn(runner, eager)
-        if "_memo" in vars(self):  # opened only if something was asked of it
-            self._memo.save()
         if self.backend.kind == "cuda":  # trials are not the job: its peak memory starts here
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(self.backend.device)

@@ -22,7 +22,7 @@ from mlhw.engine.capture import (
 )
 from mlhw.engine.capture.tape import Value, aten
 from mlhw.engine.self_test import step_losses
-from mlhw.engine.training.breakdown import profile_steps
+from mlhw.engine.training.profiling import profile_steps
 from mlhw.workloads.loop_options import OPTIONS
 from tests.support import need
 

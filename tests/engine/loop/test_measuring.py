@@ -15,7 +15,7 @@ from mlhw.engine import devices, measuring
 from mlhw.engine.devices import Backend, choose_precision, open_backend
 from mlhw.engine.loop import feeds
 from mlhw.engine.loop.schedule import Schedule
-from mlhw.engine.training.breakdown import profile_steps
+from mlhw.engine.training.profiling import profile_steps
 from mlhw.engine.tuning.survey import Survey
 from mlhw.engine.tuning.tuner import Tuner
 from mlhw.events import EventReader
@@ -45,7 +45,7 @@ def test_a_run_stores_what_it_used(trained):
 def test_an_epoch_includes_the_wait_for_the_device_and_waits_nowhere_inside(trained, monkeypatch):
     calls = []
     monkeypatch.setattr(Backend, "synchronize", lambda _: calls.append("wait") or time.sleep(0.05 * ("step" in calls)))
-    monkeypatch.setattr("mlhw.engine.training.train._profile", lambda *_: None)
+    monkeypatch.setattr("mlhw.engine.training.train.log_profile", lambda *_: None)
     monkeypatch.setattr("mlhw.engine.loop.step.EagerStep.__call__", lambda *_: calls.append("step") or torch.ones(()))
     run = trained(options={"capture": False})
     assert all(epoch.train_s >= 0.05 for epoch in run.epochs)
@@ -96,7 +96,7 @@ def test_starting_loader_workers_is_not_charged_to_the_few_profiled_steps(prepar
             yield batch
 
     monkeypatch.setattr(loop, "batches", batches)
-    monkeypatch.setattr("mlhw.engine.training.breakdown.time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr("mlhw.engine.training.profiling.time", SimpleNamespace(perf_counter=lambda: now[0]))
     assert profile_steps(loop, step_s=3).input_s == 3
 
 
@@ -203,10 +203,7 @@ def test_a_measurement_is_cached_and_one_from_a_busy_machine_is_redone_when_quie
 
     def answer(value, *, quiet, backend=backend):
         monkeypatch.setattr(measuring, "is_quiet", lambda _: quiet)
-        memo = measuring.Memo(backend, "subject")
-        found = memo.recall("question", lambda: value)
-        memo.save()
-        return found
+        return measuring.Memo(backend, "subject").recall("question", lambda: value)
 
     assert [answer(n, quiet=quiet) for n, quiet in enumerate([False, False, True, True, False])] == [0, 0, 2, 2, 2]
     assert answer(9, quiet=True, backend=replace(backend, name="another CPU")) == 9
