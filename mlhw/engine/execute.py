@@ -44,12 +44,8 @@ def _perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
         train_classical(spec, log, clock)
     elif spec.task == "train":
         return _train_network(spec, log, clock)
-    elif spec.task == "self-test":
-        from mlhw.engine.self_test import self_test
-
-        self_test(spec, log, clock)
     else:
-        import_module(f"mlhw.engine.benchmarks.{spec.task}").perform(spec, log, clock)
+        import_module(f"mlhw.engine.benchmarks.{spec.task.replace('-', '_')}").perform(spec, log, clock)
     return Ended(status="succeeded")
 
 

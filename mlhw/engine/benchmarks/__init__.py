@@ -1,1 +1,1 @@
-"""The benchmarks and `mlhw probe`. Each task has a module of its name, whose `perform` logs readings or raises."""
+"""The benchmarks, `mlhw probe` and the self-test: a module for each task, whose `perform` logs readings or raises."""

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from mlhw.engine.capture import small_maps
-from mlhw.engine.capture.products import mm_as_convolution, onednn_addmm, onednn_mm, onednn_mm_transposed
+from mlhw.engine.capture import products
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo, fastest_times, winner
 
 Kernel = Callable[..., Any]
 _WORTH_TIMING = 2_000_000  # multiplications; below this, oneDNN's set-up costs more than it can save
+_SMALL_MAP_PLACES = 16  # in the output of one image
 _BUDGET_S = 0.04
 
 
@@ -34,24 +34,24 @@ def _alternatives(call: Call) -> list[Kernel]:
         if prod(left.shape) * right.shape[1] < _WORTH_TIMING:
             return []
         if call.function is aten.addmm.default:
-            return [onednn_addmm] if call.args[0].shape == right.shape[1:] else []
+            return [products.onednn_addmm] if call.args[0].shape == right.shape[1:] else []
         if left.strides[0] == 1 and right.strides[1] == 1:
-            return [onednn_mm, onednn_mm_transposed, mm_as_convolution]
-        return [onednn_mm]
+            return [products.onednn_mm, products.onednn_mm_transposed, products.mm_as_convolution]
+        return [products.onednn_mm]
     kernels: list[Kernel] = []
     if call.function is aten.convolution.default and _is_small_map(Convolution.of(call)):
-        kernels.append(small_maps.convolution_by_matrices)
+        kernels.append(products.convolution_by_matrices)
     if call.function is aten.convolution_backward.default:
         _, _, for_bias = call.args[-1]
         if for_bias:
             kernels.append(bias_gradient_apart)
         if _is_small_map(Convolution.of(call)):
-            kernels.append(small_maps.gradients_by_matrices)
+            kernels.append(products.gradients_by_matrices)
     return kernels
 
 
 def _is_small_map(convolution: Convolution) -> bool:
-    is_small = prod(convolution.output.shape[2:]) <= small_maps.MAX_PLACES
+    is_small = prod(convolution.output.shape[2:]) <= _SMALL_MAP_PLACES
     return is_small and convolution.is_plain_2d and convolution.multiplications >= _WORTH_TIMING
 
 

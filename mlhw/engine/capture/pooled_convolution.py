@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from mlhw.engine.capture import native
 from mlhw.engine.capture.kernels import examples, fastest
@@ -31,9 +32,7 @@ class PooledConvolution:
         self._shapes = source.shape, weight.shape
         self._pooled_shape = source.shape[0], weight.shape[0], tall, wide
 
-    def __call__(
-        self, source: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def __call__(self, source: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
         if (source.shape, weight.shape) != self._shapes:
             raise RuntimeError("this kernel was compiled for other sizes")
         pooled = torch.empty(self._pooled_shape, dtype=torch.float32, memory_format=torch.channels_last)
@@ -90,8 +89,8 @@ def _is_two_by_two(pool: Call) -> bool:
 def _is_faster(chain: _Chain, backend: Backend) -> bool:
     kernel = _kernel_for(chain)
 
-    def apart(*inputs: torch.Tensor) -> torch.Tensor:
-        pooled: torch.Tensor = chain.pool.function(aten.convolution(*inputs, *chain.convolution.args[3:]), [2, 2])[0]
+    def apart(*inputs: Tensor) -> Tensor:
+        pooled: Tensor = chain.pool.function(aten.convolution(*inputs, *chain.convolution.args[3:]), [2, 2])[0]
         return pooled.relu_() if chain.relu else pooled
 
     inputs = examples(chain.convolution.args[:3])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from mlhw.engine.capture import native
 from mlhw.engine.capture.kernels import examples, fastest
@@ -33,14 +34,8 @@ class PooledGradients:
         self._shapes = (pooled.shape, pooled.shape, source.shape, weight.shape)
 
     def __call__(
-        self,
-        gradient: torch.Tensor,
-        pooled: torch.Tensor | None,
-        maxima: torch.Tensor,
-        source: torch.Tensor,
-        weight: torch.Tensor,
-        for_input: bool,
-    ) -> tuple[torch.Tensor | None, torch.Tensor, torch.Tensor]:
+        self, gradient: Tensor, pooled: Tensor | None, maxima: Tensor, source: Tensor, weight: Tensor, for_input: bool
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
         """Compute the three gradients. `pooled` is the output of a ReLU after the pooling, if there is one."""
         if (gradient.shape, maxima.shape, source.shape, weight.shape) != self._shapes:
             raise RuntimeError("this kernel was compiled for other sizes")

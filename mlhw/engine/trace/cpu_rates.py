@@ -7,7 +7,7 @@ from dataclasses import replace
 import psutil
 import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
@@ -128,9 +128,7 @@ def _best_s(action: Callable[[], object]) -> float:
     return min(times)
 
 
-def _layer_s(
-    layer: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, *, input_gradient: bool = True
-) -> float:
+def _layer_s(layer: Callable[[Tensor], Tensor], inputs: Tensor, *, input_gradient: bool = True) -> float:
     """The time of a layer's forward and backward pass."""
     inputs = inputs.detach().requires_grad_(input_gradient)
     gradient = torch.ones_like(layer(inputs))
@@ -154,12 +152,12 @@ def _call_costs() -> tuple[float, float]:
     return _best_s(forward_and_backward) / 20, _best_s(optimizer.step) / 42
 
 
-def _loader_s(samples: Dataset[tuple[torch.Tensor, ...]]) -> float:
+def _loader_s(samples: Dataset[tuple[Tensor, ...]]) -> float:
     loader = DataLoader(samples, batch_size=64, shuffle=True)
     return _best_s(lambda: list(loader)) / 64
 
 
-class _Pictures(Dataset[tuple[torch.Tensor, ...]]):
+class _Pictures(Dataset[tuple[Tensor, ...]]):
     """What torchvision's datasets do for each sample: array, to PIL image, to normalised tensor."""
 
     def __init__(self, side: int) -> None:
@@ -172,5 +170,5 @@ class _Pictures(Dataset[tuple[torch.Tensor, ...]]):
     def __len__(self) -> int:
         return 64
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
+    def __getitem__(self, index: int) -> tuple[Tensor, ...]:
         return self._convert(Image.fromarray(self._pixels)), self._label

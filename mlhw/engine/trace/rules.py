@@ -10,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -46,7 +47,7 @@ class DeviceRules(TorchFunctionMode):
         self.variant = variant
         self._autocast = [variant.autocast]
         self._cuda = cuda
-        self._half_weights: dict[int, torch.Tensor] = {}
+        self._half_weights: dict[int, Tensor] = {}
 
     def drop_cast_weights(self) -> None:
         """Free the half-precision copies of the weights, as autocast does when its block ends."""
@@ -103,7 +104,7 @@ class DeviceRules(TorchFunctionMode):
     def _cast(self, value: Any, dtype: torch.dtype) -> Any:
         if isinstance(value, list | tuple):
             return type(value)([self._cast(item, dtype) for item in value])
-        if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+        if not isinstance(value, Tensor) or not value.is_floating_point():
             return value
         if dtype == torch.float16 and isinstance(value, torch.nn.Parameter):
             if id(value) not in self._half_weights:
@@ -111,19 +112,17 @@ class DeviceRules(TorchFunctionMode):
             return self._half_weights[id(value)]
         return value.to(dtype)
 
-    def _dropout(
-        self, input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-    ) -> torch.Tensor:
+    def _dropout(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
         if self._cuda and training and 0 < p < 1 and not inplace:
             return torch.native_dropout(input, p, True)[0]
         return functional.dropout(input, p, training, inplace)
 
     def _attention(
         self,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        attn_mask: torch.Tensor | None = None,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
         dropout_p: float = 0.0,
         is_causal: bool = False,
         **_: Any,
@@ -155,7 +154,7 @@ class DeviceRules(TorchFunctionMode):
         scores = torch._softmax(scores, -1, scores.dtype == torch.float16)
         return self._dropout(scores, dropout_p).to(value.dtype) @ value
 
-    def _recurrent(self, gates: int, args: tuple[Any, ...]) -> tuple[torch.Tensor, ...]:
+    def _recurrent(self, gates: int, args: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if not isinstance(args[3], bool):
             raise NotImplementedError("packed sequences have no fixed shape; pad them instead")
         self.recorder.notes.add(RECURRENT_NOTE)
@@ -187,9 +186,7 @@ class _FusedRecurrence(torch.autograd.Function):
     """cuDNN's recurrent layer: one call, which keeps every step's gates and states for backward."""
 
     @staticmethod
-    def forward(
-        ctx: Any, recorder: Recorder, dims: tuple[int, ...], width: int, *tensors: torch.Tensor
-    ) -> torch.Tensor:
+    def forward(ctx: Any, recorder: Recorder, dims: tuple[int, ...], width: int, *tensors: Tensor) -> Tensor:
         batch, steps, _, hidden, layers, gates = dims
         output = tensors[0].new_empty(*tensors[0].shape[:2], width)
         reserve = output.new_empty(batch * steps * hidden * layers * (gates + 2))
@@ -199,7 +196,7 @@ class _FusedRecurrence(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, *_: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
         output, reserve, *tensors = ctx.saved_tensors
         workspace = torch.empty_like(reserve)
         gradients = [torch.empty_like(tensor) for tensor in tensors]

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from mlhw import workloads
 from mlhw.datasets.records import Array, Loaded, Split
 from mlhw.engine.clock import PhaseClock
-from mlhw.engine.inputs import load_data
+from mlhw.engine.training.inputs import load_data
 from mlhw.events import EventWriter
 from mlhw.machine.allotment import allotted_cores
 from mlhw.machine.snapshot import cpu_model

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from mlhw import datasets, workloads
 from mlhw.engine.clock import PhaseClock
-from mlhw.engine.inputs import load_data
+from mlhw.engine.training.inputs import load_data
 from mlhw.events import Ended, EventReader, EventWriter
 from mlhw.machine import devices
 from mlhw.results import Epoch, Phase

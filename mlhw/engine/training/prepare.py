@@ -13,12 +13,11 @@ from mlhw import datasets, workloads
 from mlhw.engine import memory, models
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.devices import Backend, open_backend
-from mlhw.engine.inputs import load_data
 from mlhw.engine.loop.checkpointing import add_checkpoints
-from mlhw.engine.loop.epochs import Loop
+from mlhw.engine.loop.epochs import Loop, Schedule
 from mlhw.engine.loop.feeds import BlockFeed, Feed, LoaderFeed, Rows, workers_that_fit
-from mlhw.engine.loop.schedule import Schedule
 from mlhw.engine.loop.step import untouched
+from mlhw.engine.training.inputs import load_data
 from mlhw.engine.training.shortage import refuse_unless_fits
 from mlhw.engine.tuning.survey import Survey, survey
 from mlhw.engine.tuning.tuner import Tuner

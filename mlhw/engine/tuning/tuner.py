@@ -11,8 +11,8 @@ from torch import nn
 from mlhw.engine import memory
 from mlhw.engine.capture.replayed_step import PASSES, capture
 from mlhw.engine.devices import Backend
+from mlhw.engine.loop.epochs import Schedule
 from mlhw.engine.loop.feeds import Batch, Feed, Mark, no_mark
-from mlhw.engine.loop.schedule import Schedule
 from mlhw.engine.loop.step import EagerStep, Step, make_optimizer, untouched
 from mlhw.engine.measuring import CLEAR_MARGIN, Memo, fastest_times, winner, winner_by_turns
 from mlhw.engine.tuning import layout

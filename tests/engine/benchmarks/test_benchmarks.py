@@ -7,7 +7,7 @@ from PIL import Image
 from mlhw.engine import measuring
 from mlhw.engine.benchmarks import inference, input, matmul, probe, timing, transfer
 from mlhw.engine.loop import feeds
-from mlhw.engine.loop.schedule import Schedule
+from mlhw.engine.loop.epochs import Schedule
 from mlhw.results import Reading
 from mlhw.spec import RunSpec
 

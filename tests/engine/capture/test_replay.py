@@ -9,6 +9,7 @@ from pytest import approx
 from torch.nn import functional as F
 
 from mlhw import paths
+from mlhw.engine.benchmarks.self_test import step_losses
 from mlhw.engine.capture import (
     kernels,
     native,
@@ -18,10 +19,8 @@ from mlhw.engine.capture import (
     products,
     replayed_step,
     rewrites,
-    small_maps,
 )
 from mlhw.engine.capture.tape import Value, aten
-from mlhw.engine.self_test import step_losses
 from mlhw.engine.training.profiling import profile_steps
 from mlhw.workloads.loop_options import OPTIONS
 from tests.support import need
@@ -315,7 +314,7 @@ def test_small_maps_as_matrix_products(image, stride):
     output = F.conv2d(*inputs, stride, 1)
     gradient = torch.randn_like(output)
     with torch.no_grad():
-        found = small_maps.convolution_by_matrices(*inputs, stride, [1, 1])
-        gradients = small_maps.gradients_by_matrices(gradient, *inputs, stride, [1, 1], [True] * 3)
+        found = products.convolution_by_matrices(*inputs, stride, [1, 1])
+        gradients = products.gradients_by_matrices(gradient, *inputs, stride, [1, 1], [True] * 3)
     expected = (output, *torch.autograd.grad(output, inputs, gradient))
     torch.testing.assert_close((found, *gradients), expected, atol=1e-4, rtol=1e-4)

@@ -14,7 +14,7 @@ from mlhw import datasets
 from mlhw.engine import devices, measuring
 from mlhw.engine.devices import Backend, choose_precision, open_backend
 from mlhw.engine.loop import feeds
-from mlhw.engine.loop.schedule import Schedule
+from mlhw.engine.loop.epochs import Schedule
 from mlhw.engine.training.profiling import profile_steps
 from mlhw.engine.tuning.survey import Survey
 from mlhw.engine.tuning.tuner import Tuner

@@ -7,7 +7,7 @@ from pytest import approx
 
 from mlhw import datasets
 from mlhw.datasets.builtin import published
-from mlhw.engine.self_test import step_losses
+from mlhw.engine.benchmarks.self_test import step_losses
 from mlhw.engine.tuning.survey import survey
 from tests.engine import textbook
 

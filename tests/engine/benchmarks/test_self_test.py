@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mlhw.engine import self_test
+from mlhw.engine.benchmarks import self_test
 from mlhw.engine.devices import choose_precision
 from mlhw.engine.loop.feeds import BlockFeed
 from mlhw.machine.devices import Device

@@ -33,7 +33,7 @@ class Case(NamedTuple):
     streamed: bool = False
 
 
-def self_test(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
+def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     """Log one reading for each path, and raise if any differs, fails or falls back."""
     present = [device.id for device in usable_devices()]
     with_compile = str(spec.options.get("compile")).lower() == "true"
