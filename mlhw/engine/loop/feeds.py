@@ -5,7 +5,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from math import ceil, prod
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
+from mlhw.datasets.records import Loaded, Split
 from mlhw.engine.devices import Backend
 from mlhw.results import Notice
 
@@ -30,36 +30,21 @@ def no_mark(part: str) -> None:
     """A `Mark` that does nothing, for timed epochs."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    """One split as stored. Images are bytes, which become (x / 255 - mean) / std."""
-
-    x: Any
-    y: Any
-    mean: Sequence[float] = (0.0,)
-    std: Sequence[float] = (1.0,)
-    streamed: bool = False
-
-    @property
-    def is_bytes(self) -> bool:
-        return bool(self.x.dtype == np.uint8)
-
-    @property
-    def sample_bytes(self) -> int:
-        """The size of one sample, as the model gets it."""
-        return int(prod(self.x.shape[1:]) * (8 if self.x.dtype == np.int64 else 4))
+def sample_bytes(split: Split) -> int:
+    """The size of one sample, as the model gets it."""
+    return int(prod(split.x.shape[1:]) * (8 if split.x.dtype == np.int64 else 4))
 
 
 class LoaderFeed:
     """The textbook way: a DataLoader that fetches, converts and stacks one sample at a time."""
 
-    def __init__(self, rows: Rows, backend: Backend, workers: int = 0, *, pin: bool = False) -> None:
+    def __init__(self, data: Loaded, split: Split, backend: Backend, workers: int, *, pin: bool) -> None:
         self.channels_last = False
         self.workers = workers
         self._backend = backend
         self._pin = pin and backend.kind == "cuda"
-        plain = not (rows.is_bytes or rows.streamed)
-        self._samples = TensorDataset(_tensor(rows.x), _tensor(rows.y)) if plain else _Samples(rows)
+        plain = split.x.dtype != np.uint8 and not data.info.streamed
+        self._samples = TensorDataset(_tensor(split.x), _tensor(split.y)) if plain else _Samples(data, split)
         self._seeds = torch.Generator()  # or DataLoader would draw from the stream that dropout uses
 
     def batches(self, rows: torch.Tensor, sizes: list[int], mark: Mark = no_mark) -> Iterator[Batch]:
@@ -82,20 +67,20 @@ class LoaderFeed:
 class _Samples(Dataset[tuple[torch.Tensor, int]]):
     """Converts each image as torchvision's datasets do: through PIL, ToTensor and Normalize."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, data: Loaded, split: Split) -> None:
         from PIL import Image
         from torchvision import transforms
 
-        self._rows = rows
+        self._split = split
         self._to_image = Image.fromarray
-        self._convert = transforms.Compose([transforms.ToTensor(), transforms.Normalize(rows.mean, rows.std)])
-        self._channels = rows.x.shape[1] if rows.is_bytes else None
+        self._convert = transforms.Compose([transforms.ToTensor(), transforms.Normalize(data.mean, data.std)])
+        self._channels = split.x.shape[1] if split.x.dtype == np.uint8 else None
 
     def __len__(self) -> int:
-        return len(self._rows.y)
+        return len(self._split.y)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        x, y = self._rows.x[index], int(self._rows.y[index])
+        x, y = self._split.x[index], int(self._split.y[index])
         if self._channels is None:
             return torch.tensor(x), y
         if self._channels in (1, 3):
@@ -108,16 +93,18 @@ class BlockFeed:
 
     workers = 0
 
-    def __init__(self, rows: Rows, backend: Backend, *, on_device: bool, prefetch: bool = False) -> None:
+    def __init__(
+        self, data: Loaded, split: Split, backend: Backend, *, on_device: bool, prefetch: bool = False
+    ) -> None:
         self.channels_last = False
-        self._rows = rows
+        self._split = split
         self._backend = backend
         self._prefetch = prefetch
-        self._resident = (backend.move(_tensor(rows.x)), backend.move(_tensor(rows.y))) if on_device else None
-        self._block_rows = max(1, _BLOCK_BYTES[backend.kind] // rows.sample_bytes)
-        if rows.is_bytes:
-            self._mean = backend.move(torch.tensor(rows.mean, dtype=torch.float32).view(-1, 1, 1))
-            self._std = backend.move(torch.tensor(rows.std, dtype=torch.float32).view(-1, 1, 1))
+        self._resident = (backend.move(_tensor(split.x)), backend.move(_tensor(split.y))) if on_device else None
+        self._block_rows = max(1, _BLOCK_BYTES[backend.kind] // sample_bytes(split))
+        if split.x.dtype == np.uint8:  # images, which become (x / 255 - mean) / std
+            self._mean = backend.move(torch.tensor(data.mean, dtype=torch.float32).view(-1, 1, 1))
+            self._std = backend.move(torch.tensor(data.std, dtype=torch.float32).view(-1, 1, 1))
 
     def batches(self, rows: torch.Tensor, sizes: list[int], mark: Mark = no_mark) -> Iterator[Batch]:
         per_block = max(1, self._block_rows // sizes[0])
@@ -150,7 +137,7 @@ class BlockFeed:
                     yield waiting.popleft().result()
 
     def _read(self, rows: torch.Tensor) -> Batch:
-        x, y = _tensor(self._rows.x[rows.numpy()]), _tensor(self._rows.y[rows.numpy()])
+        x, y = _tensor(self._split.x[rows.numpy()]), _tensor(self._split.y[rows.numpy()])
         if self._prefetch and self._backend.kind == "cuda":
             with torch.cuda.device(self._backend.device):  # a new thread would otherwise start a context on GPU 0
                 return x.pin_memory(), y.pin_memory()

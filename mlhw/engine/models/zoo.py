@@ -81,7 +81,7 @@ def from_transformers(name: str, input_shape: Shape | None, n_classes: int | Non
             config.pad_token_id = config.vocab_size - 1  # GPT-2 has none, and refuses a batch without one
         network = transformers.AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
         # Our sequences are never padded, and this check reads the batch back from the device at every step.
-        vars(network.base_model)["warn_if_padding_and_no_attention_mask"] = _nothing
+        vars(network.base_model)["warn_if_padding_and_no_attention_mask"] = lambda *_: None
         return returning_logits(network)
     except ValueError as error:
         raise InputError(f"transformers cannot build {name} for this data: {_first_line(error)}") from None
@@ -107,10 +107,6 @@ def _configuration(name: str) -> Any:
     config.dtype = None  # that of the published weights; a run's precision is its own option
     config.return_dict = True
     return config
-
-
-def _nothing(*_: object) -> None:
-    pass
 
 
 def _at_least(input_shape: Shape, pixels: int) -> tuple[int, int]:

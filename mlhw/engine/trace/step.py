@@ -56,7 +56,7 @@ def profile_module(
     uses_attention = False
     for variant in variants:
         fused = variant._replace(eager_attention=False)
-        if passes and not uses_attention and fused in passes:
+        if not uses_attention and fused in passes:
             continue
         rules = DeviceRules(Recorder(batch), variant, cuda=cuda)
         traced = _trace(model, (batch, *input_shape), dtype, rules)

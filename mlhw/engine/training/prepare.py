@@ -15,7 +15,7 @@ from mlhw.engine.clock import PhaseClock
 from mlhw.engine.devices import Backend, open_backend
 from mlhw.engine.loop.checkpointing import add_checkpoints
 from mlhw.engine.loop.epochs import Loop, Schedule
-from mlhw.engine.loop.feeds import BlockFeed, Feed, LoaderFeed, Rows, workers_that_fit
+from mlhw.engine.loop.feeds import BlockFeed, Feed, LoaderFeed, sample_bytes, workers_that_fit
 from mlhw.engine.loop.step import untouched
 from mlhw.engine.training.inputs import load_data
 from mlhw.engine.training.shortage import refuse_unless_fits
@@ -131,12 +131,8 @@ def _fixed_bytes(model: nn.Module, spec: RunSpec) -> int:
     return sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in weights)
 
 
-def _rows(data: datasets.Loaded, split: datasets.Split) -> Rows:
-    return Rows(split.x, split.y, tuple(map(float, data.mean)), tuple(map(float, data.std)), data.info.streamed)
-
-
 def _samples(data: datasets.Loaded, backend: Backend, count: int) -> torch.Tensor:
-    feed = BlockFeed(_rows(data, data.train), backend, on_device=False)
+    feed = BlockFeed(data, data.train, backend, on_device=False)
     ((x, _),) = feed.batches(torch.arange(count) % data.info.n_train, [count])
     return x
 
@@ -165,14 +161,14 @@ def _need(
 def _feeds(
     spec: RunSpec, data: datasets.Loaded, backend: Backend, options: dict[str, OptionValue], log: EventWriter
 ) -> tuple[Feed, Feed]:
-    train, test = _rows(data, data.train), _rows(data, data.test)
+    train, test = data.train, data.test
     if not options["resident"]:
-        batch_bytes = train.sample_bytes * min(spec.batch_size, data.info.n_train)
+        batch_bytes = sample_bytes(train) * min(spec.batch_size, data.info.n_train)
         workers, notice = workers_that_fit(spec.loader_workers, batch_bytes)
         if notice:
             log.write(notice)
         pin = options["prefetch"] = bool(options["prefetch"]) and backend.kind == "cuda"
-        return LoaderFeed(train, backend, workers, pin=pin), LoaderFeed(test, backend, workers, pin=pin)
+        return LoaderFeed(data, train, backend, workers, pin=pin), LoaderFeed(data, test, backend, workers, pin=pin)
     free_bytes = backend.free_gpu_bytes()
     on_device = not data.info.streamed
     if on_device and free_bytes is not None and train.x.nbytes + test.x.nbytes > free_bytes * _RESIDENT_SHARE:
@@ -181,8 +177,8 @@ def _feeds(
         log.write(Notice(code="fallback", text=text))
     prefetch = options["prefetch"] = bool(options["prefetch"]) and not on_device
     return (
-        BlockFeed(train, backend, on_device=on_device, prefetch=prefetch),
-        BlockFeed(test, backend, on_device=on_device, prefetch=prefetch),
+        BlockFeed(data, train, backend, on_device=on_device, prefetch=prefetch),
+        BlockFeed(data, test, backend, on_device=on_device, prefetch=prefetch),
     )
 
 

@@ -1,6 +1,7 @@
 """Too little memory: refuse a job before it takes the machine down, or after it ran out find a batch that fits."""
 
 import gc
+from contextlib import suppress
 
 import torch
 
@@ -55,9 +56,8 @@ def way_out(spec: RunSpec, at_once: int) -> str:
         return "No batch size would fit: use a smaller model or input, or see `mlhw advise` for hardware that holds it."
     text = f"A batch size of {changes['batch']['batch_size']} should fit"
     if "accumulation" in changes:
-        text += (
-            f", or keep the batch of {spec.batch_size} with --accumulation {changes['accumulation']['accumulation']}"
-        )
+        parts = changes["accumulation"]["accumulation"]
+        text += f", or keep the batch of {spec.batch_size} with --accumulation {parts}"
     return f"{text}."
 
 
@@ -67,13 +67,10 @@ def _log_samples_that_fit(log: EventWriter, at_once: int, provenance: Provenance
 
 def _fits(loop: Loop, n_samples: int) -> bool:
     step = EagerStep(loop.model, loop.eager.optimizer, loop.backend)
-    try:
+    with suppress(Exception):  # such as batch norm on one sample: that size is no way out either
         for x, y in loop.train_feed.batches(torch.arange(n_samples).repeat(2), [n_samples] * 2):
             step(x, y)  # twice, since the optimizer's state may not exist before the first
         loop.backend.synchronize()
-    except Exception:  # such as batch norm on one sample: that size is no way out either
-        pass
-    else:
         return True
     _release(loop)
     return False
