@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -25,7 +26,21 @@ from mlhw.spec import RunSpec
 
 MAX_ITERATIONS = 1000
 SLOW_SVM_ROWS = 20_000
-_SINGLE_THREADED = ("tree", "svm")
+
+
+class Builder(NamedTuple):
+    build: Callable[..., Any]  # called with the keywords `seed`, `threads` and `n_rows`
+    single_threaded: bool = False
+
+
+# One for each classical model in mlhw/workloads/registry.py. Other settings stay at scikit-learn's defaults.
+BUILDERS = {
+    "logistic": Builder(lambda **_: LogisticRegression(max_iter=MAX_ITERATIONS)),
+    "tree": Builder(lambda seed, **_: DecisionTreeClassifier(random_state=seed), single_threaded=True),
+    "forest": Builder(lambda seed, threads, **_: RandomForestClassifier(100, random_state=seed, n_jobs=threads)),
+    "knn": Builder(lambda threads, n_rows, **_: KNeighborsClassifier(n_neighbors=min(5, n_rows), n_jobs=threads)),
+    "svm": Builder(lambda **_: SVC(), single_threaded=True),
+}
 
 
 def train_classical(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
@@ -33,12 +48,13 @@ def train_classical(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     data = load_data(spec, clock)
     workloads.check_pair(spec, data.info)
     train, test = _rows(data, data.train), _rows(data, data.test)
-    threads = 1 if spec.model in _SINGLE_THREADED else (spec.threads or allotted_cores())
+    builder = BUILDERS[spec.model]
+    threads = 1 if builder.single_threaded else (spec.threads or allotted_cores())
     log.write(Setup(device_name=cpu_model(), threads=threads, data=data.info))
     if spec.model == "svm" and len(train) > SLOW_SVM_ROWS:
         text = f"An SVM's fit grows at least with the square of the rows, and there are {len(train):,}. It may be slow."
         log.write(Notice(code="slow", text=text))
-    model = estimator(spec.model, spec.seed, threads, len(train))
+    model = builder.build(seed=spec.seed, threads=threads, n_rows=len(train))
 
     with threadpool_limits(threads), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
@@ -55,17 +71,6 @@ def train_classical(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
         text = f"The solver stopped before it converged (its limit is {MAX_ITERATIONS:,} iterations)."
         log.write(Notice(code="unconverged", text=text))
-
-
-def estimator(name: str, seed: int, threads: int, n_rows: int) -> Any:
-    """The named estimator, with scikit-learn's defaults except for the seed, threads and limit on iterations."""
-    return {
-        "logistic": LogisticRegression(max_iter=MAX_ITERATIONS),
-        "tree": DecisionTreeClassifier(random_state=seed),
-        "forest": RandomForestClassifier(n_estimators=100, random_state=seed, n_jobs=threads),
-        "knn": KNeighborsClassifier(n_neighbors=min(5, n_rows), n_jobs=threads),
-        "svm": SVC(),
-    }[name]
 
 
 def _rows(data: Loaded, split: Split) -> Array:

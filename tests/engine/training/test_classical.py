@@ -20,6 +20,10 @@ def test_a_classical_model_learns_and_has_no_epochs(perform, model, dataset):
     assert sum(run.phases.values()) == pytest.approx(run.wall_s)
 
 
+def test_every_classical_model_has_a_builder():
+    assert set(classical.BUILDERS) == {name for name, model in MODELS.items() if model.classical}
+
+
 def test_a_classical_model_downloads_an_absent_dataset_as_a_network_does(perform, monkeypatch):
     def offline(dataset, _):
         raise InputError("The download was tried.")
