@@ -1,9 +1,12 @@
 """Find the side effects of a model's forward pass. A replay repeats only tensor operations, and would skip them."""
 
 import dis
+import site
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -70,7 +73,15 @@ def _is_users(frame: FrameType | None) -> bool:
 def _is_installed(frame: FrameType) -> bool:
     """Whether the frame is an installed helper's. One that imports torch may define layers, and counts as a user's."""
     path = frame.f_code.co_filename
-    return path.startswith("<") or ("-packages" in path and not {"torch", "nn"} & frame.f_globals.keys())
+    return path.startswith("<") or (_lies_among_packages(path) and not {"torch", "nn"} & frame.f_globals.keys())
+
+
+@cache
+def _lies_among_packages(file: str) -> bool:
+    """Whether the file is under a site folder, or another folder of installed packages, as a .pth file can add."""
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    above = [folder for folder in (*sites, *sys.path) if Path(file).is_relative_to(folder)]
+    return any(folder in sites or any(Path(folder).glob("*.dist-info")) for folder in above)
 
 
 def _has_effect(frame: FrameType, callee: Any) -> bool:
