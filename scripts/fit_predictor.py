@@ -24,6 +24,7 @@ from scripts.fitting.validation import BINS_PER_DECADE, Trial, cross_validate, l
 Section = tuple[dict[str, Any], list[Trial]]
 # More folds than there are GPUs, so each is left out alone.
 FOLDS = {"families": 16, "gpus": 100}
+_TABLE_ROW = "| {} | {rows:,} | {median_error:.1%} | {p90_error:.1%} | {in_range:.0%} |"
 
 
 def fit_time(tables: Path) -> Section:
@@ -115,11 +116,7 @@ def main(arguments: list[str]) -> None:
         for left_out, summary in summaries.items():
             print(f"\n{name}, leaving out {left_out}: rows, median error, 90th percentile, inside the 80% range")
             for source, figures in summary["sources"].items():
-                print(
-                    "| {} | {rows:,} | {median_error:.1%} | {p90_error:.1%} | {in_range:.0%} |".format(
-                        source, **figures
-                    )
-                )
+                print(_TABLE_ROW.format(source, **figures))
 
 
 if __name__ == "__main__":

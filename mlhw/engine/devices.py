@@ -1,5 +1,6 @@
 """The device that a job runs on: its threads, its precision, and how to wait for it."""
 
+import gc
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -37,6 +38,12 @@ class Backend:
             torch.cuda.synchronize(self.device)
         elif self.kind == "mps":
             torch.mps.synchronize()
+
+    def empty_cache(self) -> None:
+        """Hand back the GPU memory that earlier work has left in the allocator's cache."""
+        if self.kind != "cpu":
+            gc.collect()
+            torch.get_device_module(self.device).empty_cache()
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:

@@ -77,7 +77,7 @@ def _measure(
     model = model.eval().to(backend.device)
     for size in batch_sizes:
         log.write(Progress(activity=f"{case['model']} at batch {size:,}"))
-        timing.release(backend.device)
+        backend.empty_cache()
         try:
             with torch.inference_mode(), backend.autocast():
                 call, min_s = partial(model, batch(size)), bench_options.min_seconds(spec)

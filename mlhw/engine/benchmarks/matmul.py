@@ -56,6 +56,6 @@ def _measure(spec: RunSpec, log: EventWriter, backend: Backend, dtype: str) -> t
 
 
 def _time_product(backend: Backend, dtype: str, size: int, min_s: float) -> list[float]:
-    timing.release(backend.device)
+    backend.empty_cache()
     a, b, out = (torch.randn(size, size, dtype=getattr(torch, dtype), device=backend.device) for _ in range(3))
     return timing.time_repeatedly(lambda: torch.mm(a, b, out=out), backend.synchronize, min_s)

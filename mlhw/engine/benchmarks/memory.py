@@ -22,7 +22,7 @@ def perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
     backend = timing.start(spec, log, clock)
     for name in bench_options.words(spec, "models"):
         log.write(Progress(activity=f"Measuring {name}"))
-        timing.release(backend.device)  # or each model would be charged with the cache that the last one left
+        backend.empty_cache()  # or each model would be charged with the cache that the last one left
         labels: timing.Labels = {"model": model_title(f"torchvision:{name}")}
         for figure, size_bytes in _measure(backend, name).items():
             log.write(Reading(name=figure, value=size_bytes / 2**20, unit="MiB", labels=labels))

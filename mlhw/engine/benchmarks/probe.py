@@ -75,11 +75,7 @@ def _epoch_start_s(loop: Loop) -> float:
     """The time to shuffle and start the loader, which each timed group pays and an epoch pays only once."""
 
     def fetch_s(n_batches: int) -> float:
-        def fetch() -> None:
-            for _ in loop.batches(n_batches):
-                pass
-
-        return median(time_once(fetch, loop.backend.synchronize) for _ in range(3))
+        return median(time_once(lambda: list(loop.batches(n_batches)), loop.backend.synchronize) for _ in range(3))
 
     one_s, two_s = fetch_s(1), fetch_s(2)
     return min(one_s, max(0.0, 2 * one_s - two_s))

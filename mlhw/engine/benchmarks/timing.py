@@ -1,6 +1,5 @@
 """What the benchmarks share: opening the device, timing a call repeatedly, and making readings of the timings."""
 
-import gc
 from collections.abc import Callable
 from statistics import median
 
@@ -54,10 +53,3 @@ def time_and_rate(timings: list[float], amount: float, unit: str, labels: Labels
     low, high = amount / max(timings), amount / min(timings)
     rate = Reading(name="rate", value=amount / median(timings), unit=unit, labels=labels, low=low, high=high)
     return time_reading("time", timings, labels), rate
-
-
-def release(device: torch.device) -> None:
-    """Hand back what the last case left in the allocator's cache."""
-    if device.type != "cpu":
-        gc.collect()
-        torch.get_device_module(device).empty_cache()

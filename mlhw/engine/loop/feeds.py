@@ -93,9 +93,7 @@ class BlockFeed:
 
     workers = 0
 
-    def __init__(
-        self, data: Loaded, split: Split, backend: Backend, *, on_device: bool, prefetch: bool = False
-    ) -> None:
+    def __init__(self, data: Loaded, split: Split, backend: Backend, *, on_device: bool, prefetch: bool) -> None:
         self.channels_last = False
         self._split = split
         self._backend = backend

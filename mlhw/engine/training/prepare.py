@@ -132,7 +132,7 @@ def _fixed_bytes(model: nn.Module, spec: RunSpec) -> int:
 
 
 def _samples(data: datasets.Loaded, backend: Backend, count: int) -> torch.Tensor:
-    feed = BlockFeed(data, data.train, backend, on_device=False)
+    feed = BlockFeed(data, data.train, backend, on_device=False, prefetch=False)
     ((x, _),) = feed.batches(torch.arange(count) % data.info.n_train, [count])
     return x
 

@@ -79,5 +79,4 @@ def _fits(loop: Loop, n_samples: int) -> bool:
 def _release(loop: Loop) -> None:
     loop.model.train().zero_grad()
     gc.collect()
-    if loop.backend.kind != "cpu":
-        getattr(torch, loop.backend.kind).empty_cache()
+    loop.backend.empty_cache()

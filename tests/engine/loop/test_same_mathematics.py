@@ -102,7 +102,7 @@ def test_checkpointing_keeps_less_and_changes_no_gradient_or_statistic(prepared,
     recomputing = prepared(**job, preset="reference", batch_size=4, checkpointing=True)
     torch.testing.assert_close(gradients(recomputing), expected)
     torch.testing.assert_close(recomputing.model.state_dict(), plain.model.state_dict())
-    assert recomputing.need.per_sample < plain.need.per_sample / 2
+    assert recomputing.need.sample_bytes < plain.need.sample_bytes / 2
 
 
 def test_checkpointing_says_when_it_finds_no_blocks(prepared, own_model):
