@@ -5,7 +5,7 @@ Times are drawn with 8% log-normal noise, so nothing here depends on the machine
 
 import numpy as np
 
-from mlhw.analysis.intervals import ratio_interval
+from mlhw.analysis.speedup import ratio_interval
 
 TRIALS = 20_000
 CASES = {

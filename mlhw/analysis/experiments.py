@@ -4,16 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 from mlhw.analysis.language import Text, joined, phrase
-from mlhw.analysis.series import (
-    Series,
-    by_place,
-    dataset_title,
-    differing,
-    fingerprint,
-    labelled,
-    model_title,
-    repeats_of,
-)
+from mlhw.analysis.series import Series, by_place, dataset_title, differing, labelled, model_title, repeats_of
 from mlhw.errors import InputError
 from mlhw.results import Run
 from mlhw.workloads import is_classical, mlp_widths
@@ -31,7 +22,7 @@ def experiments_of(runs: Sequence[Run], *, planned: bool) -> list[list[Series]]:
     by_data: dict[Hashable, dict[str, list[Series]]] = {}
     name_of_content: dict[str, str] = {}
     for one in repeats_of(runs):
-        name, content = one.setting("dataset"), fingerprint(one.lead)
+        name, content = one.setting("dataset"), one.fingerprint
         data = name_of_content.setdefault(content, name) if content else name
         family = "mlp" if one.spec.model.startswith("mlp:") else one.setting("model")
         by_data.setdefault((data, one.setting("target")), {}).setdefault(family, []).append(one)

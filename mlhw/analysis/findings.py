@@ -12,9 +12,8 @@ from mlhw.analysis.costs import Costs, Datasheet, costs, shared_target
 from mlhw.analysis.experiments import experiments_of, ladders, pairs, title
 from mlhw.analysis.language import Text, phrase
 from mlhw.analysis.parity import same_data
-from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series, rung_title
-from mlhw.analysis.speedup import Contrast, contrast, warm_up_s
+from mlhw.analysis.speedup import Contrast, PredictedSeries, contrast, warm_up_s
 from mlhw.analysis.sweeps import Sweep, measured_sentences, predicted_sentences, sweeps
 from mlhw.analysis.validity import Caution, cautions
 from mlhw.results import Run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal
 
-from mlhw.analysis.series import Series, fingerprint
+from mlhw.analysis.series import Series
 
 DEVIATIONS = 2
 # Used only when neither the seeds nor the size of the test set is known.
@@ -40,8 +40,9 @@ def seed_deviation(series: Series) -> float | None:
 
 def same_data(first: Series, second: Series) -> bool:
     """Whether two series used the same data: by content where both know it, and else by name."""
-    prints = (fingerprint(first.lead), fingerprint(second.lead))
-    return prints[0] == prints[1] if all(prints) else first.setting("dataset") == second.setting("dataset")
+    if first.fingerprint and second.fingerprint:
+        return first.fingerprint == second.fingerprint
+    return bool(first.setting("dataset") == second.setting("dataset"))
 
 
 def parity(baseline: Series, candidate: Series) -> Parity | None:

@@ -66,6 +66,10 @@ class Series:
         return self.lead.setup.data if self.lead.setup else None
 
     @property
+    def fingerprint(self) -> str | None:
+        return self.data.fingerprint if self.data else None
+
+    @property
     def used_options(self) -> Mapping[str, OptionValue]:
         """The loop options that the engine settled on."""
         return self.lead.setup.options if self.lead.setup else {}
@@ -92,11 +96,20 @@ class Series:
 
     @cached_property
     def place(self) -> Place:
-        return Place(self.machine, self.spec.device, device_name(self.lead), _cpu_model(self.lead), self.provenance)
+        return Place(self.machine, self.spec.device, _device_name(self.lead), _cpu_model(self.lead), self.provenance)
 
     def setting(self, name: str) -> Any:
         """The value of a setting that was really used, or None where it is unknown or has no meaning."""
-        return setting(self.lead, name)
+        run = self.lead
+        if name in run.unstated or (run.fit and name in _NETWORK_ONLY):
+            return None
+        if name in ("threads", "precision") and run.setup and getattr(run.setup, name):
+            return getattr(run.setup, name)
+        if name in ("model", "dataset"):
+            return titles.short_name(getattr(run.spec, name))
+        if name == "options":
+            return tuple(sorted(run.spec.options.items()))
+        return getattr(run.spec, name)
 
     def values(self, measure: Callable[[Run], float | None]) -> list[float]:
         return [value for value in map(measure, self.timed) if value is not None]
@@ -154,19 +167,7 @@ def mean_breakdown(runs: Iterable[Run]) -> dict[str, float]:
     return {name: fmean(getattr(step, name) for step in steps) for name in Breakdown.model_fields} if steps else {}
 
 
-def setting(run: Run, name: str) -> Any:
-    if name in run.unstated or (run.fit and name in _NETWORK_ONLY):
-        return None
-    if name in ("threads", "precision") and run.setup and getattr(run.setup, name):
-        return getattr(run.setup, name)
-    if name in ("model", "dataset"):
-        return titles.short_name(getattr(run.spec, name))
-    if name == "options":
-        return tuple(sorted(run.spec.options.items()))
-    return getattr(run.spec, name)
-
-
-def device_name(run: Run) -> str:
+def _device_name(run: Run) -> str:
     """The device's short name: "CPU", or a GPU's model once the run has started on it."""
     if run.spec.device == "cpu" and "device" not in run.unstated:
         return "CPU"
@@ -183,10 +184,6 @@ def _cpu_model(run: Run) -> str:
         return run.machine.cpu_model
     # A source that names no model stores the bare "CPU".
     return run.setup.device_name if run.setup and run.setup.device_name != "CPU" else ""
-
-
-def fingerprint(run: Run) -> str | None:
-    return run.setup.data.fingerprint if run.setup and run.setup.data else None
 
 
 def series_of(runs: Iterable[Run]) -> list[Series]:
@@ -217,8 +214,9 @@ def _request(run: Run) -> tuple[str, str | None]:
 
 
 def _repeat_key(run: Run) -> Hashable:
-    data = fingerprint(run) or run.spec.dataset
-    settings = tuple(setting(run, name) for name in SETTINGS if name != "dataset")
+    alone = Series((run,))
+    data = alone.fingerprint or run.spec.dataset
+    settings = tuple(alone.setting(name) for name in SETTINGS if name != "dataset")
     where = (run.machine.name if run.machine else "", run.spec.device, run.setup.device_name if run.setup else "")
     # What a user's own script changes between its runs may show in nothing but their names.
     variant = _REPEAT_NUMBER.sub("", run.name) if run.source else ""
@@ -234,7 +232,7 @@ def differing(series: Sequence[Series]) -> list[str]:
         groups: Iterable[Sequence[Series]] = by_place(series).values() if name == "threads" else [series]
         if any(len({one.setting(name) for one in group} - {None}) > 1 for group in groups):
             names.append(name)
-    fingerprints = {fingerprint(one.lead) for one in series}
+    fingerprints = {one.fingerprint for one in series}
     if "dataset" in names and len(fingerprints) == 1 and None not in fingerprints:
         names.remove("dataset")  # the same content under two names
     # Processes share out the cores, so unless threads were named, theirs only follow from their number.
@@ -289,11 +287,6 @@ def rung_title(options: Mapping[str, OptionValue]) -> Text | None:
     """The name of the ladder's rung that has exactly these options."""
     rung = rung_of(options)
     return translated(f"rung.{rung_key(rung)}", rung.title) if rung else None
-
-
-def rung_description(options: Mapping[str, OptionValue]) -> Text:
-    rung = rung_of(options)
-    return translated(f"rung_about.{rung_key(rung)}", rung.description) if rung else ""
 
 
 def label_details(one: Series, among: Sequence[Series], settings: Sequence[str] = ()) -> list[Text]:

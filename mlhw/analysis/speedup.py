@@ -1,16 +1,18 @@
-"""One series against another: the speed-ups, whether they are more than noise, and when a warm-up is repaid."""
+"""A series against another or against a prediction: the speed-up, whether it is noise, and when warm-up is repaid."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean, variance
 from typing import Literal
 
-from mlhw.analysis.intervals import ratio_interval
-from mlhw.analysis.language import Text
+from mlhw.analysis.language import Text, phrase
 from mlhw.analysis.parity import Parity, parity, same_data
 from mlhw.analysis.series import Series, differing, steady_or_mean_s, training_s
 from mlhw.results import Run
+from mlhw.time_range import TimeRange
 
+CONFIDENCE = 0.95
 # With no repeats the noise is unknown. A ratio nearer to 1 than this is not even reported as a lead.
 SINGLE_RUN_NOISE = 1.1
 # An interval that reaches this far from 1 cannot rule out a difference that would matter.
@@ -128,6 +130,39 @@ class Contrast:
         return self.leader is None or (self.break_even_epoch or 1) <= self.leader.spec.epochs
 
 
+@dataclass(frozen=True, eq=False)
+class PredictedSeries:
+    """A measured series' job as predicted on a catalogue GPU. It is shown beside measurements, and changes none."""
+
+    gpu: str
+    measured: Series
+    epoch: TimeRange
+    fits: bool = True
+
+    @property
+    def label(self) -> Text:
+        return phrase("label.details", name=self.gpu, details=phrase("provenance.predicted"))
+
+    @property
+    def speedup(self) -> float:
+        return (self.measured.epoch_s or self.epoch.seconds) / self.epoch.seconds
+
+    @property
+    def saved_s(self) -> float:
+        """The time that the GPU would save over the whole job."""
+        return (self.speedup - 1) * self.epoch.seconds * self.measured.spec.epochs
+
+    @property
+    def outcome(self) -> Literal["faster", "slower", "level", "no_fit"]:
+        """How the GPU compares. It is faster or slower only if its whole range is."""
+        if not self.fits:
+            return "no_fit"
+        measured_s = self.measured.epoch_s or self.epoch.seconds
+        if self.epoch.high_s < measured_s:
+            return "faster"
+        return "slower" if self.epoch.low_s > measured_s else "level"
+
+
 def first_epoch_excess_s(series: Series) -> float | None:
     """How much longer the first epoch is than a steady one. None without a steady state."""
     if not series.steady_s or not series.mean_s:
@@ -172,3 +207,31 @@ def contrast(baseline: Series, candidate: Series, tests: int = 1) -> Contrast:
     comparable = all(side.finished for side in sides) and "epochs" not in differing(sides)
     whole_run = ratio(whole_run_s) if comparable else None
     return Contrast(baseline, candidate, steady, overall, whole_run, stand_in, parity(baseline, candidate))
+
+
+def ratio_interval(baseline: Sequence[float], candidate: Sequence[float], tests: int = 1) -> tuple[float, float] | None:
+    """The 95% interval of baseline time ÷ candidate time, by Welch's method on the logarithms of the repeats.
+
+    A side with one repeat gives none. `tests` is how many ratios are read together. Each is widened (Bonferroni) so
+    that all hold at once, or the best of eight equal series would often look like a winner.
+    """
+    if min(len(baseline), len(candidate)) < 2:
+        return None
+    from scipy.special import stdtrit  # a tenth of the import time of scipy.stats
+
+    logs = [[math.log(seconds) for seconds in side] for side in (baseline, candidate)]
+    counts = [len(side) for side in logs]
+    variances = [variance(side) for side in logs]
+    quantile = 1 - (1 - CONFIDENCE) / (2 * tests)
+    shares = [spread / count for spread, count in zip(variances, counts, strict=True)]
+    half_width = 0.0
+    if total := sum(shares):
+        freedom = 1 / sum((share / total) ** 2 / (count - 1) for share, count in zip(shares, counts, strict=True))
+        welch = stdtrit(freedom, quantile) * math.sqrt(total)
+        # With 2 repeats against 10, Welch alone trusts a lucky pair and names twice as many false winners as it may.
+        # Student's interval is a floor against that. With equal repeats it is never the wider one.
+        pooled = sum(spread * (count - 1) for spread, count in zip(variances, counts, strict=True)) / (sum(counts) - 2)
+        student = stdtrit(sum(counts) - 2, quantile) * math.sqrt(pooled * sum(1 / count for count in counts))
+        half_width = min(float(max(welch, student)), 50)  # e**50 already means "anything", and cannot overflow
+    centre = fmean(logs[0]) - fmean(logs[1])
+    return math.exp(centre - half_width), math.exp(centre + half_width)

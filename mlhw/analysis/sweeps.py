@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple, get_args
 
 from mlhw.analysis.experiments import width
 from mlhw.analysis.language import Text, phrase
-from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Place, Series, differing, label_for, setting_text, steady_or_mean_s
-from mlhw.analysis.speedup import contrast
+from mlhw.analysis.speedup import PredictedSeries, contrast
 from mlhw.results import Provenance
 from mlhw.time_range import TimeRange
 

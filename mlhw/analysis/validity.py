@@ -1,8 +1,8 @@
 """Checks for what makes a comparison unfair or uncertain, with one small validator for each concern."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 
 from mlhw.analysis.language import Text, joined, phrase
 from mlhw.analysis.parity import same_data
@@ -23,7 +23,21 @@ class Caution:
 
 def cautions(series: Sequence[Series], contrasts: Sequence[Contrast]) -> list[Caution]:
     """Everything that a reader of these comparisons must be told, the unfair first."""
-    found = [caution for validator in _VALIDATORS for caution in validator(series, contrasts)]
+    found = chain(
+        _diverged(series),
+        _unfinished(series),
+        _different_data(contrasts),
+        _different_settings(contrasts),
+        _threads(series),
+        _noticed("disturbed", series),
+        _noticed("throttled", series),
+        _fallback(series),
+        _accuracy(contrasts),
+        _unsteady(series),
+        _unknown_settings(series, contrasts),
+        _library_versions(contrasts),
+        _synthetic(series),
+    )
     distinct = {str(caution.text): caution for caution in found}
     return sorted(distinct.values(), key=lambda caution: not caution.unfair)
 
@@ -33,7 +47,7 @@ def _names(series: Sequence[Series]) -> Text:
     return joined(labels if len(labels) <= 4 else [*labels[:3], phrase("warning.others", n=len(labels) - 3)], "and")
 
 
-def _different_data(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
+def _different_data(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     for pair in contrasts:
         if not same_data(*pair.sides):
             first, second = (dataset_title(side.setting("dataset")) for side in pair.sides)
@@ -41,7 +55,7 @@ def _different_data(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Itera
             yield Caution("data", phrase(key, first=first, second=second))
 
 
-def _different_settings(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
+def _different_settings(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     """Settings that differ. One that differs alone is the subject; beside another difference, it confounds both."""
     differences = {pair: differing(pair.sides) for pair in contrasts}
     for name in SETTINGS:
@@ -66,7 +80,7 @@ def _on_other_hardware(pair: Contrast) -> bool:
     return first.spec.device != second.spec.device or len({first.machine, second.machine} - {""}) > 1
 
 
-def _threads(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _threads(series: Sequence[Series]) -> Iterator[Caution]:
     """Threads that do not match the cores. On one CPU that is fair if it is the subject, or holds for every series."""
     swept = {"threads", "nproc"} & set(differing(series))
     several_devices = len({one.place for one in series if one.lead.setup}) > 1
@@ -82,7 +96,7 @@ def _threads(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Cautio
         yield Caution("threads", text, unfair=several_devices or not (swept or len(group) == len(series)))
 
 
-def _noticed(code: str, series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _noticed(code: str, series: Sequence[Series]) -> Iterator[Caution]:
     """Timed runs that have a notice with this code."""
     noticed = [(one, run) for one in series for run in one.timed if code in {notice.code for notice in run.notices}]
     if affected := list(dict.fromkeys(one for one, _ in noticed)):
@@ -90,20 +104,20 @@ def _noticed(code: str, series: Sequence[Series], _: Sequence[Contrast]) -> Iter
         yield Caution(code, phrase(f"warning.{code}", names=_names(affected), n=len(noticed), total=total))
 
 
-def _fallback(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _fallback(series: Sequence[Series]) -> Iterator[Caution]:
     for one in series:
         texts = dict.fromkeys(notice.text for run in one.timed for notice in run.notices if notice.code in _FALLBACKS)
         if texts:
             yield Caution("fallback", phrase("warning.fallback", name=one.label, detail=" ".join(texts)))
 
 
-def _diverged(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _diverged(series: Sequence[Series]) -> Iterator[Caution]:
     for one in series:
         if count := sum(run.status == "diverged" for run in one.runs):
             yield Caution("diverged", phrase("warning.diverged", name=one.label, n=count, total=len(one.runs)))
 
 
-def _unfinished(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _unfinished(series: Sequence[Series]) -> Iterator[Caution]:
     if waiting := [one for one in series if any(run.active for run in one.runs)]:
         count = sum(run.active for one in waiting for run in one.runs)
         yield Caution("active", phrase("warning.active", names=_names(waiting), n=count))
@@ -115,14 +129,14 @@ def _unfinished(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Cau
             yield Caution("unfinished", text)
 
 
-def _accuracy(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
+def _accuracy(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     apart = [(pair, pair.parity) for pair in contrasts if pair.finished and pair.parity and not pair.parity.agrees]
     for pair, parity in sorted(apart, key=lambda item: -abs(item[1].difference))[:3]:
         text = phrase("warning.accuracy", **pair.names, before=parity.baseline, after=parity.candidate)
         yield Caution("accuracy", text)
 
 
-def _unsteady(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _unsteady(series: Sequence[Series]) -> Iterator[Caution]:
     spreads = repeat_spreads(series)
     if unsteady := [one for one, spread in spreads.items() if spread > UNSTEADY_REPEATS]:
         text = phrase("warning.unsteady", names=_names(unsteady), spread=max(spreads.values()))
@@ -139,7 +153,7 @@ def _unknown_settings(series: Sequence[Series], contrasts: Sequence[Contrast]) -
         yield Caution("unstated", text, unfair=len({one.lead.source for one in series}) > 1)
 
 
-def _library_versions(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
+def _library_versions(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     for pair in contrasts:
         machines = [side.lead.machine for side in pair.sides]
         found = [machine.versions.get("torch", "").partition("+")[0] if machine else "" for machine in machines]
@@ -147,7 +161,7 @@ def _library_versions(_: Sequence[Series], contrasts: Sequence[Contrast]) -> Ite
             yield Caution("versions", phrase("warning.versions", first=min(found), second=max(found)), unfair=False)
 
 
-def _synthetic(series: Sequence[Series], _: Sequence[Contrast]) -> Iterator[Caution]:
+def _synthetic(series: Sequence[Series]) -> Iterator[Caution]:
     if any(one.data and one.data.synthetic for one in series):
         yield Caution("synthetic", phrase("warning.synthetic"), unfair=False)
 
@@ -156,20 +170,3 @@ def repeat_spreads(series: Sequence[Series]) -> dict[Series, float]:
     """For each series with repeats, the slowest repeat's epoch over the fastest's."""
     repeats = {one: one.values(steady_or_mean_s) for one in series}
     return {one: max(times) / min(times) for one, times in repeats.items() if len(times) > 1}
-
-
-_VALIDATORS: tuple[Callable[[Sequence[Series], Sequence[Contrast]], Iterator[Caution]], ...] = (
-    _diverged,
-    _unfinished,
-    _different_data,
-    _different_settings,
-    _threads,
-    partial(_noticed, "disturbed"),
-    partial(_noticed, "throttled"),
-    _fallback,
-    _accuracy,
-    _unsteady,
-    _unknown_settings,
-    _library_versions,
-    _synthetic,
-)

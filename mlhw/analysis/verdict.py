@@ -2,9 +2,8 @@
 
 from mlhw.analysis.language import Text, phrase, quantity, sentence
 from mlhw.analysis.parity import SAME_ACCURACY
-from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series
-from mlhw.analysis.speedup import Contrast, Ratio, warm_up_s
+from mlhw.analysis.speedup import Contrast, PredictedSeries, Ratio, warm_up_s
 
 # A warm-up below this share of all training is not worth a sentence.
 NOTABLE_WARM_UP = 0.05

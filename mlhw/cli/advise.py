@@ -1,17 +1,15 @@
 """`mlhw advise`: whether a job fits, how long it takes, and whether to keep, rent or buy."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from mlhw import lab
 from mlhw.advisor.question import Question
 from mlhw.cli.flags import JsonFlag, given, with_flags
 from mlhw.cli.output import out, print_json, table
+from mlhw.report import tables
 from mlhw.safe_text import for_terminal
-
-if TYPE_CHECKING:
-    from mlhw.advisor.advice import Advice
-    from mlhw.report.tables.advisor_tables import Rows
 
 
 @with_flags(Question)
@@ -23,9 +21,7 @@ def advise(
     **settings: Any,
 ) -> None:
     """Will a job fit, how long will it take, and should you rent or buy? Needs no GPU."""
-    from mlhw.lab.estimates import advice
-
-    found = advice.advise(**given(settings))
+    found = lab.advise(**given(settings))
     if as_json:
         print_json(found)
         return
@@ -36,9 +32,7 @@ def advise(
         _say(f"\n--all lists all {len(found.gpus)} GPUs and the builds; --gpu NAME looks at one.", "dim")
 
 
-def _show_answer(advice: "Advice", *, about_a_gpu: bool) -> None:
-    from mlhw.report.tables import advisor_tables as tables
-
+def _show_answer(advice: "lab.Advice", *, about_a_gpu: bool) -> None:
     _say(advice.decision.headline, "bold")
     _say(advice.decision.reason)
     for note in advice.notes:
@@ -48,14 +42,12 @@ def _show_answer(advice: "Advice", *, about_a_gpu: bool) -> None:
     _say(f"\nJob: {advice.summary}.")
     if advice.assumptions:
         _say(f"Assumed, as you did not say: {'; '.join(advice.assumptions)}.")
-    columns = ("Choice", "Time", "One run", "Price")
-    choices = [{column: row[column] for column in columns} for row in tables.shortlist_rows(advice)]
-    _table("Choices (times are predicted, for training alone)", choices)
+    _table("Choices (times are predicted, for training alone)", tables.shortlist_rows(advice), without=("Why", "Range"))
     for note in advice.cpu.notes if advice.cpu else ():
         _say(note, "dim")
     if advice.focus and about_a_gpu:
         _table(f"Predicted memory on the {advice.focus.name}", tables.memory_rows(advice.focus))
-        _table("Remedies, each taken alone", [_without(row, "Mind") for row in tables.remedy_rows(advice)])
+        _table("Remedies, each taken alone", tables.remedy_rows(advice), without=("Mind",))
         if advice.remedies:
             _say(tables.cheapest_card_sentence(advice))
         _table("Predicted time, with that batch on each GPU", tables.scaling_rows(advice.focus))
@@ -66,11 +58,10 @@ def _show_answer(advice: "Advice", *, about_a_gpu: bool) -> None:
         _say(f"\n{tables.break_even_sentence(advice.decision.break_even)}")
 
 
-def _show_the_rest(advice: "Advice") -> None:
-    from mlhw.report.tables import advisor_tables as tables
+def _show_the_rest(advice: "lab.Advice") -> None:
+    from mlhw.report.tables.advisor_tables import gpu_rows
 
-    by_speed = sorted(advice.gpus, key=lambda answer: (answer.fit == "no", answer.step_ms or answer.usable_mib))
-    _table("Every GPU (predicted)", tables.gpu_rows(by_speed))
+    _table("Every GPU (predicted)", gpu_rows(advice))
     for plan in advice.builds:
         _table(plan.name, tables.build_rows(plan))
         for line in (*(f"{check.part}: {check.text}" for check in plan.checks), plan.price_note):
@@ -79,17 +70,14 @@ def _show_the_rest(advice: "Advice") -> None:
     _table("Your GPU runs, against their predictions", tables.observation_rows(advice.observations))
 
 
-def _without(row: dict[str, str], column: str) -> dict[str, str]:
-    return {name: cell for name, cell in row.items() if name != column}
-
-
 def _say(text: str, style: str | None = None) -> None:
     out.print(for_terminal(text), style=style)  # wrapped, since the advice is prose
 
 
-def _table(title: str, rows: "Rows") -> None:
+def _table(title: str, rows: list[dict[str, str]], *, without: tuple[str, ...] = ()) -> None:
     if rows:
         _say(f"\n{title}", "bold")
-        drawn = table(list(rows[0]), (row.values() for row in rows), wrap_first=True)
+        columns = [column for column in rows[0] if column not in without]
+        drawn = table(columns, ([row[column] for column in columns] for row in rows), wrap_first=True)
         drawn.header_style = "dim"
         out.print(drawn)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mlhw.analysis.findings import analyse
-from mlhw.analysis.intervals import ratio_interval
+from mlhw.analysis.speedup import ratio_interval
 from tests.analysis.made_up import run
 
 TIMES = st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=8)

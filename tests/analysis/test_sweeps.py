@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from mlhw.analysis.predicted_series import PredictedSeries
+from mlhw.analysis.speedup import PredictedSeries
 from mlhw.report.charts import study_charts
 from mlhw.report.tables import comparison_tables
 from mlhw.time_range import TimeRange

@@ -89,18 +89,11 @@ def _predicted_memory(spec: RunSpec, key: str | None) -> list[Record]:
             "peak": (memory.tensors_mib, memory.tensors_mib, reserved_mib + _WORKSPACE_MIB),
             "reserved": (reserved_mib, memory.tensors_mib, reserved_mib + memory.reserve_mib + _WORKSPACE_MIB),
         }
-        readings += [
-            Reading(
-                name=figure,
-                value=mib,
-                unit="MiB",
-                labels={"model": model_title(job.model)},
-                low=low,
-                high=high,
-                provenance="predicted",
+        labels = {"model": model_title(job.model)}
+        for figure, (mib, low, high) in figures.items():
+            readings.append(
+                Reading(name=figure, value=mib, unit="MiB", labels=labels, low=low, high=high, provenance="predicted")
             )
-            for figure, (mib, low, high) in figures.items()
-        ]
     return [
         Header(id=_id_for(key), spec=spec.but(options=bench_options.settings_of(spec)), provenance="predicted"),
         Label(name=f"Memory benchmark, predicted for the {gpu.title}"),

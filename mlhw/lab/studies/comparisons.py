@@ -8,8 +8,8 @@ from typing import Literal
 from mlhw.analysis import bottleneck, findings, verdict
 from mlhw.analysis.findings import Experiment, Findings
 from mlhw.analysis.language import joined, phrase, spaced
-from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series, differing, labelled, repeats_of
+from mlhw.analysis.speedup import PredictedSeries
 from mlhw.errors import InputError
 from mlhw.lab.runs import history
 from mlhw.lab.studies.datasheets import datasheet

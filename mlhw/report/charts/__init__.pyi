@@ -1,10 +1,9 @@
 # What the dashboard uses of this package. Each name loads on first use.
 from .accuracy_figures import error_rows, predicted_against_measured
-from .advisor_figures import buy_against_rent, cost_against_time, is_off_the_chart, memory_bar
+from .advisor_figures import buy_against_rent, cost_against_time, is_off_the_chart, job_times, memory_bar
 from .benchmark_charts import charts_for
 from .chart import Chart
 from .figures import plot
-from .forecast_chart import job_times
 from .run_charts import accuracy, epoch_times, legible, loss, phases, step_breakdown, telemetry
 from .study_charts import comparison
 

@@ -1,19 +1,21 @@
-"""The advisor's charts: cost against time, buying against renting, and where the memory goes."""
+"""The advisor's charts: cost against time, buying against renting, memory by part, and time by device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
 
 from mlhw.advisor.advice import Advice
-from mlhw.advisor.answers import GpuAnswer
+from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
 from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer
 from mlhw.advisor.question import HOURS_IN_A_WEEK
-from mlhw.report.charts.colours import BLUE, GREEN, GREY, PARTS, SLATE, VERMILION
+from mlhw.predictor.catalog import find_gpu
+from mlhw.report.charts.chart import Bar, Chart, time_unit
+from mlhw.report.charts.colours import BLUE, GREEN, GREY, PARTS, SLATE, VERMILION, device_colour
 from mlhw.report.charts.figures import plain, styled_figure
 from mlhw.report.tables.advisor_tables import MEMORY_PARTS, offer_title, price_text, range_text, shortlist
-from mlhw.units import dollars, duration, figure, memory
+from mlhw.units import counted, dollars, duration, figure, memory
 
 _KINDS = {
     "rent": ("Rent", VERMILION, "circle"),
@@ -127,6 +129,26 @@ def memory_bar(answer: GpuAnswer, *, dark: bool = False) -> go.Figure:
     traces.append(_upright("Usable", usable, [-0.6, 0.6], SLATE.on(dark=dark), "dash"))
     x_axis = {"title": {"text": "GiB"}, "range": [0, 1.04 * max(usable, answer.peak_mib / 1024)]}
     return _figure(traces, x_axis, {"visible": False}, height=230).update_layout(barmode="stack")
+
+
+def job_times(cpu: CpuAnswer | None, by_gpu: Mapping[str, Timing], epochs: int) -> Chart:
+    """A bar for the CPU, if it has been timed, and one for each catalogue GPU in `by_gpu`."""
+    timings = [("This CPU", "cpu", cpu.time)] if cpu else []
+    timings += [(find_gpu(name).title, "cuda:0", timing) for name, timing in by_gpu.items()]
+    unit_s, unit = time_unit(timing.job_high_s for _, _, timing in timings)
+    bars = tuple(
+        Bar(
+            row=f"{name}, {timing.provenance}",
+            value=timing.job_s / unit_s,
+            low=timing.job_low_s / unit_s,
+            high=timing.job_high_s / unit_s,
+            colour=device_colour(device),
+            provenance=timing.provenance,
+            text=duration(timing.job_s, 2),
+        )
+        for name, device, timing in timings
+    )
+    return Chart(f"Training time for {counted(epochs, 'epoch')}", f"Time ({unit})", bars=bars)
 
 
 def _upright(name: str, x: float, y: list[float], colour: str, dash: str) -> go.Scatter:

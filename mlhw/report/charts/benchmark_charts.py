@@ -27,10 +27,8 @@ class Source(NamedTuple):
         return [reading for reading in self.readings if reading.name == name]
 
 
-def shown(value: float | None, unit: str) -> str:
+def shown(value: float, unit: str) -> str:
     """A reading's value as people read it."""
-    if value is None:
-        return units.MISSING
     formats: dict[str, Callable[[float], str]] = {
         "s": units.duration,
         "MiB": units.memory,

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import get_args
 
 from mlhw.analysis.language import Text, phrase, quantity
-from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import Series, by_place, mean_breakdown, steady_or_mean_s, training_s
+from mlhw.analysis.speedup import PredictedSeries
 from mlhw.report.charts.chart import Bar, Chart, Line, downsample, time_unit, wide, y_values
 from mlhw.report.charts.colours import PARTS, Colour, device_colour
 from mlhw.results import Breakdown, Epoch, PhaseName, Run

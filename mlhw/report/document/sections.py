@@ -9,8 +9,8 @@ from itertools import count
 from mlhw import __version__
 from mlhw.analysis import verdict
 from mlhw.analysis.findings import Experiment, Findings
-from mlhw.analysis.language import Text, joined, phrase, sentence, spaced
-from mlhw.analysis.series import Series, by_place, label_details, label_for, rung_description, rung_key, rung_title
+from mlhw.analysis.language import Text, joined, phrase, sentence, spaced, translated
+from mlhw.analysis.series import Series, by_place, label_details, label_for, rung_key, rung_title
 from mlhw.report.charts import run_charts, study_charts
 from mlhw.report.charts.chart import Chart
 from mlhw.report.document.discussion import conclusion, discussion
@@ -181,8 +181,8 @@ def _device(series: Sequence[Series], among: Sequence[Series]) -> Iterator[Block
 def _ladder_code(one: Experiment) -> Iterator[Block]:
     """Each rung's lines of code, once however many devices climbed it."""
     rungs = [rung_of(series.spec.options) for ladder in one.ladders for series in ladder]
-    for rung in {rung_key(rung): rung for rung in rungs if rung and rung.code}.values():
-        yield Paragraph(rung_description(rung.options), sentence(rung_title(rung.options) or ""))
+    for key, rung in {rung_key(rung): rung for rung in rungs if rung and rung.code}.items():
+        yield Paragraph(translated(f"rung_about.{key}", rung.description), sentence(rung_title(rung.options) or ""))
         yield Code(rung.code, "python")
 
 

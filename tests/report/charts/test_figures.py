@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from mlhw.analysis.predicted_series import PredictedSeries
 from mlhw.analysis.series import series_of
+from mlhw.analysis.speedup import PredictedSeries
 from mlhw.lab.runs import published
 from mlhw.report.charts import colours, run_charts
 from mlhw.report.charts.chart import MAX_POINTS, downsample

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from mlhw.analysis.findings import analyse
 from mlhw.analysis.language import LANGUAGES
-from mlhw.analysis.predicted_series import PredictedSeries
+from mlhw.analysis.speedup import PredictedSeries
 from mlhw.report.charts.figures import plot
 from mlhw.report.document import render
 from mlhw.report.document.sections import Front, document
