@@ -1,6 +1,7 @@
 """The `mlhw` command. Exit status: 0 success, 1 the job failed, 2 bad input.
 
-A command imports the library inside its function, so that `mlhw --help` stays fast.
+So that `mlhw --help` stays fast, commands use `lab` and its packages, whose names load on first use. What those do not
+export is imported inside the function that needs it.
 """
 
 import io

@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from mlhw.cli import views
+from mlhw import lab
+from mlhw.cli import following, views
 from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, spec_option, with_flags
 from mlhw.cli.output import print_json, say
+from mlhw.lab import benchmarks
 from mlhw.spec import RunSpec, help_for
 
 _NAMES = "matmul, transfer, memory, input, inference, exercise-1 or iris-forest."
@@ -37,18 +39,15 @@ def bench(
     as_json: JsonFlag = False,
 ) -> None:
     """Run one of the hardware guide's experiments, and show its figure beside ours."""
-    from mlhw.cli import following
-    from mlhw.lab.benchmarks import launching, reading_comparisons, readings
-
     settings = {field: value for field, value in given(context.params).items() if field in RunSpec.model_fields}
-    runs = launching.start(launching.plan(name, devices or (), **settings, options=parse_options(option)))
+    runs = benchmarks.start(benchmarks.plan(name, devices or (), **settings, options=parse_options(option)))
     if not detach:
         runs = following.follow([run.id for run in runs])
     finished = [run for run in runs if run.status == "succeeded"]
-    comparisons = reading_comparisons.compare_with_first(finished)
+    comparisons = benchmarks.compare_with_first(finished)
     if as_json:
-        documents = [{**views.run_document(run), "readings": readings.readings_of(run)} for run in runs]
-        beside = [source._asdict() for source in readings.sources_of(runs)[len(runs) :]]
+        documents = [{**views.run_document(run), "readings": benchmarks.readings_of(run)} for run in runs]
+        beside = [source._asdict() for source in benchmarks.sources_of(runs)[len(runs) :]]
         print_json({"benchmark": name, "runs": documents, "beside": beside, "comparisons": comparisons})
     else:
         views.print_readings(runs)
@@ -61,12 +60,9 @@ def bench(
 @with_flags(RunSpec, without=("task", "options", "nproc"))
 def probe(option: LoopOptions = None, detach: DetachFlag = False, as_json: JsonFlag = False, **settings: Any) -> None:
     """Time a few warmed-up batches, and scale them to an epoch and the whole job."""
-    from mlhw.cli import following
-    from mlhw.lab.runs import queueing
-
     spec = RunSpec.parse({**given(settings), "options": parse_options(option), "task": "probe"})
     with following.downloads() as progress:
-        run = queueing.submit(spec, progress=progress)
+        run = lab.submit(spec, progress=progress)
     if not detach:
         (run,) = following.follow([run.id])
     if as_json:

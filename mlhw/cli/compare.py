@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlhw import units
+from mlhw import lab, units
 from mlhw.cli.flags import JsonFlag
 from mlhw.cli.output import err, out, print_json, say, say_aside, table
 from mlhw.safe_text import for_terminal
@@ -13,7 +13,6 @@ from mlhw.safe_text import for_terminal
 if TYPE_CHECKING:
     from mlhw.analysis.findings import Findings
     from mlhw.lab.studies.comparisons import Comparison, Side
-    from mlhw.results import Run
 
 _SIDE = "A run's id, or the ids of its repeats with commas between them."
 
@@ -105,7 +104,7 @@ def _figures(side: "Side", target_accuracy: float | None) -> dict[str, str]:
     }
 
 
-def _compare_benchmarks(baseline: "Run", candidate: "Run", *, as_json: bool) -> None:
+def _compare_benchmarks(baseline: "lab.Run", candidate: "lab.Run", *, as_json: bool) -> None:
     from mlhw.lab.benchmarks.reading_comparisons import compare_readings, rows_of
 
     found = compare_readings(baseline, candidate)
@@ -113,7 +112,6 @@ def _compare_benchmarks(baseline: "Run", candidate: "Run", *, as_json: bool) -> 
         print_json({**dict.fromkeys(("speedup_steady", "speedup_overall", "interval")), **dict(found)})
         return
     say(found.verdict, "bold")
-    rows = [[*row, units.times(pair.speedup)] for row, pair in zip(rows_of(found), found.pairs, strict=True)]
-    out.print(table(("Figure", "Case", "Baseline", "Candidate", "Speed-up"), rows, right=(2, 3, 4)))
+    out.print(table(("Figure", "Case", "Baseline", "Candidate", "Speed-up"), rows_of(found), right=(2, 3, 4)))
     for warning in found.warnings:
         say(f"Warning: {warning}")

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlhw import lab
 from mlhw.cli.flags import JsonFlag
+from mlhw.cli.following import downloads
 from mlhw.cli.output import out, print_json, say, table
 from mlhw.spec import help_for
 
@@ -20,9 +22,7 @@ MOST_LISTED = 20
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """Show the datasets that can be named, and whether each is on this machine."""
-    from mlhw.lab import data
-
-    entries = data.list_datasets()
+    entries = lab.list_datasets()
     if as_json:
         print_json(entries)
         return
@@ -38,12 +38,9 @@ def fetch(
     name: Annotated[str, typer.Argument(help="mnist, fashion-mnist or cifar10.")], as_json: JsonFlag = False
 ) -> None:
     """Download a built-in dataset, unless it is here already."""
-    from mlhw.cli.following import downloads
-    from mlhw.lab import data
-
     with downloads() as progress:
-        info = data.fetch_dataset(name, progress=progress)
-    _show(data.inspect_dataset(info.name), as_json)
+        info = lab.fetch_dataset(name, progress=progress)
+    _show(lab.inspect_dataset(info.name), as_json)
 
 
 @app.command()
@@ -54,12 +51,9 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Take a built-in dataset's files from a copy, or give your own data a name."""
-    from mlhw.cli.following import downloads
-    from mlhw.lab import data
-
     with downloads() as progress:
-        info = data.add_dataset(name, path, target=target, progress=progress)
-    _show(data.inspect_dataset(info.name), as_json)
+        info = lab.add_dataset(name, path, target=target, progress=progress)
+    _show(lab.inspect_dataset(info.name), as_json)
 
 
 @app.command()
@@ -70,20 +64,15 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what is understood of a dataset, and what is dropped and why."""
-    from mlhw.cli.following import downloads
-    from mlhw.lab import data
-
     with downloads() as progress:
-        found = data.inspect_dataset(dataset, target=target, image_size=image_size, progress=progress)
+        found = lab.inspect_dataset(dataset, target=target, image_size=image_size, progress=progress)
     _show(found, as_json)
 
 
 @app.command()
 def remove(name: Annotated[str, typer.Argument(help="A name from mlhw data list.")]) -> None:
     """Forget a name that you added, leaving its files alone, or delete an upload."""
-    from mlhw.lab import data
-
-    data.remove_dataset(name)
+    lab.remove_dataset(name)
     say(f"Removed {name}.")
 
 

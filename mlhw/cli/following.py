@@ -3,26 +3,29 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-from mlhw import units
+from mlhw import lab, units
 from mlhw.cli.output import err, say_aside
-from mlhw.datasets import OnProgress
-from mlhw.lab.machines import overview
-from mlhw.lab.runs import history, queueing
-from mlhw.results import Run
+from mlhw.lab import machines, runs
 from mlhw.safe_text import for_terminal
 
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
-def _bars() -> Progress:
+    from mlhw.datasets import OnProgress
+
+
+def _bars() -> "Progress":
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     # Drawn only on a change: a steady animation would take CPU time from the run that it shows.
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     return Progress(*columns, console=err, auto_refresh=False, transient=True, disable=not err.is_terminal)
 
 
 @contextmanager
-def downloads() -> Iterator[OnProgress]:
+def downloads() -> Iterator["OnProgress"]:
     with _bars() as bars:
         tasks: dict[str, TaskID] = {}
 
@@ -37,11 +40,11 @@ def downloads() -> Iterator[OnProgress]:
 
 
 def note_waiting(run_id: str) -> None:
-    if reason := overview.why_waiting(run_id, if_next=None):
+    if reason := machines.why_waiting(run_id, if_next=None):
         say_aside(reason)
 
 
-def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[Run]:
+def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list["lab.Run"]:
     """Wait for each run in turn. Ctrl-C cancels those that have not ended."""
     try:
         with _bars() as bars:
@@ -49,7 +52,7 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
                 place = f"{number}/{len(run_ids)} " if len(run_ids) > 1 else ""
                 task = bars.add_task(place, total=None)
                 note_waiting(run_id)
-                ended = queueing.wait(run_id, on_change=partial(_draw, bars, task, place))
+                ended = lab.wait(run_id, on_change=partial(_draw, bars, task, place))
                 bars.remove_task(task)
                 if place:
                     steady = f", {units.duration(ended.steady_epoch_s)} an epoch" if ended.steady_epoch_s else ""
@@ -59,11 +62,11 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
             raise
         err.print("Cancelling.")
         for run_id in reversed(run_ids):  # the waiting ones first, or each would start as the one before it stops
-            queueing.cancel(run_id)
-    return history.get_runs(run_ids)
+            lab.cancel(run_id)
+    return runs.get_runs(run_ids)
 
 
-def _draw(bars: Progress, task: TaskID, place: str, run: Run) -> None:
+def _draw(bars: "Progress", task: "TaskID", place: str, run: "lab.Run") -> None:
     now, done = run.progress, float(len(run.epochs))
     if now and now.steps and now.epoch > done:
         done += now.step / now.steps

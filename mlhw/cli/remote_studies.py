@@ -9,7 +9,7 @@ from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
 from mlhw.jobs.slurm import client
 from mlhw.lab.exchange import colab
-from mlhw.lab.studies import plans, slurm
+from mlhw.lab.studies import plans, slurm, study_files
 from mlhw.results import SavedStudy
 from mlhw.spec import Study
 
@@ -21,20 +21,18 @@ def to_slurm(
     if not dry_run and (reason := slurm.unavailable()):
         raise InputError(reason if client.installed() else f"{reason} --dry-run prints the script all the same.")
     plan = slurm.load_study(file_or_name, options).but(**changes)
-    planned = slurm.plan_runs(plan, options)
-    limit = slurm.time_limit(plan, options)
-    devices = " and ".join(dict.fromkeys(spec.device for spec in planned))
-    say_aside(f"{plan.name}: {units.counted(len(planned), 'Slurm job')}, on {devices}. {limit.sentence}")
-    options = options.but(time=options.time or str(limit.minutes))
+    draft = slurm.draft_submission(plan, options)
+    devices = " and ".join(dict.fromkeys(spec.device for spec in draft.runs))
+    say_aside(f"{plan.name}: {units.counted(draft.n_jobs, 'Slurm job')}, on {devices}. {draft.limit.sentence}")
     if dry_run:
-        script = slurm.sbatch_script(plan, options)
+        script = slurm.sbatch_script(plan, draft.options)
         if as_json:
-            print_json(unstarted_document(plan, planned=planned, script=script))
+            print_json(unstarted_document(plan, planned=draft.runs, script=script))
         else:
             print(script, end="")
         return None
     with following.downloads() as progress:
-        started = slurm.submit_study(plan, options, progress=progress)
+        started = slurm.submit_study(plan, draft.options, progress=progress)
     say_aside(f"Submitted study {started.id}. It goes on if you press Ctrl-C or log out.")
     return started
 
@@ -51,7 +49,7 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
         files[colab.wheel_name()] = colab.wheel().content
     folder = folder.expanduser()
     if not (folder / f"{stem}.toml").exists():  # it may be the user's own plan, with their comments
-        files[f"{stem}.toml"] = plans.study_toml(plan)
+        files[f"{stem}.toml"] = study_files.study_toml(plan)
     try:
         for name, content in files.items():
             paths.write_atomically(folder / name, content)

@@ -4,10 +4,12 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from mlhw.cli import views
+from mlhw import lab
+from mlhw.cli import following, views
 from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, with_flags
 from mlhw.cli.output import err, print_json
 from mlhw.errors import unknown
+from mlhw.lab import runs
 from mlhw.spec import RunSpec
 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, or its first letters.")]
@@ -22,12 +24,9 @@ def run(
     **settings: Any,
 ) -> None:
     """Train a model and time it."""
-    from mlhw.cli import following
-    from mlhw.lab.runs import queueing
-
     spec = RunSpec.parse({**given(settings), "options": parse_options(option)})
     with following.downloads() as progress:
-        queued = queueing.submit(spec, name=name, progress=progress)
+        queued = lab.submit(spec, name=name, progress=progress)
     if detach:
         following.note_waiting(queued.id)
     result = queued if detach else following.follow([queued.id])[0]
@@ -43,18 +42,17 @@ def list_runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, newest first."""
-    from mlhw.lab.runs import history
     from mlhw.results import Status
 
     statuses = [known for known in get_args(Status) if known == status]
     if status and not statuses:
         raise unknown("status", status, get_args(Status))
     if as_json:
-        rows = history.list_runs(statuses=statuses, search=search, limit=limit)
-        print_json([views.run_document(found) for found in history.get_runs([row.id for row in rows])])
+        rows = lab.list_runs(statuses=statuses, search=search, limit=limit)
+        print_json([views.run_document(found) for found in runs.get_runs([row.id for row in rows])])
         return
     limit = limit or 25
-    rows = history.list_runs(statuses=statuses, search=search, limit=limit + 1)
+    rows = lab.list_runs(statuses=statuses, search=search, limit=limit + 1)
     if rows:
         views.print_rows(rows[:limit])
     elif status or search:
@@ -67,16 +65,12 @@ def list_runs(
 
 def show(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Show one run."""
-    from mlhw.lab.runs import history
-
-    views.print_run(history.get_run(run_id), as_json=as_json)
+    views.print_run(lab.get_run(run_id), as_json=as_json)
 
 
 def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Stop a queued or running run. Its finished epochs are kept."""
-    from mlhw.lab.runs import queueing
-
-    result = queueing.cancel(run_id)
+    result = lab.cancel(run_id)
     if result.active:
         err.print("It will stop when its machine answers.")
     elif result.status != "cancelled":

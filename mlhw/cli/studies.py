@@ -1,21 +1,19 @@
 """`mlhw study`, `studies`, `export` and `import`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from mlhw import units
-from mlhw.cli import views
+from mlhw import lab, units
+from mlhw.cli import following, views
 from mlhw.cli.compare import print_verdicts
 from mlhw.cli.flags import DetachFlag, JsonFlag, given
 from mlhw.cli.output import out, print_json, say, say_aside, table
 from mlhw.errors import InputError
 from mlhw.jobs.slurm.options import SlurmOptions
-
-if TYPE_CHECKING:
-    from mlhw.results import SavedStudy
-    from mlhw.spec import Study
+from mlhw.lab import runs, studies
+from mlhw.spec import Study
 
 _BUILT_IN = "lab, quick, threads, batch-size, model-size, ladder or scaling"
 
@@ -54,8 +52,7 @@ def study(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a grid of runs with interleaved repeats: here, on Slurm, or on Colab."""
-    from mlhw.cli import following, remote_studies
-    from mlhw.lab.studies import saved_studies
+    from mlhw.cli import remote_studies
 
     changes = given({"name": name, "devices": device, "repeats": repeats})
     asked = given({field: context.params[field] for field in SlurmOptions.model_fields})
@@ -73,7 +70,7 @@ def study(
         if started:
             _conclude(started, wait=not detach, as_json=as_json, on_slurm=True)
         return
-    plan = saved_studies.load_study(file_or_name).but(**changes)
+    plan = studies.load_study(file_or_name).but(**changes)
     if colab:
         remote_studies.to_colab(plan, colab, git_url, as_json=as_json)
     elif dry_run:
@@ -81,14 +78,12 @@ def study(
     else:
         _announce(plan, trace=False)
         with following.downloads() as progress:
-            started = saved_studies.start_study(plan, progress=progress)
+            started = studies.start_study(plan, progress=progress)
         _conclude(started, wait=not detach, as_json=as_json)
 
 
-def _announce(plan: "Study", *, trace: bool) -> None:
-    from mlhw.lab.studies import saved_studies
-
-    expected = saved_studies.expected_time(plan, trace=trace)
+def _announce(plan: Study, *, trace: bool) -> None:
+    expected = studies.expected_time(plan, trace=trace)
     line = f"{plan.name}: {expected.n_runs} runs"
     if expected.n_unknown < expected.n_runs:
         line += f", predicted to take {units.duration(expected.seconds, 2)}"
@@ -97,34 +92,30 @@ def _announce(plan: "Study", *, trace: bool) -> None:
     say_aside(f"{line}.")
 
 
-def _print_plan(plan: "Study", *, as_json: bool) -> None:
+def _print_plan(plan: Study, *, as_json: bool) -> None:
     from mlhw.cli import remote_studies
-    from mlhw.lab.runs import checks, commands
-    from mlhw.lab.studies import plans
 
-    specs = [checks.check(spec) for spec in plans.plan_runs(plan)]
+    specs = [runs.check(spec) for spec in studies.plan_runs(plan)]
     _announce(plan, trace=True)
     if as_json:
         print_json(remote_studies.unstarted_document(plan, planned=specs))
     else:
-        say("\n".join(map(commands.command_for, specs)))
+        say("\n".join(map(runs.command_for, specs)))
 
 
-def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: bool = False) -> None:
-    from mlhw.cli import following
-    from mlhw.lab.runs import history
-
+def _conclude(started: "lab.SavedStudy", *, wait: bool, as_json: bool, on_slurm: bool = False) -> None:
     if wait:
         try:
-            runs = following.follow(started.runs, cancel_on_interrupt=not on_slurm)
+            members = following.follow(started.runs, cancel_on_interrupt=not on_slurm)
         except KeyboardInterrupt:
             if on_slurm:
                 say_aside("The jobs go on. `mlhw runs` shows them, and `mlhw cancel ID` stops one.")
             raise
     else:
-        runs = history.get_runs(started.runs)
+        members = runs.get_runs(started.runs)
         following.note_waiting(started.runs[0])
-    document: dict[str, Any] = {"id": started.id, "name": started.name, "runs": list(map(views.run_document, runs))}
+    documents = [views.run_document(run) for run in members]
+    document: dict[str, Any] = {"id": started.id, "name": started.name, "runs": documents}
     if wait:
         from mlhw.lab.studies import comparisons, saved_studies
 
@@ -137,15 +128,13 @@ def _conclude(started: "SavedStudy", *, wait: bool, as_json: bool, on_slurm: boo
         print_json(document)
     else:
         say(f"Study {started.id}. For its report: mlhw report {started.id} -o report.html")
-    if wait and any(run.status != "succeeded" for run in runs):
+    if wait and any(run.status != "succeeded" for run in members):
         raise typer.Exit(1)
 
 
 def list_studies(as_json: JsonFlag = False) -> None:
     """List studies and saved comparisons."""
-    from mlhw.lab.studies import saved_studies
-
-    every = saved_studies.list_studies()
+    every = studies.list_studies()
     if as_json:
         print_json(every)
     else:
@@ -159,9 +148,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Pack runs or studies into a bundle for another machine."""
-    from mlhw.lab.exchange import bundles
-
-    exported = bundles.export_bundle(ids, output)
+    exported = lab.export_bundle(ids, output)
     if exported.unfinished:
         say_aside(f"Left out, since they have not ended: {', '.join(exported.unfinished)}.")
     if as_json:
@@ -176,9 +163,7 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Add the runs of a bundle or a CSV. Those already here are skipped."""
-    from mlhw.lab.exchange import own_runs
-
-    added = own_runs.import_file(file, device=device)
+    added = lab.import_file(file, device=device)
     for note in added.notes:
         say_aside(note)
     ids = added.imported + added.skipped

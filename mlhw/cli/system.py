@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from mlhw.cli import views
+from mlhw import lab
+from mlhw.cli import following, views
 from mlhw.cli.flags import JsonFlag
 from mlhw.cli.output import out, print_json, say_aside, table
 
@@ -24,12 +25,11 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Check the devices and the store, and say why a GPU is not usable."""
-    from mlhw.lab.machines import doctor
     from mlhw.machine.devices import list_devices
     from mlhw.machine.snapshot import snapshot
 
     document: dict[str, Any] = {"rebuilt": _rebuild()} if rebuild else {}
-    found = doctor.check_machine()
+    found = lab.check_machine()
     sound = all(finding.level != "error" for finding in found)
     if not as_json:
         out.print(table(("Check", "State", "Finding"), ((f.title, f.level, f.text) for f in found)))
@@ -57,15 +57,13 @@ def _rebuild() -> dict[str, Any]:
 
 
 def _self_test(output: Path, *, as_json: bool) -> dict[str, Any]:
-    from mlhw.cli import following
-    from mlhw.lab.exchange import bundles
     from mlhw.lab.machines import doctor
 
     runs = following.follow([run.id for run in doctor.start_self_test()])
     if not as_json:
         for run in runs:
             views.print_run(run, as_json=False)
-    bundles.export_bundle([run.id for run in runs], output)
+    lab.export_bundle([run.id for run in runs], output)
     say_aside(f"The results are in {output}, with this machine's name and hardware.")
     passed = all(run.status == "succeeded" for run in runs)
     return {"passed": passed, "bundle": output, "runs": [views.run_document(run) for run in runs]}

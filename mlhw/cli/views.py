@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.cells import cell_len
 
-from mlhw import units
+from mlhw import lab, units
 from mlhw.cli.output import out, print_json, say, table
-
-if TYPE_CHECKING:
-    from mlhw.results import Epoch, Run, RunRow
+from mlhw.lab import benchmarks
 
 _MOST_EPOCHS_SHOWN = 30
 
 
-def run_document(run: "Run") -> dict[str, Any]:
+def run_document(run: "lab.Run") -> dict[str, Any]:
     """The run's record, with the figures derived from it. Settings that its source does not state are null."""
     document = run.model_dump(mode="json", exclude={"telemetry"})
     document["spec"].update(dict.fromkeys(run.unstated))
@@ -24,7 +22,7 @@ def run_document(run: "Run") -> dict[str, Any]:
     return {**document, **used, **{field: getattr(run, field) for field in derived}, "error": error_text(run)}
 
 
-def error_text(run: "Run") -> str | None:
+def error_text(run: "lab.Run") -> str | None:
     """The error, and after running out of memory, what would fit."""
     if run.error_kind != "out_of_memory":
         return run.error
@@ -33,7 +31,7 @@ def error_text(run: "Run") -> str | None:
     return "\n".join(text for text in (run.error, explain_failure(run)) if text)
 
 
-def print_rows(rows: Sequence["RunRow"]) -> None:
+def print_rows(rows: Sequence["lab.RunRow"]) -> None:
     """Print a list of runs. A narrow terminal loses the lesser columns first, and then wraps the titles."""
     columns = {
         "Id": [row.id for row in rows],
@@ -55,7 +53,7 @@ def print_rows(rows: Sequence["RunRow"]) -> None:
     out.print(drawn)
 
 
-def print_run(run: "Run", *, as_json: bool) -> None:
+def print_run(run: "lab.Run", *, as_json: bool) -> None:
     if as_json:
         print_json(run_document(run))
         return
@@ -68,46 +66,46 @@ def print_run(run: "Run", *, as_json: bool) -> None:
         if text:
             say(text)
     if run.epochs:
-        _print_epochs(run.epochs)
+        _print_epochs(run)
     for label, value in _facts(run):
         if value and value != units.MISSING:
             say(f"{label + ':':<16}{value}")
 
 
-def print_readings(runs: Sequence["Run"]) -> None:
+def print_readings(runs: Sequence["lab.Run"]) -> None:
     """Print runs of one benchmark: each one's answer, one table for all, then the notes."""
-    from mlhw.lab.benchmarks import readings
-
     for run in runs:
         _print_heading(run)
-        if answer := error_text(run) or readings.headline(run):
+        if answer := error_text(run) or benchmarks.headline(run):
             say(answer)
-    if any(readings.readings_of(run) for run in runs):
-        sources = readings.sources_of(runs)
-        header, rows = readings.table_of(sources)
+    if any(benchmarks.readings_of(run) for run in runs):
+        sources = benchmarks.sources_of(runs)
+        header, rows = benchmarks.table_of(sources)
         n_figures = len({reading.name for source in sources for reading in source.readings})
         out.print()
         out.print(table(header, rows, right=range(len(header) - n_figures, len(header))))
         out.print()
-        for text in readings.notes_of(runs):
+        for text in benchmarks.notes_of(runs):
             say(text)
 
 
-def _print_heading(run: "Run") -> None:
+def _print_heading(run: "lab.Run") -> None:
     say(f"{run.title}: {run.status} ({run.provenance}, id {run.id})", "bold")
 
 
-def _print_epochs(epochs: Sequence["Epoch"]) -> None:
-    stride = math.ceil(len(epochs) / _MOST_EPOCHS_SHOWN)
+def _print_epochs(run: "lab.Run") -> None:
+    stride = math.ceil(len(run.epochs) / _MOST_EPOCHS_SHOWN)
     rows = []
-    for epoch in epochs:
-        if (epoch.epoch - 1) % stride == 0 or epoch is epochs[-1]:
+    for epoch in run.epochs:
+        if (epoch.epoch - 1) % stride == 0 or epoch is run.epochs[-1]:
             loss = units.MISSING if epoch.loss is None else f"{epoch.loss:.4g}"
             rows.append((epoch.epoch, units.duration(epoch.train_s), loss, units.percent(epoch.accuracy)))
     out.print(table(("Epoch", "Training", "Loss", "Accuracy"), rows, right=(0, 1, 2, 3)))
 
 
-def _facts(run: "Run") -> Iterable[tuple[str, str]]:
+def _facts(run: "lab.Run") -> Iterable[tuple[str, str]]:
+    from mlhw.predictor.remedies import SAMPLES_THAT_FIT
+
     yield "Best accuracy", units.percent(run.best_accuracy)
     if run.fit:
         yield "Fit", units.duration(run.fit.fit_s)
@@ -116,6 +114,8 @@ def _facts(run: "Run") -> Iterable[tuple[str, str]]:
     yield "Steady epoch", units.duration(run.steady_epoch_s)
     yield "Mean epoch", units.duration(run.mean_epoch_s)
     for reading in run.readings:
+        if reading.name == SAMPLES_THAT_FIT:  # the error's remedies already say it
+            continue
         case = ", ".join(f"{name} {value}" for name, value in reading.labels.items())
         about = f"{reading.provenance}; {case}" if case else reading.provenance
         yield reading.name, f" {units.figure(reading.value)} {reading.unit} ({about})"

@@ -77,13 +77,14 @@ def compare_with_first(runs: Sequence[Run]) -> list[ReadingComparison]:
 
 
 def rows_of(comparison: ReadingComparison) -> list[list[str]]:
-    """The figure, the case, and the two values of each pair, as text."""
+    """The figure, the case, the two values and the speed-up of each pair, as text."""
     return [
         [
             FIGURES.get(pair.name, pair.name) + ("" if pair.provenance == "measured" else f" ({pair.provenance})"),
             case_of(pair.labels),
             shown(pair.baseline, pair.unit),
             shown(pair.candidate, pair.unit),
+            units.times(pair.speedup),
         ]
         for pair in comparison.pairs
     ]

@@ -7,8 +7,7 @@ from .reports import html, markdown_zip
 from .saved_studies import (
     annotate_study, delete_study, expected_time, get_study, list_studies, save_comparison, saved_as, start_study,
 )  # fmt: skip
-from .slurm import SlurmOptions, sbatch_script, submit_study
-from .slurm_preview import find_cluster, preview_submission
+from .slurm import SlurmOptions, find_cluster, preview_submission, sbatch_script, submit_study
 from .study_files import parse_study, study_toml
 
 __all__ = [

@@ -15,7 +15,7 @@ from mlhw.lab.benchmarks import readings
 from mlhw.lab.benchmarks.reading_comparisons import compare_with_first
 from mlhw.lab.runs import history, queueing
 from mlhw.lab.runs.commands import command_for
-from mlhw.lab.studies import comparisons, plans, saved_studies
+from mlhw.lab.studies import comparisons, plans, saved_studies, study_files
 from mlhw.report.charts.benchmark_charts import charts_for
 from mlhw.report.document.outline import Block, Document, Heading, Paragraph
 from mlhw.report.document.sections import Front, document, figures
@@ -100,7 +100,7 @@ def _format_of(file: Path) -> str:
 def _document(found: Findings, study: SavedStudy | None, lang: Language) -> Document:
     plan = study.plan if study else None
     title, aim = _title_and_aim(study) if study else (phrase("report.untitled"), [])
-    toml = plans.study_toml(plan) if plan else ""
+    toml = study_files.study_toml(plan) if plan else ""
     # The benchmarks describe themselves in English only.
     told = list(_benchmarks(found.benchmarks)) if lang == "en" else []
     return document(found, Front(title, now().astimezone().date(), aim, toml, _commands(found, study, lang), told))

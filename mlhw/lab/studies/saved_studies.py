@@ -9,8 +9,7 @@ from mlhw.errors import InputError, unknown
 from mlhw.events import new_id, now
 from mlhw.jobs import logs
 from mlhw.lab.runs import history, published, queueing
-from mlhw.lab.studies.plans import BUILT_IN, plan_runs, study_id
-from mlhw.lab.studies.plans import load_study as load_study
+from mlhw.lab.studies.plans import BUILT_IN, load_study, plan_runs, study_id
 from mlhw.results import Run, SavedStudy
 from mlhw.spec import Study
 from mlhw.store import studies

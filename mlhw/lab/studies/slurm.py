@@ -21,7 +21,6 @@ from mlhw.jobs.slurm.options import minutes_of
 from mlhw.lab.estimates import forecasts
 from mlhw.lab.runs import checks, queueing
 from mlhw.lab.studies import plans, saved_studies
-from mlhw.lab.studies.plans import Host
 from mlhw.results import Run, SavedStudy
 from mlhw.spec import RunSpec, Study
 from mlhw.store import database, runs
@@ -41,6 +40,24 @@ class TimeLimit(NamedTuple):
     sentence: str  # the limit, and where it comes from
 
 
+class Cluster(NamedTuple):
+    unavailable: str | None  # why nothing can be submitted from this machine
+    partitions: list[str]  # the default first; empty if Slurm does not answer
+
+
+class Submission(NamedTuple):
+    """A study as it would be submitted."""
+
+    plan: Study
+    options: SlurmOptions  # with the time limit filled in, so that submitting waits for no prediction
+    runs: list[RunSpec]
+    limit: TimeLimit
+
+    @property
+    def n_jobs(self) -> int:
+        return len(self.runs)
+
+
 def unavailable() -> str | None:
     """Why nothing can be submitted from here; None if it can."""
     if not client.installed():
@@ -48,9 +65,9 @@ def unavailable() -> str | None:
     return None if find_spec("submitit") else _NO_SUBMITIT
 
 
-def partitions() -> list[str]:
-    """The names of the cluster's partitions, the default first. Empty if Slurm does not answer."""
-    return [partition.name for partition in _partitions()]
+def find_cluster() -> Cluster:
+    reason = unavailable()
+    return Cluster(reason, [] if reason else [partition.name for partition in _partitions()])
 
 
 def load_study(file_or_name: str | Path, options: SlurmOptions) -> Study:
@@ -66,6 +83,18 @@ def plan_runs(study: Study, options: SlurmOptions) -> list[RunSpec]:
 def time_limit(study: Study, options: SlurmOptions, *, trace: bool = True) -> TimeLimit:
     """Each run's limit. Without `trace`, it never waits for a model's trace or a CPU probe."""
     return _time_limit(*_runs_and_options(study, options), trace=trace)
+
+
+def draft_submission(plan: Study, options: SlurmOptions, *, trace: bool = True) -> Submission:
+    limit = time_limit(plan, options, trace=trace)
+    return Submission(plan, options.but(time=options.time or str(limit.minutes)), plan_runs(plan, options), limit)
+
+
+def preview_submission(plan: Study, options: SlurmOptions) -> Submission:
+    """The draft that a form shows for a plan that was loaded on this machine. Nothing is traced, so it is quick."""
+    if plan.name in plans.BUILT_IN and plan == plans.load_study(plan.name):
+        plan = load_study(plan.name, options)  # sized for the job, not for this login node
+    return draft_submission(plan, options, trace=False)
 
 
 def sbatch_script(study: Study, options: SlurmOptions) -> str:
@@ -170,10 +199,10 @@ def _partition(options: SlurmOptions) -> client.Partition | None:
     return next((one for one in _partitions() if (one.name == named if named else one.is_default)), None)
 
 
-def _host(options: SlurmOptions) -> Host:
+def _host(options: SlurmOptions) -> plans.Host:
     partition = None if options.cpus else _partition(options)
     cores = options.cpus or min(DEFAULT_CPUS, partition.most_cpus if partition else DEFAULT_CPUS)
-    return Host(cores, ("cpu", *(f"cuda:{index}" for index in range(options.gpus or 0))))
+    return plans.Host(cores, ("cpu", *(f"cuda:{index}" for index in range(options.gpus or 0))))
 
 
 def _runs_and_options(study: Study, options: SlurmOptions) -> tuple[list[RunSpec], SlurmOptions]:

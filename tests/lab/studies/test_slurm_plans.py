@@ -11,7 +11,7 @@ from mlhw.errors import InputError
 from mlhw.jobs.slurm import client
 from mlhw.jobs.slurm.options import minutes_of
 from mlhw.lab.runs import history
-from mlhw.lab.studies import slurm
+from mlhw.lab.studies import plans, slurm
 from mlhw.lab.studies.slurm import SlurmOptions
 from mlhw.spec import RunSpec, Study
 from tests.support import mlhw
@@ -123,3 +123,10 @@ def test_a_job_never_loads_the_store():
         "import sys, mlhw.jobs.slurm.task; sys.exit(any(m.startswith(('mlhw.store', 'sqlite3')) for m in sys.modules))"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_a_preview_sizes_a_built_in_study_for_the_job_and_fills_in_its_time_limit(predicted):
+    draft = slurm.preview_submission(plans.load_study("threads"), SlurmOptions(cpus=12))
+    assert draft.plan.threads == (1, 2, 4, 8, 12)
+    assert draft.n_jobs == 5 * draft.plan.repeats
+    assert draft.options.time == str(draft.limit.minutes) == str(3 * 6 + 10)
