@@ -7,6 +7,7 @@ from mlhw.events import Ended, Header
 from mlhw.lab.benchmarks import launching
 from mlhw.lab.runs import history, queueing
 from mlhw.machine.snapshot import snapshot
+from mlhw.predictor.remedies import SAMPLES_THAT_FIT
 from mlhw.results import Machine, Reading, Setup
 from mlhw.spec import RunSpec
 from tests.browser.driving import settle
@@ -42,7 +43,8 @@ def test_results_are_compared_downloaded_and_launched(dashboard, page, tmp_path)
 def test_a_run_that_ran_out_of_memory_is_retried_in_one_click(dashboard, page):
     setup = Setup(device_name="CPU", data=datasets.describe("digits"))
     ended = Ended(status="failed", error="A batch size of 64 should fit.", error_kind="out_of_memory")
-    failed = queueing.record([Header(spec=RunSpec(batch_size=256, threads=1)), snapshot(), setup, ended])
+    fitting = Reading(name=SAMPLES_THAT_FIT, value=64, unit="samples")
+    failed = queueing.record([Header(spec=RunSpec(batch_size=256, threads=1)), snapshot(), setup, fitting, ended])
     page.goto(f"{dashboard.url}/run?id={failed.id}")
     expect(page.get_by_text("The same batch in 4 parts")).to_be_visible()
     page.get_by_role("button", name="Retry with this").first.click()
