@@ -46,25 +46,12 @@ with st.container():
                 links.go("compare", runs=ids)
             run_actions.rename(ticked[0].id if len(ticked) == 1 else None)
             run_actions.delete({row.id: row.title for row in ticked})
-            st.download_button(
-                "CSV",
-                # With the mark by which Excel knows UTF-8.
-                lambda: runs.runs_csv(exported).encode("utf-8-sig"),
-                "mlhw-runs.csv",
-                "text/csv",
-                icon=":material/download:",
-                on_click="ignore",
-                help="A line for each ticked run, or for all that match.",
-            )
-            st.download_button(
-                "Bundle",
-                lambda: exchange.bundle_bytes(ended),
-                "mlhw-runs.zip",
-                "application/zip",
-                icon=":material/download:",
-                on_click="ignore",
-                disabled=not ended,
-                help="The ticked runs, or all that match, to import on another machine.",
+            about = "A line for each ticked run, or for all that match."
+            # With the mark by which Excel knows UTF-8.
+            links.download("CSV", lambda: runs.runs_csv(exported).encode("utf-8-sig"), "mlhw-runs.csv", help=about)
+            about = "The ticked runs, or all that match, to import on another machine."
+            links.download(
+                "Bundle", lambda: exchange.bundle_bytes(ended), "mlhw-runs.zip", disabled=not ended, help=about
             )
             count = units.counted(len(rows), "run")
             if len(shown) < len(rows):

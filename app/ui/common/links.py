@@ -1,6 +1,7 @@
-"""Links from one page to another. What a page shows is in its address, so a link survives a reload."""
+"""Links to other pages and to files. What a page shows is in its address, so a link survives a reload."""
 
-from typing import Literal, NoReturn
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
 from urllib.parse import urlencode
 
 import streamlit as st
@@ -9,6 +10,7 @@ PageName = Literal[
     "train", "run", "history", "compare", "studies", "benchmarks",
     "advisor", "guide", "prices", "accuracy", "data", "machines",
 ]  # fmt: skip
+_MIME_TYPES = {"html": "text/html", "zip": "application/zip", "csv": "text/csv"}
 
 
 def go(page: PageName, **query: str) -> NoReturn:
@@ -19,6 +21,13 @@ def go(page: PageName, **query: str) -> NoReturn:
 def link(page: PageName, label: str, icon: str | None = None, **query: str) -> None:
     """Draw a link that opens in this tab. The label is Markdown: escape users' text."""
     st.page_link(f"app_pages/{page}.py", label=label, icon=icon, query_params=query)
+
+
+def download(label: str, content: str | Callable[[], str | bytes], file_name: str, **options: Any) -> None:
+    """Draw a download button that does not rerun the page. A function makes the content only when it is asked for."""
+    options.setdefault("icon", ":material/download:")
+    mime = _MIME_TYPES.get(file_name.rpartition(".")[2])
+    st.download_button(label, content, file_name, mime, on_click="ignore", **options)
 
 
 def url(page: PageName, **query: str) -> str:

@@ -9,7 +9,7 @@ from mlhw.report import charts
 from mlhw.results import Run
 from mlhw.safe_text import for_markdown
 from mlhw.workloads import bench_options
-from ui.common import badges, plots
+from ui.common import badges, links, plots
 from ui.common.plain_text import caption, heading
 
 
@@ -50,12 +50,5 @@ def _show_group(benchmark: str, runs: list[Run]) -> None:
     with st.expander("All figures"):
         header, rows = benchmarks.table_of(sources)
         st.dataframe([dict(zip(header, row, strict=True)) for row in rows], hide_index=True, height="content")
-    st.download_button(
-        "Download CSV",
-        lambda: benchmarks.readings_csv(runs).encode("utf-8-sig"),
-        f"mlhw-{benchmark}.csv",
-        "text/csv",
-        icon=":material/download:",
-        on_click="ignore",
-        key=f"{key}-csv",
-    )
+    name = f"mlhw-{benchmark}.csv"
+    links.download("Download CSV", lambda: benchmarks.readings_csv(runs).encode("utf-8-sig"), name, key=f"{key}-csv")

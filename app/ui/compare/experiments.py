@@ -1,6 +1,7 @@
 """The Compare page once its runs are known: progress, the reader's choices, and each experiment."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import streamlit as st
 
@@ -40,8 +41,8 @@ def show(compared: Sequence[Run], study: SavedStudy | None) -> None:
             live.await_forecast(untraced)
     with toolbar:
         if study is None:
-            first = next((one.series[0].lead.id for one in found.experiments), None)
-            saved.save(sorted((run.id for run in compared), key=lambda run_id: run_id != (baseline or first)))
+            usual_baseline = found.experiments[0].series[0].lead.id if found.experiments else None
+            saved.save([run.id for run in compared], baseline or usual_baseline)
         saved.downloads(found, study)
         if found.experiments:
             _options(found, wanted, target)
@@ -129,13 +130,6 @@ def _wanted_gpus(found: Findings) -> list[str]:
 
 def _options(found: Findings, wanted: Sequence[str], target: float | None) -> None:
     """Draw the Options menu. Each choice goes into the address, so that a link shows the same thing."""
-
-    def keep(name: str) -> None:
-        value = st.session_state[f"compare-{name}"]
-        if isinstance(value, list):
-            value = ",".join(value) or "none"
-        links.keep_in_address(name, None if value is None else str(value))
-
     several = len(found.experiments) > 1
     series = {
         one.lead.id: f"{experiment.title}: {one.label}" if several else str(one.label)
@@ -143,19 +137,14 @@ def _options(found: Findings, wanted: Sequence[str], target: float | None) -> No
         for one in experiment.series
     }
     baseline = st.query_params.get("baseline")
-    st.session_state["compare-gpu"] = list(wanted)
-    st.session_state["compare-baseline"] = baseline if baseline in series else None
-    st.session_state["compare-accuracy"] = target
     with st.popover("Options", icon=":material/tune:"):
         st.multiselect(
             "Add GPUs as predictions",
             [gpu.name for gpu in estimates.gpus()],
-            key="compare-gpu",
-            on_change=keep,
-            args=("gpu",),
             max_selections=MOST_GPUS,
             select_all=False,
             wrap=True,
+            **_bound_to("gpu", list(wanted)),
         )
         st.selectbox(
             "Baseline",
@@ -163,18 +152,21 @@ def _options(found: Findings, wanted: Sequence[str], target: float | None) -> No
             index=None,
             format_func=lambda run_id: series.get(run_id, run_id),
             placeholder="Like against like, CPU first",
-            key="compare-baseline",
-            on_change=keep,
-            args=("baseline",),
+            **_bound_to("baseline", baseline if baseline in series else None),
         )
-        st.number_input(
-            "Target accuracy (%)",
-            LEAST_TARGET,
-            100.0,
-            None,
-            0.5,
-            placeholder="The best that every run reached",
-            key="compare-accuracy",
-            on_change=keep,
-            args=("accuracy",),
-        )
+        unset, bound = "The best that every run reached", _bound_to("accuracy", target)
+        st.number_input("Target accuracy (%)", LEAST_TARGET, 100.0, None, 0.5, placeholder=unset, **bound)
+
+
+def _bound_to(parameter: str, value: object) -> dict[str, Any]:
+    """A widget's arguments to show `value`, and to write a change to this parameter of the address."""
+    key = f"compare-{parameter}"
+    st.session_state[key] = value
+
+    def keep() -> None:
+        chosen = st.session_state[key]
+        if isinstance(chosen, list):
+            chosen = ",".join(chosen) or "none"
+        links.keep_in_address(parameter, None if chosen is None else str(chosen))
+
+    return {"key": key, "on_change": keep}

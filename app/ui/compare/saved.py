@@ -1,7 +1,8 @@
 """Choosing what to compare, and keeping it: the picker, the saved comparisons, and the downloads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -18,7 +19,6 @@ from ui.common import errors, links, names
 LATEST_RUNS = 300
 SAVED_PER_PAGE = 12
 _LANGUAGES: dict[Language, str] = {"en": "English", "es": "Español"}
-_MIME_TYPES = {"html": "text/html", "zip": "application/zip", "csv": "text/csv"}
 
 
 def pick_runs(chosen: Sequence[Run]) -> None:
@@ -81,8 +81,9 @@ def describe(study: SavedStudy) -> str:
     return f"{kind} · {units.counted(count, 'run')} · {names.local_time(study.created_at)}"
 
 
-def save(run_ids: Sequence[str]) -> None:
-    """Draw the button that saves these runs as a comparison. The first is its baseline."""
+def save(run_ids: Sequence[str], baseline: str | None) -> None:
+    """Draw the button that saves these runs as a comparison."""
+    run_ids = sorted(run_ids, key=lambda run_id: run_id != baseline)  # a saved comparison's baseline is its first run
     with st.popover("Save", icon=":material/bookmark_add:", type="primary"), st.form("save-comparison", border=False):
         name = st.text_input("Name", max_chars=MAX_NAME_CHARS)
         note = st.text_area("Aim or note, for the report", max_chars=MAX_NOTE_CHARS)
@@ -111,21 +112,17 @@ def manage(study: SavedStudy) -> None:
 
 def downloads(found: Findings, study: SavedStudy | None) -> None:
     """Draw the Download menu. Each file is made when it is asked for, from what the page shows."""
-
-    def button(label: str, name: str, make: Callable[[], str | bytes], *, disabled: bool = False) -> None:
-        mime = _MIME_TYPES[name.rpartition(".")[2]]
-        st.download_button(label, make, name, mime, on_click="ignore", width="stretch", disabled=disabled)
-
+    button = partial(links.download, icon=None, width="stretch")
     with st.popover("Download", icon=":material/download:"):
         lang: Language = st.segmented_control(
             "Report language", list(_LANGUAGES), default="en", required=True, format_func=_LANGUAGES.__getitem__
         )
         stem = "informe" if lang == "es" else "report"
-        button(f"{stem.capitalize()} (HTML)", f"{stem}.html", lambda: studies.html(found, study, lang))
-        button(f"{stem.capitalize()} (Markdown, zip)", f"{stem}.zip", lambda: studies.markdown_zip(found, study, lang))
+        button(f"{stem.capitalize()} (HTML)", lambda: studies.html(found, study, lang), f"{stem}.html")
+        button(f"{stem.capitalize()} (Markdown, zip)", lambda: studies.markdown_zip(found, study, lang), f"{stem}.zip")
         no_epochs = not any(run.epochs for run in found.runs)
-        button("Series (CSV)", "series.csv", lambda: tables.series_csv(found), disabled=not found.experiments)
-        button("Epochs (CSV)", "epochs.csv", lambda: tables.epochs_csv(found), disabled=no_epochs)
+        button("Series (CSV)", lambda: tables.series_csv(found), "series.csv", disabled=not found.experiments)
+        button("Epochs (CSV)", lambda: tables.epochs_csv(found), "epochs.csv", disabled=no_epochs)
         ended = [run.id for run in found.runs if not run.active and run.provenance != "published"]
         ids = [study.id] if study else ended
-        button("Bundle for another machine", "results.zip", lambda: exchange.bundle_bytes(ids), disabled=not ended)
+        button("Bundle for another machine", lambda: exchange.bundle_bytes(ids), "results.zip", disabled=not ended)

@@ -1,7 +1,5 @@
 """Take a study to another machine: as a file, as a Colab notebook, or through Slurm."""
 
-from collections.abc import Callable
-
 import streamlit as st
 
 from mlhw import units
@@ -23,10 +21,6 @@ def offer(plan: Study) -> None:
             _slurm(plan, stem)
 
 
-def _download(label: str, content: str | Callable[[], bytes], file_name: str) -> None:
-    st.download_button(label, content, file_name, icon=":material/download:", on_click="ignore")
-
-
 def _colab(plan: Study, stem: str) -> None:
     steps, buttons = st.container(), st.container(horizontal=True)
     git_url = st.text_input(
@@ -37,14 +31,14 @@ def _colab(plan: Study, stem: str) -> None:
     asks = "" if git_url else " It asks for the package, which is this very version of mlhw."
     steps.caption(f"Open the notebook in Colab, choose a GPU and run all.{asks} Then import the bundle that it saves.")
     with buttons:
-        _download("Notebook", exchange.notebook(plan, git_url or None), f"{stem}.ipynb")
+        links.download("Notebook", exchange.notebook(plan, git_url or None), f"{stem}.ipynb")
         if not git_url:
-            _download("Package", lambda: exchange.wheel().content, exchange.wheel_name())
+            links.download("Package", lambda: exchange.wheel().content, exchange.wheel_name())
 
 
 def _file(plan: Study, stem: str) -> None:
     st.caption("Copy the plan to a machine that has mlhw, run it there, and import the bundle.")
-    _download("Plan file", studies.study_toml(plan), f"{stem}.toml")
+    links.download("Plan file", studies.study_toml(plan), f"{stem}.toml")
     st.code(f"mlhw study {stem}.toml\nmlhw export {studies.saved_as(plan).id} -o results.zip", "bash", wrap_lines=True)
 
 
@@ -59,7 +53,7 @@ def _slurm(plan: Study, stem: str) -> None:
     st.caption(f"{units.counted(draft.n_jobs, 'job')}. {for_markdown(draft.limit.sentence)}")
     with st.container(horizontal=True):
         submitted = st.button("Submit to Slurm", type="primary", icon=":material/send:")
-        _download("sbatch script", studies.sbatch_script(draft.plan, draft.options), f"{stem}.sbatch")
+        links.download("sbatch script", studies.sbatch_script(draft.plan, draft.options), f"{stem}.sbatch")
     if submitted:
         with st.spinner("Fetching the data and submitting…"):
             started = studies.submit_study(draft.plan, draft.options, key=launch.click_key(draft.plan, options))

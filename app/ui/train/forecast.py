@@ -26,24 +26,21 @@ def show_times(cells: Sequence[RunSpec]) -> list[Forecast]:
         with suppress(InputError):
             forecast = estimates.forecast(cell, trace=False)
             found.append(forecast)
-            loop = "" if workloads.is_classical(cell.model) else f", {cell.preset}"
-            st.markdown(
-                _lines(names.device(cell.device, forecast.device_name) + loop, forecast, epochs=bool(loop)),
-                help="\n\n".join(map(for_markdown, forecast.notes)) or None,
-            )
+            st.markdown(_lines(cell, forecast), help="\n\n".join(map(for_markdown, forecast.notes)) or None)
     if any(forecast.fit == "no" for forecast in found):
         st.warning("It is not expected to fit. Under Advanced, lower the batch size or raise the accumulation.")
     return found
 
 
-def _lines(label: str, forecast: Forecast, *, epochs: bool) -> str:
-    each = f", at {units.duration(forecast.epoch_s, 2)} an epoch" if epochs else ""
-    if forecast.provenance == "measured":
-        detail = f"Going by its earlier runs{each}."
-    else:
-        detail = (
-            f"{units.duration(forecast.job_low_s, 2)} to {units.duration(forecast.job_high_s, 2)} with set-up{each}."
-        )
+def _lines(cell: RunSpec, forecast: Forecast) -> str:
+    """Two lines of Markdown: the device, the loop and the time, then the detail."""
+    label, each = names.device(cell.device, forecast.device_name), ""
+    if not workloads.is_classical(cell.model):
+        label += f", {cell.preset}"
+        each = f", at {units.duration(forecast.epoch_s, 2)} an epoch"
+    low, high = units.duration(forecast.job_low_s, 2), units.duration(forecast.job_high_s, 2)
+    basis = "Going by its earlier runs" if forecast.provenance == "measured" else f"{low} to {high} with set-up"
+    detail = f"{basis}{each}."
     if forecast.fit:
         fit = {"yes": "Fits", "tight": "A tight fit", "no": "Does not fit"}[forecast.fit]
         detail += f" {fit}: {units.memory(forecast.peak_mib)} of {units.memory(forecast.usable_mib)}."
