@@ -11,7 +11,7 @@ from mlhw.lab.estimates.profiles import shipped_file, subject_of
 from mlhw.predictor.job import Job
 from mlhw.predictor.profiles import ALL_VARIANTS
 from mlhw.workloads.registry import REGISTRY
-from mlhw.workloads.zoo import may_be_an_encoder
+from mlhw.workloads.zoo import is_like_bert
 
 
 def shipped_jobs() -> list[Job]:
@@ -19,7 +19,7 @@ def shipped_jobs() -> list[Job]:
     for model in (model for model in REGISTRY.values() if model.shipped):
         for length in model.shipped_seq_lens or [None]:
             jobs.append(Job(model=model.name, seq_len=length))
-            if may_be_an_encoder(model.name):  # a fine-tune, with a classifier in place of the vocabulary
+            if is_like_bert(model.name):  # a fine-tune, with a classifier in place of the vocabulary
                 jobs.append(Job(model=model.name, seq_len=length, n_classes=2))
     for name in datasets.BUILT_IN:
         data = datasets.describe(name)

@@ -12,7 +12,8 @@ st.markdown(
     "**Choose a GPU by its memory first, then by its speed, and do without one for small models.** "
     "These are one tutorial's rules of thumb, with mlhw's predictions beside its figures."
 )
-st.caption(f"{badges.provenance('published')} {for_markdown(f'{guide().source}. {guide().caveat}')}")
+about = f"{guide().source}. {guide().price_caveat} {guide().timing_caveat}"
+st.caption(f"{badges.provenance('published')} {for_markdown(about)}")
 links.link("advisor", "Get an answer for your own job", ":material/lightbulb:")
 
 for title, show in sections.SECTIONS.items():

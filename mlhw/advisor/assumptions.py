@@ -8,9 +8,9 @@ from mlhw.advisor.question import OPTIMIZER_TEXT, PRECISION_TEXT, Question, Work
 from mlhw.predictor.job import Job, job_of
 from mlhw.results import Run
 from mlhw.spec import RunSpec
+from mlhw.workloads import is_like_bert
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.titles import dataset_title
-from mlhw.workloads.zoo import may_be_an_encoder
 
 # With a dataset, the defaults are those of `mlhw run`. Without one, they are those of an ordinary fine-tune.
 BATCH_SIZE = 32
@@ -62,7 +62,7 @@ def assumed(question: Question, work: Workload, sample: str | None) -> tuple[str
             phrases.append(f"the dataset {dataset_title(work.dataset)}")
         if sample and not (work.dataset or question.seq_len or question.image_size):
             phrases.append(sample)
-        if job.n_classes is None and may_be_an_encoder(job.model):
+        if job.n_classes is None and is_like_bert(job.model):
             phrases.append("the head in its configuration, not a fine-tune's classifier")
         if timed and question.batch_size is None:
             phrases.append(f"batch {job.batch_size}")

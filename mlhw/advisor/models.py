@@ -11,7 +11,7 @@ MAX_PARAMETERS = 10**14
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 
 
-def offered() -> dict[str, str]:
+def offered_models() -> dict[str, str]:
     """Titles by name, for a form."""
     published = sorted(PUBLISHED_MODELS, key=lambda model: model.title)
     built_in = [model for model in REGISTRY.values() if model.usual_dataset]

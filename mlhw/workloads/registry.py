@@ -1,6 +1,7 @@
 """The one list of the models that mlhw knows by name. Forms, checks, the engine and the advisor all read it.
 
-A new built-in network needs an entry here, and its builder in mlhw/engine/models/builtin.py.
+A new built-in model needs an entry here, and its builder: a network's in mlhw/engine/models/builtin.py, a scikit-learn
+model's in mlhw/engine/training/classical.py.
 """
 
 from collections.abc import Callable

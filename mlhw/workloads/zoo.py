@@ -80,13 +80,14 @@ def transformers_config(name: str) -> dict[str, Any] | None:
     return config
 
 
-def may_be_an_encoder(model: str) -> bool:
-    """Whether a model is of BERT's kind, whose own head is for pre-training, or on the Hub and so possibly is."""
+def is_like_bert(model: str) -> bool:
+    """Whether a model is of BERT's kind, whose own head is for pre-training. A Hub model is judged by its id."""
     family, _, name = model.partition(":")
     if family != "transformers":
         return False
     config = transformers_config(name)
-    return config is None or "bert" in config["model_type"]
+    model_type = config["model_type"] if config else name.rpartition("/")[2].lower()
+    return "bert" in model_type
 
 
 @cache

@@ -1,7 +1,7 @@
 import pytest
 
 from mlhw.workloads.registry import REGISTRY, full_name, smaller_relatives
-from mlhw.workloads.zoo import may_be_an_encoder
+from mlhw.workloads.zoo import is_like_bert
 
 
 @pytest.mark.parametrize("model", REGISTRY.values(), ids=REGISTRY)
@@ -21,6 +21,8 @@ def test_a_models_kind_comes_from_its_configuration_and_not_from_its_path(tmp_pa
     for folder, model_type in (("robert", "gpt2"), ("mine", "roberta")):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "config.json").write_text(f'{{"model_type": "{model_type}"}}')
-    assert may_be_an_encoder(f"transformers:{tmp_path}/mine")
-    assert not may_be_an_encoder(f"transformers:{tmp_path}/robert")
-    assert not may_be_an_encoder("robert/net.py:build")
+    assert is_like_bert(f"transformers:{tmp_path}/mine")
+    assert not is_like_bert(f"transformers:{tmp_path}/robert")
+    assert not is_like_bert("robert/net.py:build")
+    assert is_like_bert("transformers:FacebookAI/roberta-base")
+    assert not is_like_bert("transformers:distilbert/distilgpt2")

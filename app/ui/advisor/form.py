@@ -7,10 +7,9 @@ import streamlit as st
 from mlhw import workloads
 from mlhw.errors import InputError
 from mlhw.lab import data, estimates, runs
-from mlhw.lab.estimates import HELP, Question, Workload
+from mlhw.lab.estimates import Question, Workload
 from mlhw.safe_text import for_markdown
-from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, RunSpec
-from mlhw.workloads import titles
+from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, RunSpec, help_for
 from ui.auth import access
 from ui.common import links
 
@@ -42,12 +41,16 @@ def ask() -> Question:
             index=None,
             placeholder="The run's data" if run_id else "None: the model's usual input",
             accept_new_options=True,
-            help=HELP["dataset"],
+            help=help_for("dataset", Question),
             key="data",
             bind="query-params",
         )
         own = bool(dataset) and dataset not in data.BUILT_IN
-        target = st.text_input("Target column", help=HELP["target"], key="column", bind="query-params") if own else ""
+        target = (
+            st.text_input("Target column", help=help_for("target", Question), key="column", bind="query-params")
+            if own
+            else ""
+        )
     stated: dict[str, Any] = {"model": model, "run": run_id, "dataset": dataset, "target": target or None}
     problem, usual = None, None
     try:
@@ -79,7 +82,7 @@ def _number(label: str, field: str, low: int, high: int, assumed: object, key: s
     """Draw an empty number field that shows what is assumed, and return its value under the question's field."""
     shown = f"{assumed:,}" if isinstance(assumed, int) else str(assumed or "")
     value = st.number_input(
-        label, low, high, None, placeholder=shown, help=HELP[field], key=key or field, bind="query-params"
+        label, low, high, None, placeholder=shown, help=help_for(field, Question), key=key or field, bind="query-params"
     )
     return {field: value}
 
@@ -101,7 +104,7 @@ def _main_fields(usual: Workload | None, assumed: dict[str, Any]) -> dict[str, A
         bind="query-params",
     )
     stated["precision"] = PRECISIONS.get(precision or "")
-    if usual and "bert" in titles.short_name(usual.job.model).lower() and usual.job.n_classes is None:
+    if usual and workloads.is_like_bert(usual.job.model) and usual.job.n_classes is None:
         task = st.segmented_control(
             "Task",
             list(CLASSES_BY_TASK),
@@ -118,7 +121,7 @@ def _main_fields(usual: Workload | None, assumed: dict[str, Any]) -> dict[str, A
         index=None,
         placeholder="The recommended one",
         accept_new_options=True,
-        help=HELP["gpu"],
+        help=help_for("gpu", Question),
         key="gpu",
         bind="query-params",
     )
@@ -163,5 +166,5 @@ def _other_fields(assumed: dict[str, Any]) -> dict[str, Any]:
         ("whole_computer", "I would need a whole computer", False, "computer"),
         ("spot", "Count spot and marketplace prices", False, "spot"),
     ):
-        stated[field] = st.checkbox(label, default, help=HELP[field], key=key, bind="query-params")
+        stated[field] = st.checkbox(label, default, help=help_for(field, Question), key=key, bind="query-params")
     return stated

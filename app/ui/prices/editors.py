@@ -108,9 +108,7 @@ def _save_running(field: str, key: str) -> None:
 
 
 def parts(prices: Prices) -> None:
-    caption(
-        f"The parts of the guide's four builds. {guide().caveat.partition('. ')[0]}. Empty the cell to undo an edit."
-    )
+    caption(f"The parts of the guide's four builds. {guide().price_caveat} Empty the cell to undo an edit.")
     keys, rows = [], []
     for build in guide().builds:
         for part in build.parts:

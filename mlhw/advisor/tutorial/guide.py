@@ -149,7 +149,8 @@ class Build(Record):
 
 class Guide(Record):
     source: str
-    caveat: str
+    price_caveat: str
+    timing_caveat: str
     mistakes: tuple[Mistake, ...]
     rules: Rules
     experiments: tuple[Experiment, ...]

@@ -1,0 +1,18 @@
+"""What the pages use of the advisor and the predictor. A lazy stub can name only modules of its own package."""
+
+# ruff: noqa: F401, I001
+from mlhw.advisor.answers import GpuAnswer, Timing, predictable_gpus
+from mlhw.advisor.models import offered_models
+from mlhw.advisor.offers import Offer
+from mlhw.advisor.prices import (
+    Prices, Rental, edits_path, load_prices, part_key, reset_prices, set_card_prices, set_part_prices, set_rentals,
+    set_running,
+)  # fmt: skip
+from mlhw.advisor.question import (
+    HOURS_IN_A_WEEK, MAX_BUDGET_USD, MAX_SAMPLES, OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload,
+)  # fmt: skip
+from mlhw.advisor.tutorial.guide import Build, Level, Topic, guide
+from mlhw.predictor.catalog import MARKET_TEXT, find_gpu, gpus
+from mlhw.predictor.coefficients import accuracy
+from mlhw.predictor.prediction import MemoryPrediction
+from mlhw.predictor.profiles import DEFAULT_SEQ_LEN
