@@ -75,3 +75,13 @@ def test_the_examples_work(page, tmp_path):
                 [*command, "-c", text], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
             )
             assert done.returncode == 0, text + done.stdout + done.stderr
+
+
+@each_page
+def test_every_source_file_that_is_named_exists(page):
+    text = page.read_text(encoding="utf-8")
+    if page.name == "architecture.md":
+        named = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text)
+    else:
+        named = re.findall(r"`((?:mlhw|app|data|scripts|tests|benchmarks)/[\w/.-]*)`", text)
+    assert [name for name in named if not any((folder / name).exists() for folder in (ROOT, ROOT / 'mlhw'))] == []
