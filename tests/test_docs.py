@@ -84,4 +84,4 @@ def test_every_source_file_that_is_named_exists(page):
         named = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text)
     else:
         named = re.findall(r"`((?:mlhw|app|data|scripts|tests|benchmarks)/[\w/.-]*)`", text)
-    assert [name for name in named if not any((folder / name).exists() for folder in (ROOT, ROOT / 'mlhw'))] == []
+    assert [name for name in named if not any((folder / name).exists() for folder in (ROOT, ROOT / "mlhw"))] == []
