@@ -4,41 +4,25 @@ import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field
 
+from mlhw import results
 from mlhw.errors import InputError
-from mlhw.results import (
-    ACTIVE,
-    ID_PATTERN,
-    Breakdown,
-    Epoch,
-    Fit,
-    Machine,
-    Moment,
-    Notice,
-    Phase,
-    Progress,
-    Provenance,
-    Reading,
-    Run,
-    Sample,
-    Seconds,
-    Setup,
-    Status,
-    Summary,
-)
+from mlhw.results import ACTIVE, ID_PATTERN, Epoch, Moment, Phase, Provenance, Run, Seconds, Status
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, Record, RunSpec
 
 FORMAT = 1
+ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
 
 
 def new_id() -> str:
     """A random id. It has only letters, so that no spreadsheet takes it for a number."""
-    return "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz") for _ in range(10))
+    return "".join(secrets.choice(ID_LETTERS) for _ in range(10))
 
 
 def now() -> datetime:
@@ -83,30 +67,30 @@ _TYPES: dict[str, type[Record]] = {
     "header": Header,
     "label": Label,
     "started": Started,
-    "machine": Machine,
-    "setup": Setup,
+    "machine": results.Machine,
+    "setup": results.Setup,
     "phase": Phase,
-    "progress": Progress,
+    "progress": results.Progress,
     "epoch": Epoch,
-    "fit": Fit,
-    "reading": Reading,
-    "breakdown": Breakdown,
-    "sample": Sample,
-    "notice": Notice,
-    "summary": Summary,
+    "fit": results.Fit,
+    "reading": results.Reading,
+    "breakdown": results.Breakdown,
+    "sample": results.Sample,
+    "notice": results.Notice,
+    "summary": results.Summary,
     "ended": Ended,
 }
 _TAGS = {record: tag for tag, record in _TYPES.items()}
 # The field of `Run` that each event fills, either by replacing its value or by adding to it.
 _LATEST_HOLDS: dict[type[Record], str] = {
-    Machine: "machine",
-    Setup: "setup",
-    Progress: "progress",
-    Fit: "fit",
-    Breakdown: "breakdown",
-    Summary: "summary",
+    results.Machine: "machine",
+    results.Setup: "setup",
+    results.Progress: "progress",
+    results.Fit: "fit",
+    results.Breakdown: "breakdown",
+    results.Summary: "summary",
 }
-_ALL_KEPT: dict[type[Record], str] = {Epoch: "epochs", Reading: "readings", Sample: "telemetry", Notice: "notices"}
+_ALL_KEPT = {Epoch: "epochs", results.Reading: "readings", results.Sample: "telemetry", results.Notice: "notices"}
 _HEADER_FIELDS = [name for name in Header.model_fields if name != "format"]  # those that a `Run` has too
 
 
@@ -143,7 +127,7 @@ def decode(line: bytes) -> Record:
     return record.parse(fields)
 
 
-class EventWriter:
+class EventWriter(AbstractContextManager["EventWriter"]):
     """Appends events, each in one write, so that the engine and its supervisor can share a log."""
 
     def __init__(self, path: Path) -> None:
@@ -162,11 +146,13 @@ class EventWriter:
     def close(self) -> None:
         os.close(self._file)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def append(path: Path, *events: Record) -> None:
+    with EventWriter(path) as writer:
+        writer.write(*events)
 
 
 class EventReader:

@@ -1,6 +1,6 @@
 """Read and write the files from which the database can be rebuilt: runs' event logs, and studies' records."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -79,13 +79,14 @@ def add_finished(finished: list[Run], saved: Sequence[SavedStudy] = ()) -> list[
     return new
 
 
-def mirrored_studies() -> Iterator[SavedStudy | Path]:
-    """Read each study's file, yielding the study, or the file's path if it cannot be read."""
+def read_studies() -> dict[str, SavedStudy | None]:
+    """The study in each file, by the file's name; None for a file that cannot be read."""
+    found: dict[str, SavedStudy | None] = {}
     for file in sorted(_studies_dir().glob("*.json")):
-        try:
-            yield SavedStudy.model_validate_json(file.read_bytes())
-        except (ValidationError, OSError):
-            yield file
+        found[file.name] = None
+        with suppress(ValidationError, OSError):
+            found[file.name] = SavedStudy.model_validate_json(file.read_bytes())
+    return found
 
 
 def _studies_dir() -> Path:

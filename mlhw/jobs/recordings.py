@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlhw import paths
 from mlhw.errors import InputError, StoreError
-from mlhw.events import Ended, EventReader, EventWriter, run_from
+from mlhw.events import Ended, EventReader, append, run_from
 from mlhw.jobs import logs
 from mlhw.machine.locks import try_lock
 from mlhw.results import Epoch, Run
@@ -18,29 +18,22 @@ _KILLED = Ended(status="interrupted", error="The script that recorded it was kil
 
 
 class Recording:
-    """A run's events, copied to a locked file as they come. If the file cannot be written, the run goes on."""
+    """A locked file that takes a run's events as they come. If it cannot be written, the run goes on."""
 
     def __init__(self, run_id: str, opening: Sequence[Record]) -> None:
-        self._events = list(opening)
         self._file = _folder() / f"{run_id}.jsonl"
         self._lock: int | None = None
         with suppress(OSError, StoreError):
             draft = self._file.with_suffix(".draft")  # or it could be taken for abandoned before it is locked
             self._lock = try_lock(draft, inherited=True)
-            with EventWriter(draft) as writer:
-                writer.write(*opening)
+            append(draft, *opening)
             draft.rename(self._file)
 
     def note(self, epoch: Epoch) -> None:
         """Add an epoch, or replace the one of that number."""
-        self._events.append(epoch)
         with suppress(OSError):
             if self._file.exists():
-                with EventWriter(self._file) as writer:
-                    writer.write(epoch)
-
-    def finished(self, ending: Ended) -> Run:
-        return _run(self._events, ending)
+                append(self._file, epoch)
 
     def discard(self) -> None:
         """Remove the file and free its lock, once the run is saved elsewhere."""
@@ -67,13 +60,14 @@ def adopt_abandoned() -> None:
                 # One that cannot be read stays. An empty one is our lock's own, made as another process removed it.
                 with suppress(InputError, FileNotFoundError):
                     if file.stat().st_size:
-                        logs.add_finished([_run(EventReader(file).read_new(), _KILLED)])
+                        logs.add_finished([finished_run(EventReader(file).read_new(), _KILLED)])
                     file.unlink()
             finally:
                 os.close(lock)
 
 
-def _run(events: Sequence[Record], ending: Ended) -> Run:
+def finished_run(events: Sequence[Record], ending: Ended) -> Run:
+    """The run that a recording's events describe. Of several epochs with one number, the last counts."""
     epochs = {event.epoch: event for event in events if isinstance(event, Epoch)}
     run = run_from([*(event for event in events if not isinstance(event, Epoch)), *epochs.values(), ending])
     return run.but(spec=run.spec.but(epochs=min(max(len(epochs), run.spec.epochs), MAX_EPOCHS)))

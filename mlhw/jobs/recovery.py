@@ -11,7 +11,6 @@ from mlhw.events import Ended, advance
 from mlhw.jobs import logs
 from mlhw.jobs.supervisor import CANCELLED
 from mlhw.machine.locks import home_lock, wait_for_lock
-from mlhw.results import SavedStudy
 from mlhw.store import database, queue, repair, runs, workers
 
 _WORKER_DIED = Ended(status="interrupted", error="Its worker was killed, or the machine went down.")
@@ -57,20 +56,19 @@ def rebuild(published: Collection[str] = ()) -> Rebuilt:
     if lock is None:
         raise StoreError("A worker is still using the database. Let its run end, or stop it, and try again.")
     try:
-        names = sorted(log.stem for log in paths.logs_dir().glob("*.jsonl"))
-        read = {name: logs.read(name) for name in names}
+        run_ids = sorted(log.stem for log in paths.logs_dir().glob("*.jsonl"))
+        read = {f"{run_id}.jsonl": logs.read(run_id) for run_id in run_ids}
         unfinished = Ended(status="interrupted", error="It had not ended when the database was rebuilt.")
         found = sorted((advance(run, [unfinished]) for run in read.values() if run), key=lambda run: run.created_at)
-        mirrored = list(logs.mirrored_studies())
+        mirrored = logs.read_studies()
         present = {*published, *(run.id for run in found)}  # a study's file still lists runs that were deleted
-        saved = [study.keeping(present) for study in mirrored if isinstance(study, SavedStudy)]
+        saved = [study.keeping(present) for study in mirrored.values() if study]
         kept = repair.set_aside()
         runs.add(found, saved)
     finally:
         os.close(lock)
-    unreadable = [f"{name}.jsonl" for name, run in read.items() if run is None]
-    unreadable += [file.name for file in mirrored if isinstance(file, Path)]
-    return Rebuilt(len(found), len(saved), tuple(unreadable), kept)
+    unreadable = tuple(file for file, content in (read | mirrored).items() if content is None)
+    return Rebuilt(len(found), len(saved), unreadable, kept)
 
 
 def _engine_has_ended() -> bool:

@@ -8,8 +8,8 @@ import threading
 import time
 from base64 import b64decode
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import IO, Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import IO, Any
 
 from mlhw.errors import InputError
 from mlhw.predictor.job import Variant
@@ -18,15 +18,12 @@ from mlhw.predictor.profiles import CpuRates, Subject
 TIME_LIMIT_S = 300.0
 
 
-class Tracer:
+class Tracer(AbstractContextManager["Tracer"]):
     """Sends requests to a child process, which starts at the first. If it dies, only that request fails."""
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[str] | None = None
         self._messages: IO[bytes] | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._stop()

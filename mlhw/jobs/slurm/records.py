@@ -21,6 +21,7 @@ _INTERRUPTIONS = {
     "BOOT_FAIL": "Its node failed to boot.",
     "REQUEUED": "Slurm stopped and requeued it. A timed run cannot resume, so submit it again.",
 }
+REQUEUED = Ended(status="interrupted", error=_INTERRUPTIONS["REQUEUED"])
 
 
 class Job(Record):

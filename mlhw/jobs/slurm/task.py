@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mlhw import paths
-from mlhw.events import Ended, EventWriter, Header, encode, now, read_run
+from mlhw.events import Ended, Header, append, encode, now, read_run
 from mlhw.jobs.engine_process import EngineProcess
 from mlhw.jobs.slurm import records
 from mlhw.jobs.supervisor import supervise
@@ -64,7 +64,7 @@ class _Watch:
     def __call__(self, run: Run) -> Ended | None:
         if self._others and run.setup and self._others.present():
             self._others = None
-            _append(self._log, _SHARED_NODE)
+            append(self._log, _SHARED_NODE)
         # Slurm signals every process of the job, so the engine may die before our own signal comes.
         if self._terminated or (self.engine and not self.engine.alive):
             stopped = records.ending_in(records.last_output(_own_output()))
@@ -77,12 +77,12 @@ def run_task(run_id: str) -> Run:
     run = read_run(log)
     # A second attempt would join two timings in one log.
     if run.active and any(notice.code == "slurm" for notice in run.notices):
-        _append(log, records.ending_for("REQUEUED"))
+        append(log, records.REQUEUED)
         run = read_run(log)
     if not run.active:
         return run
     watch = _Watch(log)
-    _append(log, Notice(code="slurm", text=f"Slurm job {_job_id()}, on the node {os.environ.get('SLURMD_NODENAME')}."))
+    append(log, Notice(code="slurm", text=f"Slurm job {_job_id()}, on the node {os.environ.get('SLURMD_NODENAME')}."))
     # Repeats land on any node of the partition, and must still count as repeats on one machine.
     cluster = os.environ.get("MLHW_MACHINE") or os.environ.get("SLURM_CLUSTER_NAME", "slurm")
     partition = os.environ.get("SLURM_JOB_PARTITION")
@@ -110,12 +110,6 @@ def _own_output() -> Path:
     return Path("/proc/self/fd/2").resolve()
 
 
-def _append(log: Path, event: Notice | Ended | None) -> None:
-    if event:
-        with EventWriter(log) as writer:
-            writer.write(event)
-
-
 def main(run: str, study: str | None = None) -> None:
     run_id = announce(RunSpec.model_validate_json(run), SavedStudy.model_validate_json(study)) if study else run
     try:
@@ -123,7 +117,7 @@ def main(run: str, study: str | None = None) -> None:
     except FileNotFoundError:
         sys.exit(f"This node cannot see {paths.log_path(run_id)}. Set MLHW_HOME to a folder that the nodes share.")
     # The first ending holds. This copy tells a reader that nothing more will come.
-    _append(paths.log_path(run_id), Ended(status=ended.status))
+    append(paths.log_path(run_id), Ended(status=ended.status))
     print(f"Run {ended.id} ({ended.title}): {ended.status}. {ended.error or ''}")
     sys.exit(0 if ended.status == "succeeded" else 1)
 

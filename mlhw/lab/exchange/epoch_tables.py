@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 from mlhw.datasets.spelling import NO_NUMBER, key
 from mlhw.datasets.tables import Table, read_table
 from mlhw.errors import InputError
-from mlhw.events import Ended, Header, Label, run_from
+from mlhw.events import ID_LETTERS, Ended, Header, Label, run_from
 from mlhw.lab.exchange import epoch_columns as columns
 from mlhw.lab.exchange.recorder import stated_spec
 from mlhw.results import Epoch, Machine, Run, Setup
@@ -33,7 +33,7 @@ class _Row(NamedTuple):
 
 def digest_id(*parts: object) -> str:
     """An id that follows from the content, so that the same figures are the same run in any file."""
-    return "".join("abcdefghjkmnpqrstuvwxyz"[byte % 23] for byte in hashlib.sha256(repr(parts).encode()).digest()[:10])
+    return "".join(ID_LETTERS[byte % len(ID_LETTERS)] for byte in hashlib.sha256(repr(parts).encode()).digest()[:10])
 
 
 def read_epochs(path: Path, device: str | None = None) -> tuple[list[Run], list[str]]:

@@ -14,7 +14,7 @@ from mlhw.events import Ended, Header, Label, Started
 from mlhw.jobs import bundles, recordings
 from mlhw.machine import snapshot
 from mlhw.results import Epoch, Run, Setup
-from mlhw.spec import RunSpec
+from mlhw.spec import Record, RunSpec
 
 
 def stated_spec(stated: dict[str, Any]) -> tuple[RunSpec, tuple[str, ...]]:
@@ -41,6 +41,7 @@ class Recorder:
         threads = {"threads": self._torch.get_num_threads()} if self._torch else {}
         self._spec, self._unstated = stated_spec({**threads, "epochs": 1, **settings, "device": named})
         self._label = Label.parse({"name": " ".join(name.split())})
+        self._opening: list[Record] = []
         self._epochs: list[Epoch] = []
         self._diverged = False
         self._began: float | None = None
@@ -54,7 +55,8 @@ class Recorder:
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         header = Header(spec=self._spec, source=Path(script).name if script else "a notebook", unstated=self._unstated)
         setup = Setup(device_name=self._device_name(), threads=self._spec.threads)
-        self._recording = recordings.Recording(header.id, [header, self._label, Started(), snapshot.snapshot(), setup])
+        self._opening = [header, self._label, Started(), snapshot.snapshot(), setup]
+        self._recording = recordings.Recording(header.id, self._opening)
         self._began = time.monotonic()
         return self
 
@@ -91,7 +93,7 @@ class Recorder:
         assert self._began is not None and self._recording
         ending = self._ending(error).but(wall_s=time.monotonic() - self._began)
         self._began = None
-        self.run = self._recording.finished(ending)
+        self.run = recordings.finished_run([*self._opening, *self._epochs], ending)
         try:
             recordings.store(self.run)
         except StoreError as failure:
