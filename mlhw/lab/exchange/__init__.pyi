@@ -1,7 +1,7 @@
 # What the dashboard uses of this package. Each name loads on first use.
-from .bundles import bundle_bytes
+from .bundles import Imported, bundle_bytes
 from .colab import file_stem, installed_git_url, notebook
-from .own_runs import EXAMPLE_CSV, RECORDER_SNIPPET, Imported, import_file
+from .own_runs import EXAMPLE_CSV, RECORDER_SNIPPET, import_file
 from .wheels import wheel, wheel_name
 
 __all__ = [

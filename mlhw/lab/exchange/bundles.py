@@ -1,17 +1,15 @@
 """Export and import bundles: zip files that carry runs and studies from one home folder to another."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from mlhw import paths
 from mlhw.errors import InputError
 from mlhw.jobs import bundles, logs
 from mlhw.lab.runs import history, published
 from mlhw.lab.studies import saved_studies as studies
-from mlhw.results import SavedStudy
+from mlhw.results import Run, SavedStudy
 from mlhw.spec import Record
 from mlhw.store import runs
 
@@ -25,6 +23,7 @@ class Imported(Record):
     imported: tuple[str, ...]
     skipped: tuple[str, ...]  # already here
     studies: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # what was assumed or left out of a table
 
 
 def bundle_bytes(ids: Sequence[str]) -> bytes:
@@ -43,29 +42,27 @@ def export_bundle(ids: Sequence[str], path: str | Path) -> Exported:
     return exported
 
 
-def import_bundle(source: str | Path | bytes, *, name: str = "the upload") -> Imported:
+def import_bundle(path: str | Path) -> Imported:
     """Add a bundle's runs and studies, all or none. What is already here is skipped."""
-    if isinstance(source, bytes):
-        return _import(io.BytesIO(source), name)
     try:
-        file = paths.expand(source).open("rb")
+        file = paths.expand(path).open("rb")
     except (OSError, ValueError) as error:
-        raise InputError(f"{source} cannot be read: {getattr(error, 'strerror', error)}.") from None
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
     with file:
-        return _import(file, Path(source).name)
-
-
-def _import(file: BinaryIO, name: str) -> Imported:
-    bundle = bundles.unpack(file, name)
+        bundle = bundles.unpack(file, Path(path).name)
     shipped = {run.id for run in published.runs()} | {study.id for study in published.studies()}
-    arriving = [run for run in bundle.runs if run.id not in shipped]
     members = [run_id for study in bundle.studies for run_id in study.runs]
-    present = {run.id for run in arriving} | runs.known(members) | shipped
+    present = {run.id for run in bundle.runs} | runs.known(members) | shipped
     saved = [study.keeping(present) for study in bundle.studies if study.id not in shipped]
-    new = {run.id for run in logs.add_finished(arriving, saved)}
+    return add_runs(bundle.runs, saved, skip=shipped)
+
+
+def add_runs(arriving: Sequence[Run], saved: Sequence[SavedStudy], *, skip: Container[str] = ()) -> Imported:
+    """Store finished runs and their studies, all or none, but for the runs that are here already or in `skip`."""
+    new = {run.id for run in logs.add_finished([run for run in arriving if run.id not in skip], saved)}
     return Imported(
-        imported=tuple(run.id for run in bundle.runs if run.id in new),
-        skipped=tuple(run.id for run in bundle.runs if run.id not in new),
+        imported=tuple(run.id for run in arriving if run.id in new),
+        skipped=tuple(run.id for run in arriving if run.id not in new),
         studies=tuple(study.id for study in saved),
     )
 

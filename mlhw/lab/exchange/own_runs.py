@@ -8,14 +8,11 @@ from pathlib import Path
 from mlhw import paths
 from mlhw.errors import InputError
 from mlhw.events import now
-from mlhw.jobs import logs
 from mlhw.lab.exchange import bundles
-from mlhw.lab.exchange.recorder import Recorder
+from mlhw.lab.exchange.bundles import Imported
 from mlhw.results import SavedStudy
 from mlhw.spec import MAX_NAME_CHARS
 from mlhw.store import database
-
-__all__ = ["EXAMPLE_CSV", "RECORDER_SNIPPET", "Imported", "Recorder", "import_file"]
 
 EXAMPLE_CSV = "epoch,train_s,loss,accuracy,device,model,dataset,batch_size,seed\n"
 RECORDER_SNIPPET = """\
@@ -27,10 +24,6 @@ with Recorder(device, model="my-cnn", dataset="mnist", batch_size=64) as recorde
             loss = train_one_epoch()
         recorder.report(loss=loss, accuracy=evaluate())
 """
-
-
-class Imported(bundles.Imported):
-    notes: tuple[str, ...] = ()  # what was assumed or left out of a table
 
 
 def import_file(source: str | Path | bytes, *, name: str = "upload.csv", device: str | None = None) -> Imported:
@@ -51,7 +44,7 @@ def _import(file: Path, device: str | None) -> Imported:
     if _is_bundle(file):
         if device:
             raise InputError(f"{file.name} is a bundle, whose runs know their devices. Leave the device out.")
-        return Imported(**dict(bundles.import_bundle(file)))
+        return bundles.import_bundle(file)
 
     from mlhw.lab.exchange.epoch_tables import digest_id, read_epochs  # pyarrow is slow to import
 
@@ -59,13 +52,7 @@ def _import(file: Path, device: str | None) -> Imported:
     ids = tuple(run.id for run in runs)
     together = SavedStudy(id=digest_id(sorted(ids)), name=file.stem[:MAX_NAME_CHARS], created_at=now(), runs=ids)
     saved = [together] if len(runs) > 1 else []
-    new = {run.id for run in logs.add_finished(runs, saved)}
-    return Imported(
-        imported=tuple(run_id for run_id in ids if run_id in new),
-        skipped=tuple(run_id for run_id in ids if run_id not in new),
-        studies=tuple(study.id for study in saved),
-        notes=tuple(notes),
-    )
+    return bundles.add_runs(runs, saved).but(notes=notes)
 
 
 def _is_bundle(file: Path) -> bool:

@@ -33,6 +33,12 @@ def in_last_log(change):
     return rezipped(lambda name, content: change(content) if RUNS[1].id in name else content)
 
 
+def as_file(folder, content):
+    file = folder / "gpu.zip"
+    file.write_bytes(content)
+    return file
+
+
 def test_a_study_arrives_whole_in_another_home_and_only_once(tmp_path, monkeypatch):
     runs = [queueing.record(finished_events(name)) for name in ("año", "b")]
     saved = saved_studies.save_comparison("mine", [run.id for run in runs])
@@ -54,13 +60,14 @@ def test_a_run_that_has_not_ended_is_left_out_and_named(tmp_path, monkeypatch):
         bundles.bundle_bytes([waiting.id])
 
 
-def test_a_bundle_that_was_unpacked_and_zipped_again_still_imports():
-    again = rezipped(lambda _, content: content.replace(b"\n", b"\r\n"), folder="bundle/")
+def test_a_bundle_that_was_unpacked_and_zipped_again_still_imports(tmp_path):
+    again = as_file(tmp_path, rezipped(lambda _, content: content.replace(b"\n", b"\r\n"), folder="bundle/"))
     assert history.get_runs(bundles.import_bundle(again).imported) == RUNS
 
 
-def test_an_edited_log_may_end_in_empty_lines_and_spell_half_a_character():
-    bundles.import_bundle(in_last_log(lambda content: content.replace(b"node-7", b"node-\\ud83d") + b"\n\n"))
+def test_an_edited_log_may_end_in_empty_lines_and_spell_half_a_character(tmp_path):
+    edited = in_last_log(lambda content: content.replace(b"node-7", b"node-\\ud83d") + b"\n\n")
+    bundles.import_bundle(as_file(tmp_path, edited))
     assert history.get_run(RUNS[1].id).machine.name == "node-?"
 
 
@@ -85,10 +92,10 @@ def test_an_edited_log_may_end_in_empty_lines_and_spell_half_a_character():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_bundle_is_refused_whole_and_by_name(home, monkeypatch, content, cause):
+def test_a_bad_bundle_is_refused_whole_and_by_name(home, tmp_path, monkeypatch, content, cause):
     monkeypatch.setattr(packing, "MAX_UNPACKED_MIB", 1)
     with pytest.raises(InputError, match=rf"Nothing was imported from gpu\.zip: .*{cause}"):
-        bundles.import_bundle(content, name="gpu.zip")
+        bundles.import_bundle(as_file(tmp_path, content))
     assert (history.list_runs(), list(home.rglob("*.jsonl"))) == ([], [])
 
 

@@ -10,7 +10,8 @@ import pytest
 from mlhw import paths
 from mlhw.errors import InputError, StoreError
 from mlhw.events import read_run
-from mlhw.lab.exchange.own_runs import RECORDER_SNIPPET, Recorder, import_file
+from mlhw.lab.exchange.own_runs import RECORDER_SNIPPET, import_file
+from mlhw.lab.exchange.recorder import Recorder
 from mlhw.lab.runs import history
 
 
