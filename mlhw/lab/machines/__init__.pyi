@@ -1,8 +1,7 @@
 # What the dashboard uses of this package. Each name loads on first use.
-from .doctor import check_machine
+from .doctor import Device, allotted_cores, check_machine, list_devices, machine_name, usable_devices
 from .overview import MachineState, list_machines, why_waiting
 from .serving import is_loopback, login_is_off, password
-from .this_machine import Device, allotted_cores, list_devices, machine_name, usable_devices
 
 __all__ = [
     "Device", "MachineState", "allotted_cores", "check_machine", "is_loopback", "list_devices", "list_machines",

@@ -1,4 +1,4 @@
-"""Check this machine, its devices and the store, and mend a damaged store."""
+"""Describe and check this machine, its devices and the store, and mend a damaged store."""
 
 import shutil
 from typing import Literal
@@ -6,12 +6,16 @@ from typing import Literal
 from mlhw import paths, units
 from mlhw.jobs import recovery
 from mlhw.lab.runs import published, queueing
-from mlhw.machine.devices import list_devices, usable_devices
+from mlhw.machine.allotment import allotted_cores
+from mlhw.machine.devices import Device, list_devices, usable_devices
 from mlhw.machine.filesystems import on_network
-from mlhw.machine.snapshot import snapshot
+from mlhw.machine.snapshot import machine_name, snapshot
 from mlhw.results import Run
 from mlhw.spec import Record, RunSpec
 from mlhw.store import location, repair
+
+# With the names of `mlhw.machine` that the dashboard's forms need.
+__all__ = ["Device", "allotted_cores", "check_machine", "list_devices", "machine_name", "usable_devices"]
 
 LOW_DISK_MIB = 1024
 

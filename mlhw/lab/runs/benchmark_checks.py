@@ -64,7 +64,7 @@ def _checked_input(spec: RunSpec) -> RunSpec:
         return spec
     named = library.find(spec.dataset)
     folder = Path(os.path.expanduser(named.path if named else spec.dataset)).absolute()  # noqa: PTH111 (never raises)
-    if not _is_elsewhere(spec) and not _holds_images(folder):
+    if not is_elsewhere(spec) and not _holds_images(folder):
         raise InputError(
             f"{spec.dataset} is not a folder with image files in it. Give one (unpack a zip first), "
             "or leave the dataset out to use made-up JPEGs."
@@ -102,12 +102,12 @@ def _checked_inference(spec: RunSpec) -> RunSpec:
     return spec
 
 
-def _is_elsewhere(spec: RunSpec) -> bool:
+def is_elsewhere(spec: RunSpec) -> bool:
     return spec.machine not in (None, machine_name())
 
 
 def _refuse_past_ram(spec: RunSpec, needed_bytes: float, what: str) -> None:
-    if not _is_elsewhere(spec) and needed_bytes / 2**20 > (ram_mib := allotted_ram_mib()) * 0.9:
+    if not is_elsewhere(spec) and needed_bytes / 2**20 > (ram_mib := allotted_ram_mib()) * 0.9:
         raise InputError(
             f"This {spec.task} benchmark needs about {units.memory(needed_bytes / 2**20)} of RAM, and this machine "
             f"allows {units.memory(ram_mib)}. Use smaller {what}."

@@ -4,7 +4,7 @@ import math
 
 from mlhw import datasets, units, workloads
 from mlhw.errors import InputError
-from mlhw.lab.runs.benchmark_checks import check_benchmark
+from mlhw.lab.runs.benchmark_checks import check_benchmark, is_elsewhere
 from mlhw.machine import devices
 from mlhw.machine.allotment import allotted_ram_mib
 from mlhw.machine.snapshot import machine_name
@@ -28,7 +28,7 @@ def check(spec: RunSpec, *, here: bool | None = None) -> RunSpec:
     spec = spec.but()  # a copy made without validation must not slip past the limits
     if here is None:
         here = not location.is_shared()
-        if here and spec.machine not in (None, machine_name()):
+        if here and is_elsewhere(spec):
             raise InputError(
                 f"The machine {spec.machine!r} was asked for, but this store serves only {machine_name()!r}. "
                 "Set MLHW_DB_URL to share a PostgreSQL store between machines."
@@ -51,7 +51,7 @@ def fetch_data(specs: list[RunSpec], progress: datasets.OnProgress | None = None
 
 def refuse_if_too_big(spec: RunSpec, data: DatasetInfo | None = None) -> None:
     """Raise `InputError` for a training job that would exhaust this machine's RAM. It loads no model and no torch."""
-    if spec.task not in ("train", "probe") or spec.machine not in (None, machine_name()):
+    if spec.task not in _ON_DATA or is_elsewhere(spec):
         return
     data = data or datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
     need, ram_mib = ram_footprint(spec, data), allotted_ram_mib()

@@ -1,10 +1,9 @@
 """The published comparisons that ship with mlhw. They are read from data/published, and are never in the store."""
 
-import tomllib
 from functools import cache
 from typing import Any
 
-from mlhw.paths import bundled
+from mlhw.paths import bundled, shipped_toml
 from mlhw.results import Machine, Run, SavedStudy, Setup
 from mlhw.spec import RunSpec
 
@@ -31,7 +30,7 @@ def assumed_flops_per_epoch(run: Run) -> float | None:
 @cache
 def _sources() -> list[dict[str, Any]]:
     paths = sorted((bundled("data") / "published").glob("*.toml"))
-    return [tomllib.loads(path.read_text(encoding="utf-8")) for path in paths]
+    return [shipped_toml(f"published/{path.name}") for path in paths]
 
 
 def _run(source: dict[str, Any], row: dict[str, Any]) -> Run:
