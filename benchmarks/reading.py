@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 
 from mlhw import datasets, units
-from mlhw.datasets import disk, own
+from mlhw.datasets import cache, disk
 
 ABOUT_TEN = 12
 
@@ -85,12 +85,12 @@ CASES = {
 def read(warm_up: Path, path: Path, streamed: bool) -> tuple[float, float]:
     """Seconds, and MiB at the peak."""
     with patch.object(disk, "stream_above_bytes", lambda: 0 if streamed else sys.maxsize):
-        own.forget(warm_up)
+        cache.forget(warm_up)
         datasets.load(str(warm_up))
         before, started = psutil.Process().memory_info().rss, time.process_time()
         datasets.load(str(path))
         seconds = time.process_time() - started
-    own.forget(path)
+    cache.forget(path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return seconds, (peak - before) / 2**20
 

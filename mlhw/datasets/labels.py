@@ -8,8 +8,7 @@ import numpy as np
 
 from mlhw.datasets import limits
 from mlhw.datasets.records import Array
-from mlhw.datasets.spelling import NO_VALUE, key, natural_order
-from mlhw.datasets.wording import shown, some
+from mlhw.datasets.spelling import NO_VALUE, key, natural_order, shown, some
 
 FEW_CLASSES = 20  # more different numbers than this may well be a quantity
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mlhw import paths
-from mlhw.datasets import disk, library, own, prepared
+from mlhw.datasets import cache, disk, library, prepared
 from mlhw.datasets.builtin import published, registry
 from mlhw.datasets.builtin.published import PUBLISHED
 from mlhw.datasets.builtin.registry import BUILT_IN
@@ -133,7 +133,7 @@ def _open(
     if named and not path.exists():
         raise InputError(f"{dataset} was at {path}, which is gone. Add it again with `mlhw data add {dataset} PATH`.")
     target = target or (named.target if named else None)
-    folder, found = own.open_prepared(path, target, image_size, progress or quietly, to_train=to_train)
+    folder, found = cache.open_prepared(path, target, image_size, progress or quietly, to_train=to_train)
     info = found.inspection.info
     # Decided anew each time, since machines of different sizes may share a home folder.
     streamed = found.dtype == "uint8" and info.n_samples * prod(info.input_shape) > disk.stream_above_bytes()

@@ -12,8 +12,7 @@ from mlhw.datasets import disk, labels, limits, prepared
 from mlhw.datasets.labels import Labels
 from mlhw.datasets.prepared import Prepared
 from mlhw.datasets.records import Array
-from mlhw.datasets.spelling import tidy
-from mlhw.datasets.wording import shown, some
+from mlhw.datasets.spelling import shown, some, tidy
 from mlhw.errors import InputError
 from mlhw.units import counted
 

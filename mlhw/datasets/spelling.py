@@ -1,7 +1,8 @@
-"""Normalise the text of cells, labels and names, and tell numbers, words and missing values apart."""
+"""The text of users' cells, labels and names: normalise it, tell numbers from words, and quote it in messages."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _ENGLISH_EXCEL_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _SPANISH_EXCEL_ERRORS = {"#n/d", "#¡div/0!", "#¡valor!"}
@@ -42,3 +43,15 @@ def looks_numeric(text: str) -> bool:
 def is_word(text: str) -> bool:
     """Whether the text is neither a number nor a marker for a missing one."""
     return text.casefold() not in NO_NUMBER and not looks_numeric(text)
+
+
+def shown(text: str) -> str:
+    """A user's text in quotes, cut short, and printable even when it is a file name in no known encoding."""
+    text = text.encode(errors="replace").decode()
+    return f'"{text if len(text) <= 60 else text[:28] + "…" + text[-28:]}"'
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    """The first few names in quotes, and how many more there are."""
+    first = ", ".join(shown(name) for name in names[:most])
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from mlhw import datasets
-from mlhw.datasets import BUILT_IN, Inspection, OnProgress, TargetError, is_ready, library, lookup, own, sample_images
+from mlhw.datasets import BUILT_IN, Inspection, OnProgress, TargetError, cache, is_ready, library, lookup, sample_images
 from mlhw.datasets.builtin import published
 from mlhw.datasets.builtin.published import PUBLISHED
 from mlhw.datasets.summary import headline
@@ -107,7 +107,7 @@ def remove_dataset(name: str) -> None:
         library.unregister(name)
     elif Path(name) in library.uploads():
         library.delete_upload(Path(name))
-        own.forget(Path(name))
+        cache.forget(Path(name))
     elif name in BUILT_IN:
         raise InputError(f"{name} is built in, and cannot be removed.")
     else:

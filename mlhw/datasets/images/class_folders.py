@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from mlhw.datasets.images.file_trees import File
-from mlhw.datasets.wording import shown, some
+from mlhw.datasets.spelling import shown, some
 from mlhw.errors import InputError
 from mlhw.units import counted
 

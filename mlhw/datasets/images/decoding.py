@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from mlhw.datasets import limits
 from mlhw.datasets.images.file_trees import File
 from mlhw.datasets.records import Array
-from mlhw.datasets.wording import shown
+from mlhw.datasets.spelling import shown
 from mlhw.errors import InputError
 
 SUFFIXES = frozenset(

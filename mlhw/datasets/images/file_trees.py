@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from mlhw import text, units
 from mlhw.datasets import limits
-from mlhw.datasets.wording import shown
+from mlhw.datasets.spelling import shown
 from mlhw.errors import InputError
 
 CLUTTER = frozenset(("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"))

@@ -19,8 +19,7 @@ from mlhw.datasets.images.file_trees import File
 from mlhw.datasets.labels import Labels
 from mlhw.datasets.prepared import Prepared
 from mlhw.datasets.records import OnProgress
-from mlhw.datasets.spelling import key, tidy
-from mlhw.datasets.wording import some
+from mlhw.datasets.spelling import key, some, tidy
 from mlhw.errors import InputError
 from mlhw.units import counted
 

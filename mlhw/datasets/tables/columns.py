@@ -9,9 +9,8 @@ from mlhw.datasets import labels
 from mlhw.datasets.labels import Labels
 from mlhw.datasets.prepared import Feature
 from mlhw.datasets.records import Array
-from mlhw.datasets.spelling import key, name_key
+from mlhw.datasets.spelling import key, name_key, shown, some
 from mlhw.datasets.tables import Table
-from mlhw.datasets.wording import shown, some
 from mlhw.units import counted
 
 MAX_CATEGORIES = 64

@@ -3,20 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from mlhw.datasets.spelling import is_word, key, looks_numeric, name_key
 
 Cells = Sequence[str]
 
 
-class Layout(NamedTuple):
-    header: int | None  # positions among the rows that were looked at
-    first_data: int
-
-
-def find_layout(head: Sequence[Cells], expect: Collection[str]) -> Layout:
-    """Find the header and the first row of data in `head`: the first non-empty rows, tidied and of one length."""
+def find_layout(head: Sequence[Cells], expect: Collection[str]) -> tuple[int | None, int]:
+    """The positions of any header and of the first data in `head`: the first non-empty rows, tidied and padded."""
     filled = [len(row) - row.count("") for row in head]
     full = [n for n in range(len(head)) if filled[n] > 0.6 * max(filled)]
     numeric = _numeric_columns([head[n] for n in full[len(full) // 2 :]])
@@ -30,11 +24,11 @@ def find_layout(head: Sequence[Cells], expect: Collection[str]) -> Layout:
         if all(is_word(cell) for cell in above if cell) and any(above[column] for column in numeric):
             header = full[0] - 1  # narrower than its rows, which the reader then reports
     if header is None:
-        return Layout(None, next(n for n in range(len(head)) if filled[n] > 1 or n == full[0]))
+        return None, next(n for n in range(len(head)) if filled[n] > 1 or n == full[0])
     first = header + 1
     while first < min(header + 3, len(head) - 1) and _is_units(head[first], head[first + 2 :], numeric):
         first += 1
-    return Layout(header, first)
+    return header, first
 
 
 def _numeric_columns(rows: Sequence[Cells]) -> list[int]:

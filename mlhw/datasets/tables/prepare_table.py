@@ -9,10 +9,9 @@ from mlhw.datasets import disk, labels, limits, prepared
 from mlhw.datasets.labels import Labels
 from mlhw.datasets.prepared import Feature, Prepared, TargetError
 from mlhw.datasets.records import Array, fingerprint
-from mlhw.datasets.spelling import name_key, natural_order
+from mlhw.datasets.spelling import name_key, natural_order, shown, some
 from mlhw.datasets.tables import Table, columns, read_table
 from mlhw.datasets.tables.columns import Parsed
-from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError, unknown
 from mlhw.units import counted
 

@@ -13,13 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlhw.datasets import limits
-from mlhw.datasets.spelling import is_word, name_key, tidy
+from mlhw.datasets.spelling import is_word, name_key, shown, some, tidy
 from mlhw.datasets.tables import text_files, workbooks
 from mlhw.datasets.tables.headers import find_layout
 from mlhw.datasets.tables.numbers import Column
 from mlhw.datasets.tables.table import Table
 from mlhw.datasets.tables.text_files import SAMPLE_ROWS, Row
-from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError
 from mlhw.units import counted
 

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlhw.datasets.records import Array
-from mlhw.datasets.spelling import name_key
+from mlhw.datasets.spelling import name_key, shown
 from mlhw.datasets.tables.numbers import Column, Mark, Readings, readings
-from mlhw.datasets.wording import shown
 from mlhw.errors import InputError, unknown
 
 

@@ -9,9 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mlhw.datasets.spelling import name_key
+from mlhw.datasets.spelling import name_key, shown, some
 from mlhw.datasets.tables.text_files import SAMPLE_ROWS, Row, check_size
-from mlhw.datasets.wording import shown, some
 from mlhw.errors import InputError
 
 EXCEL_ROWS = 1_048_576

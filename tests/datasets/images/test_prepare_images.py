@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from mlhw import datasets
-from mlhw.datasets import disk, limits, own
+from mlhw.datasets import cache, disk, limits
 from mlhw.datasets.images import decoding
 from mlhw.errors import InputError
 
@@ -133,8 +133,8 @@ def test_a_new_image_is_noticed_and_a_loop_of_links_is_not_followed(tmp_path):
 
 
 def test_training_sees_a_change_to_a_large_folder_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(own, "MANY_FILES", 1)
-    monkeypatch.setattr(own, "time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr(cache, "MANY_FILES", 1)
+    monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=count().__next__))
     path = as_folder(tmp_path, pets())
     datasets.describe(path)
     as_folder(tmp_path, {"cat/new.png": noise(99)})

@@ -1,4 +1,4 @@
-"""Prepare the user's own file or folder with the reader for its kind, and cache the result until it changes."""
+"""The cache of the user's own data: a file or folder is prepared once, and again only when it changes."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ from mlhw.datasets.images import file_trees
 from mlhw.datasets.images.file_trees import File
 from mlhw.datasets.prepared import Prepared, TargetError
 from mlhw.datasets.records import OnProgress, fingerprint
-from mlhw.datasets.wording import some
+from mlhw.datasets.spelling import some
 from mlhw.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".xlsx", ".xlsm", ".parquet", ".pq")
