@@ -81,15 +81,15 @@ def load(
     return resizing.resized(loaded, image_size, progress or quietly)
 
 
-def sample_images(dataset: str, most: int = 10, image_size: int | None = None) -> list[tuple[str, Array]]:
+def sample_images(dataset: str, most: int = 10) -> list[tuple[str, Array]]:
     """A few images with their classes, one class after another, as HWC bytes. Empty for other kinds of data."""
-    info = describe(dataset, image_size=image_size)
+    info = describe(dataset)
     if info.kind != "image" or not is_ready(dataset):
         return []
     if dataset in BUILT_IN:
         x, y = registry.load(dataset, 0, None).test
     else:
-        folder, found = _open(dataset, None, image_size, None)
+        folder, found = _open(dataset, None, None, None)
         x, y = prepared.samples(folder, found), np.load(folder / prepared.CLASSES)
     members = [np.flatnonzero(y == label)[:most] for label in range(min(most, len(info.classes)))]
     chosen = [rows[turn] for turn in range(most) for rows in members if turn < len(rows)][:most]

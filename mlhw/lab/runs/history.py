@@ -46,12 +46,6 @@ def list_runs(*, statuses: Sequence[Status] = (), search: str = "", limit: int |
     return runs.rows(statuses=listed(statuses), search=search, limit=limit)
 
 
-def run_version(*run_ids: str) -> int:
-    """A cheap number that changes whenever one of the runs does."""
-    refresh()
-    return runs.version(run_ids)
-
-
 def store_version() -> tuple[int, int, int]:
     """Cheap numbers that change whenever any run comes, changes or goes."""
     refresh()

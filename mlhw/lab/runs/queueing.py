@@ -105,7 +105,8 @@ def wait(run_id: str, *, timeout_s: float | None = None, on_change: Callable[[Ru
     current, seen, began = history.get_run(run_id), None, time.monotonic()
     while True:
         try:
-            if (version := history.run_version(current.id)) != seen:
+            history.refresh()
+            if (version := runs.version([current.id])) != seen:
                 current, seen = history.get_run(current.id), version
                 if on_change:
                     on_change(current)
