@@ -8,7 +8,7 @@ from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_f
 from mlhw.advisor.assumptions import assumed
 from mlhw.advisor.builds import BuildPlan, Check
 from mlhw.advisor.decision import Decision, decide
-from mlhw.advisor.offers import Offer, cpu_offer, own_offers, purchase_offers, rental_offers
+from mlhw.advisor.offers import Offer, own_offers, purchase_offers, rental_offers
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import Question, Workload
 from mlhw.advisor.remedies import Remedy, remedies_for
@@ -68,8 +68,7 @@ def advice_for(
     predictions = {gpu.name: predict(profile, work.job, gpu, 1, here.observations) for gpu in predictable_gpus()}
     answers = {name: answer_for(prediction, work) for name, prediction in predictions.items()}
     running = here.prices.running
-    offers = [cpu_offer(here.cpu, running)] if here.cpu and here.cpu.fit != "no" else []
-    offers += own_offers([answers[gpu.name] for gpu in here.own_gpus], running)
+    offers = own_offers(here.cpu, [answers[gpu.name] for gpu in here.own_gpus], running)
     offers += rental_offers(list(answers.values()), work, question, here.prices)
     offers += purchase_offers(list(answers.values()), work, question, here.prices)
     launch_priced = {name for name, price in here.prices.cards.items() if price.kind == "launch"}

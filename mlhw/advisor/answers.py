@@ -1,7 +1,7 @@
 """One workload on one device: its memory, whether it fits, and its times."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from mlhw.advisor.question import Workload
 from mlhw.predictor.calibration import Correction
@@ -78,21 +78,13 @@ def predictable_gpus() -> list[GpuSpec]:
 def timing_of(prediction: Prediction, work: Workload) -> Timing:
     """The predicted time for all of a workload's samples and epochs."""
     step = prediction.step
-    timing = timing_from_epoch(step.epoch(work.samples), work, step.step_ms, step.bound)
-    return timing.model_copy(update={"n_gpus": prediction.n_gpus, "accumulation": prediction.job.parts})
+    fields = {"n_gpus": prediction.n_gpus, "accumulation": prediction.job.parts, "bound": step.bound}
+    return timing_from_epoch(step.epoch(work.samples), work, step_ms=step.step_ms, **fields)
 
 
-def timing_from_epoch(epoch: TimeRange, work: Workload, step_ms: float, bound: str | None) -> Timing:
+def timing_from_epoch(epoch: TimeRange, work: Workload, **fields: Any) -> Timing:
     whole = epoch * work.epochs
-    return Timing(
-        accumulation=work.job.parts,
-        step_ms=step_ms,
-        epoch_s=epoch.seconds,
-        job_s=whole.seconds,
-        job_low_s=whole.low_s,
-        job_high_s=whole.high_s,
-        bound=bound,
-    )
+    return Timing(epoch_s=epoch.seconds, job_s=whole.seconds, job_low_s=whole.low_s, job_high_s=whole.high_s, **fields)
 
 
 def answer_for(prediction: Prediction, work: Workload) -> GpuAnswer:

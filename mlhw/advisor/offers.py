@@ -80,13 +80,9 @@ def break_even(buy: Offer, rent: Offer, hours_per_week: float, years: float) -> 
     )
 
 
-def cpu_offer(cpu: CpuAnswer, running: Running) -> Offer:
-    return _at_home("cpu", "This CPU", None, cpu.time, running)
-
-
-def own_offers(answers: Sequence[GpuAnswer], running: Running) -> list[Offer]:
-    """The cards already in hand that can do the job, with its batch split if it must be."""
-    offers = []
+def own_offers(cpu: CpuAnswer | None, answers: Sequence[GpuAnswer], running: Running) -> list[Offer]:
+    """The CPU and the cards already in hand that can do the job, with its batch split if it must be."""
+    offers = [_at_home("cpu", "This CPU", None, cpu.time, running)] if cpu and cpu.fit != "no" else []
     for answer in answers:
         gpu = find_gpu(answer.name)
         if answer.workable and gpu.torch_support != "no":

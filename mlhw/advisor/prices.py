@@ -84,10 +84,8 @@ def part_key(build: str, kind: str) -> str:
 
 
 def load_prices() -> Prices:
-    return prices_with(_read_edits())
-
-
-def prices_with(edits: Edits) -> Prices:
+    """The shipped prices, with the user's edits in their place."""
+    edits = _read_edits()
     names = {gpu.name for gpu in gpus()}
     rentals = _shipped_rentals() | edits.rentals
     return Prices(

@@ -8,7 +8,7 @@ from mlhw.cli import following
 from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
 from mlhw.jobs.slurm import client
-from mlhw.lab.exchange import colab
+from mlhw.lab.exchange import colab, wheels
 from mlhw.lab.studies import plans, slurm, study_files
 from mlhw.results import SavedStudy
 from mlhw.spec import Study
@@ -46,7 +46,7 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
     stem = colab.file_stem(plan)
     files: dict[str, str | bytes] = {f"{stem}.ipynb": colab.notebook(plan, git_url)}
     if not git_url:
-        files[colab.wheel_name()] = colab.wheel().content
+        files[wheels.wheel_name()] = wheels.wheel().content
     folder = folder.expanduser()
     if not (folder / f"{stem}.toml").exists():  # it may be the user's own plan, with their comments
         files[f"{stem}.toml"] = study_files.study_toml(plan)

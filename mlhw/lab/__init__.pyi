@@ -1,41 +1,25 @@
-from .data import add_dataset as add_dataset
-from .data import fetch_dataset as fetch_dataset
-from .data import inspect_dataset as inspect_dataset
-from .data import list_datasets as list_datasets
-from .data import remove_dataset as remove_dataset
-from .estimates.advice import Advice as Advice
-from .estimates.advice import advise as advise
-from .estimates.forecasts import Forecast as Forecast
-from .estimates.forecasts import forecast as forecast
-from .exchange.bundles import export_bundle as export_bundle
-from .exchange.own_runs import import_file as import_file
-from .exchange.recorder import Recorder as Recorder
-from .machines.doctor import check_machine as check_machine
-from .records import InputError as InputError
-from .records import MlhwError as MlhwError
-from .records import Run as Run
-from .records import RunRow as RunRow
-from .records import RunSpec as RunSpec
-from .records import SavedStudy as SavedStudy
-from .records import StoreError as StoreError
-from .records import Study as Study
-from .runs.history import annotate as annotate
-from .runs.history import delete_runs as delete_runs
-from .runs.history import get_run as get_run
-from .runs.history import list_runs as list_runs
-from .runs.queueing import cancel as cancel
-from .runs.queueing import run as run
-from .runs.queueing import submit as submit
-from .runs.queueing import wait as wait
-from .studies.comparisons import Comparison as Comparison
-from .studies.comparisons import compare as compare
-from .studies.plans import load_study as load_study
-from .studies.reports import write_report as write_report
-from .studies.saved_studies import delete_study as delete_study
-from .studies.saved_studies import get_study as get_study
-from .studies.saved_studies import list_studies as list_studies
-from .studies.saved_studies import run_study as run_study
-from .studies.saved_studies import save_comparison as save_comparison
-from .studies.saved_studies import start_study as start_study
-from .studies.slurm import SlurmOptions as SlurmOptions
-from .studies.slurm import submit_study as submit_study
+# The public API. Each name loads on first use.
+from .data import add_dataset, fetch_dataset, inspect_dataset, list_datasets, remove_dataset
+from .estimates.advice import advise
+from .estimates.forecasts import Forecast, forecast
+from .estimates.records import Advice
+from .exchange.bundles import export_bundle
+from .exchange.own_runs import import_file
+from .exchange.recorder import Recorder
+from .machines.doctor import check_machine
+from .records import InputError, MlhwError, Run, RunRow, RunSpec, SavedStudy, StoreError, Study
+from .runs.history import annotate, delete_runs, get_run, list_runs
+from .runs.queueing import cancel, run, submit, wait
+from .studies.comparisons import Comparison, compare
+from .studies.plans import load_study
+from .studies.reports import write_report
+from .studies.saved_studies import delete_study, get_study, list_studies, run_study, save_comparison, start_study
+from .studies.slurm import SlurmOptions, submit_study
+
+__all__ = [
+    "Advice", "Comparison", "Forecast", "InputError", "MlhwError", "Recorder", "Run", "RunRow", "RunSpec", "SavedStudy",
+    "SlurmOptions", "StoreError", "Study", "add_dataset", "advise", "annotate", "cancel", "check_machine", "compare",
+    "delete_runs", "delete_study", "export_bundle", "fetch_dataset", "forecast", "get_run", "get_study", "import_file",
+    "inspect_dataset", "list_datasets", "list_runs", "list_studies", "load_study", "remove_dataset", "run", "run_study",
+    "save_comparison", "start_study", "submit", "submit_study", "wait", "write_report",
+]  # fmt: skip

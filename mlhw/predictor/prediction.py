@@ -18,7 +18,6 @@ from mlhw.predictor.profiles import CpuRates, ModelProfile
 from mlhw.predictor.timing.cpu_step import best_cpu_step, predict_cpu_step
 from mlhw.predictor.timing.gpu_step import predict_step
 from mlhw.predictor.timing.step import StepPrediction
-from mlhw.time_range import TimeRange
 
 __all__ = ["MemoryPrediction", "Prediction", "memory_lower_bound", "predict", "tensors_mib"]
 
@@ -55,9 +54,6 @@ class Prediction:
     @property
     def fit(self) -> MemoryFit:
         return memory_fit(self.memory, self.gpu.usable_mib)
-
-    def epoch(self, n_samples: int) -> TimeRange:
-        return self.step.epoch(n_samples)
 
     def with_job(self, **changes: object) -> "Prediction":
         """The prediction for a changed job, on the same device and with the same correction."""

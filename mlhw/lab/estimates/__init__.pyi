@@ -1,16 +1,16 @@
 # What the dashboard uses of this package. Each name loads on first use.
 # ruff: noqa: I001
-from .advice import Advice, answer
+from .advice import answer
 from .background_forecast import is_ready, is_traced, stop
 from .cpu_rates import cached_cpu_rates
 from .forecasts import Forecast, forecast
 from .guide_checks import IMAGENET_BATCH, IMAGENET_SAMPLES, MEMORY_GPU, epoch_checks, epoch_on_this_cpu, vram_checks
 from .questions import workload_for
 from .records import (
-    DEFAULT_SEQ_LEN, HOURS_IN_A_WEEK, MARKET_TEXT, MAX_BUDGET_USD, MAX_SAMPLES, OPTIMIZER_TEXT, PRECISION_TEXT, Build,
-    GpuAnswer, Level, MemoryPrediction, Offer, Prices, Question, Rental, Timing, Topic, Workload, accuracy, edits_path,
-    find_gpu, gpus, guide, load_prices, offered_models, part_key, predictable_gpus, reset_prices, set_card_prices,
-    set_part_prices, set_rentals, set_running,
+    DEFAULT_SEQ_LEN, HOURS_IN_A_WEEK, MARKET_TEXT, MAX_BUDGET_USD, MAX_SAMPLES, OPTIMIZER_TEXT, PRECISION_TEXT, Advice,
+    Build, GpuAnswer, Level, MemoryPrediction, Offer, Prices, Question, Rental, Timing, Topic, Workload, accuracy,
+    edits_path, find_gpu, gpus, guide, load_prices, offered_models, part_key, predictable_gpus, reset_prices,
+    set_card_prices, set_part_prices, set_rentals, set_running,
 )  # fmt: skip
 from .remedies import ran_out_of_memory, remedies_for
 

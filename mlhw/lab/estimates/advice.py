@@ -29,8 +29,6 @@ from mlhw.results import Machine, Run
 from mlhw.time_range import TimeRange
 from mlhw.workloads.registry import smaller_relatives
 
-__all__ = ["Advice", "advise", "answer", "rate_this_machine"]
-
 TIGHT_RAM_SHARE = 0.8
 
 
@@ -48,7 +46,7 @@ def answer(question: Question, *, measure: bool = True) -> Advice:
     machine = snapshot()
     own_gpus = _own_gpus(question, machine)
     work = workload_for(question)
-    here = Situation(prices=load_prices(), ratings=rate_this_machine(machine))
+    here = Situation(prices=load_prices(), ratings=_ratings(machine))
     if work.parameters:
         return lower_bound_advice(question, work, work.parameters, here)
     if workloads.is_classical(work.job.model):
@@ -63,8 +61,7 @@ def answer(question: Question, *, measure: bool = True) -> Advice:
     return advice_for(question, work, profile, here, _smaller_models(work))
 
 
-def rate_this_machine(machine: Machine | None = None) -> tuple[Rating, ...]:
-    machine = machine or snapshot()
+def _ratings(machine: Machine) -> tuple[Rating, ...]:
     cores = min((n for n in (psutil.cpu_count(logical=False), machine.allotted_cores) if n), default=1)
     folder = next(folder for folder in (paths.home(), *paths.home().parents) if folder.exists())
     return rate_machine(machine, cores, shutil.disk_usage(folder).total / 1e9)
@@ -117,7 +114,8 @@ def _measured(runs: Sequence[Run], work: Workload) -> tuple[int, Timing, tuple[s
     steps = math.ceil(work.samples / work.job.batch_size)
     scale = steps / math.ceil(setup.data.n_train / work.job.batch_size)
     epoch = TimeRange.of_measurements([run.steady_epoch_s or 0 for run in runs]) * scale
-    time = timing_from_epoch(epoch, work, 1000 * epoch.seconds / steps, bound=None).but(provenance="measured")
+    fields = {"step_ms": 1000 * epoch.seconds / steps, "accumulation": work.job.parts, "bound": None}
+    time = timing_from_epoch(epoch, work, provenance="measured", **fields)
     return setup.threads or 1, time, ("The CPU's time is from this machine's stored runs of the same job.",)
 
 

@@ -60,7 +60,7 @@ def _observe(run: Run, *, trace: bool) -> Observation | None:
         job=job,
         bound=predicted.step.bound,
         measured_epoch_s=run.steady_epoch_s,
-        predicted_epoch_s=predicted.epoch(data.n_train).seconds,
+        predicted_epoch_s=predicted.step.epoch(data.n_train).seconds,
         measured_mib=run.peak_gpu_mib,
         predicted_mib=None if cuda_graph else predicted.memory.peak_mib - predicted.memory.context_mib,
         cuda_graph=cuda_graph,

@@ -126,7 +126,8 @@ def _on_gpu(spec: RunSpec, data: DatasetInfo, prediction: Prediction) -> Forecas
 
 
 def _predicted(device_name: str, spec: RunSpec, data: DatasetInfo, prediction: Prediction) -> Forecast:
-    epoch, step = prediction.epoch(data.n_train), prediction.step
+    step = prediction.step
+    epoch = step.epoch(data.n_train)
     whole = SET_UP + epoch * (spec.epochs * (1 + EVALUATION_SHARE * data.n_test / data.n_train))
     return _forecast(epoch, whole, device_name=device_name, provenance="predicted", bound=step.bound, notes=step.notes)
 

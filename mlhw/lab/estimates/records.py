@@ -1,6 +1,7 @@
 """What the pages use of the advisor and the predictor. A lazy stub can name only modules of its own package."""
 
 # ruff: noqa: F401, I001
+from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GpuAnswer, Timing, predictable_gpus
 from mlhw.advisor.models import offered_models
 from mlhw.advisor.offers import Offer

@@ -10,14 +10,13 @@ from urllib.parse import urlsplit
 from mlhw import __version__, datasets
 from mlhw.datasets import library
 from mlhw.errors import InputError
-from mlhw.lab.exchange.wheels import Wheel, wheel, wheel_name
-from mlhw.lab.studies.plans import plan_runs, study_id, study_toml
+from mlhw.lab.exchange.wheels import wheel_name
+from mlhw.lab.studies.plans import plan_runs, study_id
+from mlhw.lab.studies.study_files import study_toml
 from mlhw.paths import shipped_toml
 from mlhw.spec import RunSpec, Study
 from mlhw.workloads import is_users_code
 from mlhw.workloads.titles import short_name
-
-__all__ = ["Wheel", "file_stem", "installed_git_url", "notebook", "wheel", "wheel_name"]
 
 
 def notebook(plan: Study, git_url: str | None = None) -> str:

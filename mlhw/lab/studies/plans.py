@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 
 from mlhw import paths
 from mlhw.errors import InputError, unknown
-from mlhw.lab.studies.study_files import parse_study, read_study, study_toml
+from mlhw.lab.studies.study_files import read_study
 from mlhw.machine.allotment import allotted_cores
 from mlhw.machine.devices import usable_devices
 from mlhw.spec import MAX_STUDY_RUNS, STUDY_AXES, RunSpec, Study
 from mlhw.workloads import is_classical
 from mlhw.workloads.loop_options import ladder
 from mlhw.workloads.titles import short_name
-
-__all__ = ["BUILT_IN", "Host", "load_study", "parse_study", "plan_runs", "study_id", "study_toml"]
 
 _BOTH = ("reference", "tuned")
 _DIGITS_MLP = RunSpec(model="mlp", dataset="digits", epochs=15)

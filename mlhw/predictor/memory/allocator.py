@@ -11,13 +11,7 @@ import numpy as np
 
 from mlhw.predictor.job import Job, parameter_bytes
 from mlhw.predictor.memory.footprint import MIB, OPTIMIZER_STATES
-from mlhw.predictor.memory.timeline import (
-    Timeline,
-    keeps_gradients,
-    live_peak_bytes,
-    needs_optimizer_scratch,
-    timeline,
-)
+from mlhw.predictor.memory.timeline import Timeline, keeps_gradients, live_peak_bytes, needs_optimizer_scratch, timeline
 from mlhw.predictor.profiles import WORKSPACE, ModelProfile
 
 _SMALL = MIB  # up to this, tensors share 2 MiB segments with hardly any waste

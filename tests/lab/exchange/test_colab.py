@@ -17,9 +17,9 @@ from nbclient.exceptions import CellExecutionError
 
 from mlhw import paths
 from mlhw.errors import InputError
-from mlhw.lab.exchange import colab
+from mlhw.lab.exchange import colab, wheels
 from mlhw.lab.exchange.own_runs import import_file
-from mlhw.lab.studies import plans, saved_studies
+from mlhw.lab.studies import plans, saved_studies, study_files
 from mlhw.spec import RunSpec, Study
 from tests.support import mlhw_json
 
@@ -76,14 +76,14 @@ def test_the_notebook_installs_the_wheel_runs_the_plan_and_saves_a_bundle(colab_
         "import sys, mlhw.lab.exchange.wheels as w; assert sys.prefix in w.__file__; "
         "sys.stdout.buffer.write(w.wheel().content)"
     )
-    assert subprocess.check_output([colab_python, "-Pc", show]) == (content / colab.wheel_name()).read_bytes()
+    assert subprocess.check_output([colab_python, "-Pc", show]) == (content / wheels.wheel_name()).read_bytes()
 
 
 def test_the_wheel_holds_the_dashboard_and_not_its_secrets(tmp_path, monkeypatch):
     for name in ("main.py", ".streamlit/config.toml", ".streamlit/secrets.toml", ".env", "__pycache__/main.pyc"):
         paths.write_atomically(tmp_path / "app" / name, "")
     monkeypatch.setattr(paths, "bundled", lambda folder: tmp_path / folder)
-    names = sorted(zipfile.ZipFile(io.BytesIO(colab.wheel().content)).namelist())
+    names = sorted(zipfile.ZipFile(io.BytesIO(wheels.wheel().content)).namelist())
     assert [name for name in names if "/app/" in name] == ["mlhw/app/.streamlit/config.toml", "mlhw/app/main.py"]
 
 
@@ -113,7 +113,7 @@ def test_a_git_url_that_cannot_work_or_holds_a_login_is_refused(url):
 def test_a_name_stays_text_in_the_notebook():
     plan = QUICK.but(name="\"\"\"'''\n!echo \\ ../{x}", aim="two\nlines")
     settings = settings_of(colab.notebook(plan))
-    assert plans.parse_study(settings["PLAN"]) == plan
+    assert study_files.parse_study(settings["PLAN"]) == plan
     assert settings["BUNDLE"] == "echo-x-colab.zip"
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from mlhw.errors import InputError
 from mlhw.lab.runs import checks
-from mlhw.lab.studies import plans
+from mlhw.lab.studies import plans, study_files
 from mlhw.spec import RunSpec, Study
 
 PLAN = """name = "Tamaño"
@@ -17,7 +17,7 @@ repeats = 2
 
 
 def test_a_grid_is_interleaved_with_a_seed_a_repeat_and_no_meaningless_cell():
-    planned = plans.plan_runs(plans.parse_study(PLAN))
+    planned = plans.plan_runs(study_files.parse_study(PLAN))
     cells = [(f"mlp:*-{width}-{width}-*", preset) for preset in ("reference", "tuned") for width in (16, 32)]
     cells.append(("forest", "tuned"))
     assert [(spec.model, spec.preset) for spec in planned] == cells + cells[::-1]
@@ -27,29 +27,29 @@ def test_a_grid_is_interleaved_with_a_seed_a_repeat_and_no_meaningless_cell():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_plan_saved_on_windows_is_the_same_plan(encoding):
-    assert plans.parse_study(PLAN.replace("\n", "\r\n").encode(encoding)) == plans.parse_study(PLAN)
+    assert study_files.parse_study(PLAN.replace("\n", "\r\n").encode(encoding)) == study_files.parse_study(PLAN)
 
 
 def test_a_plan_with_a_utf8_mark_before_windows_1252_is_the_same_plan():
-    assert plans.parse_study(b"\xef\xbb\xbf" + PLAN.encode("cp1252")) == plans.parse_study(PLAN)
+    assert study_files.parse_study(b"\xef\xbb\xbf" + PLAN.encode("cp1252")) == study_files.parse_study(PLAN)
 
 
 def test_a_plan_in_no_known_encoding_is_refused_with_the_way_out():
     with pytest.raises(InputError, match="save it as UTF-8"):
-        plans.parse_study('name = "猫、犬"\nmodel = "mlp"'.encode("shift_jis"))
+        study_files.parse_study('name = "猫、犬"\nmodel = "mlp"'.encode("shift_jis"))
 
 
 @pytest.mark.parametrize(
     "pasted", [f"```toml\n{PLAN}```\n", PLAN.replace(" ", "\xa0"), PLAN.replace("ñ", "n\u0303")], ids=range(3)
 )
 def test_a_pasted_plan_is_the_same_plan(pasted):
-    assert plans.parse_study(pasted) == plans.parse_study(PLAN)
+    assert study_files.parse_study(pasted) == study_files.parse_study(PLAN)
 
 
 @pytest.mark.parametrize("name", plans.BUILT_IN)
 def test_each_built_in_study_can_run_here_and_survives_its_file(name):
     study = plans.load_study(name)
-    assert plans.parse_study(plans.study_toml(study)) == study
+    assert study_files.parse_study(study_files.study_toml(study)) == study
     assert [checks.check(spec) for spec in plans.plan_runs(study)] == plans.plan_runs(study)
 
 
@@ -93,4 +93,4 @@ def test_paths_in_a_plan_are_relative_to_its_file(tmp_path):
 )
 def test_a_bad_plan_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
-        plans.plan_runs(plans.parse_study(text))
+        plans.plan_runs(study_files.parse_study(text))
