@@ -1,6 +1,7 @@
 """The Data page's buttons, through Streamlit's test runner, which needs no browser."""
 
 import pytest
+from streamlit.runtime.scriptrunner import RerunData, RerunException
 from streamlit.testing.v1 import AppTest
 
 from mlhw import datasets, paths
@@ -58,3 +59,21 @@ def test_beyond_loopback_a_path_outside_the_data_folders_is_not_read(visit, tmp_
     monkeypatch.setattr("ui.auth.access.beyond_loopback", lambda: True)
     assert "outside the folders" in visit(dataset=str(tmp_path / "t.csv")).error[0].value
     assert not list(home.rglob("x.bin"))
+
+
+def test_an_upload_is_kept_when_a_redraw_cuts_its_handling_short(visit, monkeypatch):
+    real = data.upload_dataset
+
+    def interrupted(name, content):
+        monkeypatch.setattr(data, "upload_dataset", real)
+        raise RerunException(RerunData())  # as when a live part of the page asks for a redraw just then
+
+    monkeypatch.setattr(data, "upload_dataset", interrupted)
+    assert shown(visit().file_uploader[0].upload("shades.csv", TABLE).run()) == "shades.csv"
+
+
+def test_an_upload_that_cannot_be_kept_says_why_once(visit, monkeypatch):
+    monkeypatch.setattr("mlhw.datasets.limits.MAX_UPLOAD_MIB", 0)
+    page = visit().file_uploader[0].upload("shades.csv", TABLE).run()
+    assert "MiB" in page.error[0].value
+    assert not page.run().error

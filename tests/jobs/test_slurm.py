@@ -14,7 +14,7 @@ from mlhw.jobs import slurm_tracking
 from mlhw.lab.machines import overview
 from mlhw.lab.runs import history, queueing
 from mlhw.lab.studies import comparisons, saved_studies
-from mlhw.lab.studies.slurm import SlurmOptions, partitions, sbatch_script, submit_study
+from mlhw.lab.studies.slurm import SlurmOptions, find_cluster, sbatch_script, submit_study
 from mlhw.spec import RunSpec, Study
 from mlhw.store import queue
 from tests import stand_in_engine
@@ -198,7 +198,7 @@ def test_a_double_click_submits_once_and_defaults_fit_the_node(slurm):
     assert submit_study(plan(), options, key="click").runs == submit_study(plan(), options, key="click").runs
     (job,) = slurm.jobs()
     assert "CPUs/Task=2" in slurm.run("scontrol", "show", "job", job)
-    assert partitions()[0] == "main"
+    assert find_cluster().partitions[0] == "main"
 
 
 def test_the_dry_runs_script_runs_by_hand_and_its_runs_arrive(slurm, stand_in, tmp_path, monkeypatch):

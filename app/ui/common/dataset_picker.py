@@ -29,7 +29,7 @@ class _State:
     targets: dict[str, str | None] = field(default_factory=dict)
     turn: int = 0  # part of each widget's key
     selecting: bool = False
-    problem: str = ""
+    refused: str = ""  # the id of an upload that could not be kept
 
 
 def choose_dataset(key: str) -> tuple[str, data.Inspection] | None:
@@ -56,6 +56,7 @@ def pick(key: str) -> tuple[str, data.Inspection] | None:
 
     Returns the dataset and what it holds, or None while the choice is unfinished or cannot be used.
     """
+    problem = _keep_upload(key)
     titles = data.dataset_titles() | {BY_PATH: "A file or folder by its path…"}
     state = _state(key)
     if not state.selecting and f"{key}-dataset-{state.turn}" not in st.session_state:
@@ -78,17 +79,13 @@ def pick(key: str) -> tuple[str, data.Inspection] | None:
             placeholder="~/data/photos",
             help="On the machine that runs this dashboard.",
         )
-    uploader = f"{key}-upload-{state.turn}"
     st.file_uploader(
         "Or upload your own: a table, an .npz file or a zip of pictures",
-        key=uploader,
+        key=f"{key}-upload-{state.turn}",
         help=OWN_DATA_HELP,
-        on_change=_keep_upload,
-        args=(key, uploader),
     )
-    if state.problem:
-        errors.show(state.problem)
-        state.problem = ""
+    if problem:
+        errors.show(problem)
     if choice == BY_PATH and not state.path.strip():
         return None
     try:
@@ -139,12 +136,17 @@ def _inspect(key: str, dataset: str) -> data.Inspection | None:
     return found
 
 
-def _keep_upload(key: str, uploader: str) -> None:
-    if upload := st.session_state.get(uploader):
+def _keep_upload(key: str) -> MlhwError | None:
+    """Store a new upload and select it, or return why not. As a callback, it would be lost if a redraw cut it short."""
+    state = _state(key)
+    upload = st.session_state.get(f"{key}-upload-{state.turn}")
+    if upload and upload.file_id != state.refused:
         try:
             select(key, data.upload_dataset(upload.name, upload.getvalue()))
         except MlhwError as error:
-            _state(key).problem = str(error)
+            state.refused = upload.file_id
+            return error
+    return None
 
 
 def _follow_address(key: str, titles: dict[str, str]) -> None:
