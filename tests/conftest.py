@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import uuid
 from pathlib import Path
@@ -38,6 +39,21 @@ def home(tmp_path, monkeypatch):
     lock.unlink(missing_ok=True)
     if database := sys.modules.get("mlhw.store.database"):
         database.close_all()
+
+
+@pytest.fixture(autouse=True)
+def _quick_tests_start_no_engine(request, monkeypatch):
+    """Keeps `make quick` quick: a test that starts an engine, a tracer or a worker must say so."""
+    if any(request.node.get_closest_marker(mark) for mark in ("slow", "browser", "services")):
+        return
+    start = subprocess.Popen.__init__
+
+    def checked(self, args, *more, **options):
+        if isinstance(args, list | tuple) and {"mlhw.engine", "mlhw.engine.trace", "mlhw.jobs.worker"} & set(args):
+            pytest.fail("This test starts an engine, a tracer or a worker. Mark it with @pytest.mark.slow.")
+        start(self, args, *more, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", checked)
 
 
 @pytest.fixture(autouse=True)

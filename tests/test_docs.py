@@ -64,6 +64,7 @@ def test_every_link_leads_somewhere(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(b[1] == "run" for b in blocks(page))], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_the_examples_work(page, tmp_path):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, rest, text in blocks(page):

@@ -25,6 +25,7 @@ def figures(table):
     return [[row[column] for column in PREDICTED_COLUMNS] for row in table.rows]
 
 
+@pytest.mark.slow
 def test_rows_keep_their_order_and_each_failure_is_only_its_own(tmp_path):
     (tmp_path / "nets.py").write_text("import os\ndef crash(): os._exit(3)\n")
     rows = [

@@ -30,6 +30,7 @@ def build():
 """
 
 
+@pytest.mark.slow
 def test_a_real_run_prints_the_documented_keys_and_is_stored():
     run = mlhw_json("run", "--model", "mlp", "--dataset", "digits", "--epochs", 15, "--threads", 1)
     assert (run["status"], run["error"], run["threads"]) == ("succeeded", None, 1)
@@ -42,6 +43,7 @@ def test_a_real_run_prints_the_documented_keys_and_is_stored():
     assert "Steady epoch" in mlhw("show", run["id"]).stdout
 
 
+@pytest.mark.slow
 def test_a_model_that_raises_fails_with_its_error_and_keeps_its_epoch(tmp_path):
     (tmp_path / "net.py").write_text(RAISES_IN_EPOCH_2)
     run = mlhw_json("run", "--model", "net.py:build", "--epochs", 3, status=1, cwd=tmp_path)
@@ -49,6 +51,7 @@ def test_a_model_that_raises_fails_with_its_error_and_keeps_its_epoch(tmp_path):
     assert "the second epoch is too much" in run["error"]
 
 
+@pytest.mark.slow
 def test_a_diverged_run_has_strict_json_and_no_best_accuracy():
     run = mlhw_json("run", "--optimizer", "sgd", "--lr", "1e30", status=1)
     assert (run["status"], run["best_accuracy"]) == ("diverged", None)
@@ -70,17 +73,20 @@ def test_a_diverged_run_has_strict_json_and_no_best_accuracy():
         ("import absent.zip", "absent.zip"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_gets_its_cause_and_queues_nothing(arguments, cause):
     assert cause in mlhw(*arguments.split(), status=2).stderr
     assert history.list_runs() == []
 
 
+@pytest.mark.slow
 def test_the_command_shown_for_a_run_repeats_it(stand_in_engine):
     spec = RunSpec(model="mlp:*-8-*", epochs=1, lr=0.01, seed=3, checkpointing=True, options={"capture": False})
     again = mlhw_json(*shlex.split(commands.command_for(spec))[1:])
     assert history.get_run(again["id"]).spec == spec
 
 
+@pytest.mark.slow
 def test_a_study_runs_its_grid_and_a_second_go_joins_it(stand_in_engine, tmp_path):
     plan = tmp_path / "two.toml"
     plan.write_text('model = "mlp"\nepochs = 2\nbatch_sizes = [8, 16]\nrepeats = 1')
@@ -93,6 +99,7 @@ def test_a_study_runs_its_grid_and_a_second_go_joins_it(stand_in_engine, tmp_pat
     assert len(mlhw_json("studies")[0]["runs"]) == 4
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_run(stand_in_engine):
     command = [sys.executable, "-m", "mlhw", "run", "--epochs", "10000", "--lr", "0.05"]
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as waiting:

@@ -17,6 +17,7 @@ SHORT = SimpleNamespace(kills=6, tabs=4, each=1, seed=0)
 
 
 @pytest.mark.parametrize("fault", campaign.FAULTS, ids=lambda fault: fault.__name__)
+@pytest.mark.slow
 def test_no_promise_is_broken(fault, home):
     need(not campaign.lacking(fault), campaign.lacking(fault))
     _, audit = campaign.stage(fault, home, SHORT)

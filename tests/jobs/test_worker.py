@@ -19,7 +19,7 @@ from mlhw.store import queue
 from tests.made_runs import queued
 from tests.support import mlhw, mlhw_json, need, until, workers_of
 
-pytestmark = pytest.mark.usefixtures("stand_in_engine")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in_engine")]
 SHORT, ENDLESS = RunSpec(epochs=2, lr=0.05), RunSpec(epochs=10_000, lr=0.05)
 
 

@@ -23,6 +23,7 @@ def status(run_id):
     return runs.get([run_id])[run_id].status
 
 
+@pytest.mark.slow
 def test_racing_workers_claim_each_run_once():
     ids = queue.enqueue([queued() for _ in range(120)])
     with ThreadPoolExecutor(6) as pool:

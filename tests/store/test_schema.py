@@ -84,6 +84,7 @@ def _open_and_submit(barrier):
     queue.enqueue([queued() for _ in range(5)])
 
 
+@pytest.mark.slow
 def test_eight_processes_open_a_new_store_at_once(each_database):
     spawn = multiprocessing.get_context("spawn")
     barrier = spawn.Barrier(8)

@@ -40,6 +40,7 @@ def test_a_wrong_name_gets_the_way_out(name, message):
         workloads.model_info(name)
 
 
+@pytest.mark.slow
 def test_names_are_checked_without_importing_torch():
     names = ["torchvision:vgg16", "timm:resnet18.a1_in1k", "timm:gluon_resnet50_v1b", "transformers:gpt2", "forest"]
     script = f"import sys, mlhw.workloads as w; [w.model_info(n) for n in {names}]; assert 'torch' not in sys.modules"

@@ -13,6 +13,7 @@ ON_MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=ON_CUDA), pytest.param("mps", marks=ON_MPS)])
+@pytest.mark.slow
 def test_every_path_gives_the_cpus_losses(trained, monkeypatch, device):
     monkeypatch.setattr(self_test, "usable_devices", lambda: [Device(id=device, name=device)])
     run = trained(task="self-test")

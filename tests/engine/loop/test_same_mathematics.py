@@ -45,6 +45,7 @@ def test_both_presets_follow_the_textbook_mlp(prepared, optimizer):
     assert step_losses(tuned, 20) == approx(reference, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_both_presets_follow_the_textbook_cnn_on_mnist(prepared, mnist):
     data = datasets.load("mnist", seed=0)
     torch.set_num_threads(1)

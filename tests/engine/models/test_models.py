@@ -42,6 +42,7 @@ def assert_trains(model, tmp_path, dataset=None):
 
 
 @pytest.mark.parametrize("model", [*NETWORKS, "mlp:*-32-32-*", "timm:resnet10t", "torchvision:inception_v3"])
+@pytest.mark.slow
 def test_every_listed_network_takes_real_training_steps(model, tmp_path):
     assert_trains(model, tmp_path)
 

@@ -47,6 +47,7 @@ def test_a_classical_model_keeps_to_its_threads(perform, monkeypatch):
     assert perform(model="tree", dataset="iris", threads=2).setup.threads == 1
 
 
+@pytest.mark.slow
 def test_a_classical_model_never_imports_torch(tmp_path):
     script = f"""
 import sys, time, pathlib

@@ -43,6 +43,7 @@ def are_gone(processes):
         return False
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one(trained, own_model):
     # Iris has 112 and 38 rows: batches of 37 split unevenly, and the last has no row for the second rank.
     init = "self.fc = nn.Linear(4, 3)\nself.unused = nn.Linear(2, 2)"
@@ -55,6 +56,7 @@ def test_two_ranks_match_one(trained, own_model):
     assert two.breakdown.backward_s > 0
 
 
+@pytest.mark.slow
 def test_one_ranks_death_ends_the_run(under_way):
     engine, descendants, log = under_way
     next(process for process in descendants if process.environ().get("RANK") == "1").kill()
@@ -65,6 +67,7 @@ def test_one_ranks_death_ends_the_run(under_way):
     until(lambda: are_gone(descendants))
 
 
+@pytest.mark.slow
 def test_ranks_listen_only_on_loopback_and_never_outlive_the_engine(under_way):
     engine, descendants, _ = under_way
     sockets = [socket for process in descendants for socket in process.net_connections()]

@@ -128,6 +128,7 @@ def test_the_ladder_climbs_one_option_at_a_time_from_reference_to_tuned(device):
     assert [rung_of(rung.options).title for rung in rungs] == [rung.title for rung in rungs]
 
 
+@pytest.mark.slow
 def test_the_entry_point_loads_no_torch():
     check = "import sys, mlhw.engine.execute, mlhw.engine.training.parallel; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -151,6 +151,7 @@ def test_exercise_1_is_the_guides_job():
     assert (spec.model, spec.epochs, spec.batch_size, spec.optimizer) == ("mlp:1000-512-256-10", 10, 10_000, "adam")
 
 
+@pytest.mark.slow
 def test_the_commands_run_through_the_worker():
     forest = mlhw_json("bench", "iris-forest", "--threads", 1)
     assert forest["runs"][0]["fit"]["accuracy"] > 0.85 and forest["beside"][0]["readings"][0]["value"] == 0.125

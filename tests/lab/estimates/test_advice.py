@@ -229,6 +229,7 @@ def test_every_vram_and_gpu_epoch_figure_of_the_guide_has_ours_beside_it():
     assert epochs["GTX 1660 Ti"] > epochs["RTX 3060"] > epochs["RTX 3090"] > epochs["RTX 4090"] > epochs["4× A100 80GB"]
 
 
+@pytest.mark.slow
 def test_the_command_answers_a_model_alone_and_digits_needs_no_gpu():
     found = mlhw_json("advise", "--model", "mlp")
     assert found["recommendation"].startswith("Your CPU is enough.")

@@ -7,6 +7,8 @@ from mlhw.lab.runs import queueing
 from mlhw.spec import RunSpec
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 UNTRACED = RunSpec(model="mlp:*-7-*")
 
 

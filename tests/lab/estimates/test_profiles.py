@@ -30,6 +30,7 @@ def rates():
     return CpuRates(**json.loads(Path(__file__).with_name("epyc_rates.json").read_bytes()))
 
 
+@pytest.mark.slow
 def test_a_probe_of_this_cpu_measures_every_rate_that_the_recorded_one_has(rates):
     fresh = cpu_rates.cpu_rates(1)
     for table in ("flops_per_s", "bytes_per_s"):
@@ -71,6 +72,7 @@ def test_a_copy_of_a_shipped_configuration_is_shipped_until_it_is_edited(tmp_pat
     assert not profiles.is_instant(Job(model=f"transformers:{file}"))
 
 
+@pytest.mark.slow
 def test_a_users_model_is_cached_until_its_file_changes_or_the_cache_is_damaged(tmp_path, home):
     source = "from torch import nn\nprint('chatter')\ndef net(): return nn.Linear(20, {})\n"
     (tmp_path / "net.py").write_text(source.format(3))
@@ -87,6 +89,7 @@ def test_a_users_model_is_cached_until_its_file_changes_or_the_cache_is_damaged(
     assert not profiles.is_instant(job)
 
 
+@pytest.mark.slow
 def test_a_trace_that_takes_too_long_is_stopped(monkeypatch):
     monkeypatch.setattr(tracing, "TIME_LIMIT_S", 0.01)
     with pytest.raises(InputError, match="Tracing mlp:5-4-3 took over"):
@@ -132,6 +135,7 @@ def test_rates_from_a_busy_machine_are_soon_forgotten(rates):
         assert cpu_rates.cached_cpu_rates(1) == (None if disturbed else stored)
 
 
+@pytest.mark.slow
 def test_the_cpu_is_not_probed_during_a_timed_run():
     lock = try_lock(timing_lock(), inherited=False)
     try:

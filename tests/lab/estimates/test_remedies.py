@@ -141,6 +141,7 @@ def build():
 """
 
 
+@pytest.mark.slow
 def test_out_of_memory_at_step_2_fails_with_a_batch_that_fits_and_the_queue_goes_on(tmp_path):
     (tmp_path / "greedy.py").write_text(RUNS_OUT)
     spec = RunSpec(model=f"{tmp_path}/greedy.py:build", dataset="iris", batch_size=50, preset="reference", threads=1)

@@ -39,6 +39,7 @@ def as_file(folder, content):
     return file
 
 
+@pytest.mark.slow
 def test_a_study_arrives_whole_in_another_home_and_only_once(tmp_path, monkeypatch):
     runs = [queueing.record(finished_events(name)) for name in ("año", "b")]
     saved = saved_studies.save_comparison("mine", [run.id for run in runs])

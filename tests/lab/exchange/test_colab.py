@@ -49,6 +49,7 @@ def settings_of(text):
     return {line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(cell).body}
 
 
+@pytest.mark.slow
 def test_the_notebook_installs_the_wheel_runs_the_plan_and_saves_a_bundle(colab_python, tmp_path):
     mine, content = tmp_path / "mine", tmp_path / "content"
     rows = "".join(f"{n % 7},{n % 2 + n / 100},{'ab'[n % 2]}\n" for n in range(40))
@@ -87,6 +88,7 @@ def test_the_wheel_holds_the_dashboard_and_not_its_secrets(tmp_path, monkeypatch
     assert [name for name in names if "/app/" in name] == ["mlhw/app/.streamlit/config.toml", "mlhw/app/main.py"]
 
 
+@pytest.mark.slow
 def test_a_git_url_takes_the_wheels_place_and_another_version_is_refused(colab_python, tmp_path, monkeypatch):
     repository = tmp_path / "repository"
     project = '[project]\nname = "mlhw"\nversion = "99"\n[tool.setuptools]\npy-modules = ["mlhw"]\n'

@@ -67,6 +67,7 @@ def test_a_comparison_is_saved_once_renamed_and_deleted_without_its_runs():
 
 
 @pytest.mark.parametrize("start", [0, 4096])
+@pytest.mark.slow
 def test_doctor_rebuilds_a_damaged_store_from_the_logs_and_keeps_the_file(home, start):
     runs = [history.annotate(queueing.record(finished_events()).id, name=name, note="n") for name in "ab"]
     saved = saved_studies.save_comparison("mine", [run.id for run in runs])

@@ -115,6 +115,7 @@ def test_a_run_that_really_diverges_gets_no_verdict_and_strict_json(tmp_path):
     assert found["warnings"][0].startswith("Diverged")
 
 
+@pytest.mark.slow
 def test_one_study_from_two_machines_gets_one_verdict_and_a_report_in_both_languages(tmp_path, home):
     plan = tmp_path / "study.toml"
     plan.write_text(
