@@ -62,3 +62,12 @@ def stop_worker(home):
     for worker in workers_of(home):
         with contextlib.suppress(psutil.Error):
             worker.kill()
+
+
+def within(found, expected):
+    """`found` without the fields that later versions added."""
+    if isinstance(expected, dict):
+        return {name: within(found[name], value) for name, value in expected.items()}
+    if isinstance(expected, list):
+        return [within(*pair) for pair in zip(found, expected, strict=True)]
+    return found

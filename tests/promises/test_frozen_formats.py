@@ -9,20 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from mlhw import lab
 from mlhw.lab.exchange import bundles
 from mlhw.lab.runs import history
 from mlhw.lab.studies import saved_studies
+from tests.support import within
 
 VERSIONS = sorted(file.parent for file in Path(__file__).parents[1].glob("frozen/*/expected.json"))
-
-
-def within(found, expected):
-    """`found` without the fields that later versions added."""
-    if isinstance(expected, dict):
-        return {name: within(found[name], value) for name, value in expected.items()}
-    if isinstance(expected, list):
-        return [within(*pair) for pair in zip(found, expected, strict=True)]
-    return found
 
 
 @pytest.mark.parametrize("kind", ["database", "bundle"])
@@ -44,6 +37,6 @@ def test_what_an_earlier_version_wrote_opens_whole(home, version, kind):
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda folder: folder.name)
 def test_an_earlier_study_file_is_the_same_plan_and_joins_the_same_study(version):
     expected = json.loads((version / "expected.json").read_bytes())["studies"][0]
-    plan = saved_studies.load_study(version / "study.toml")
+    plan = lab.load_study(version / "study.toml")
     assert within(plan.model_dump(mode="json"), expected["plan"]) == expected["plan"]
     assert saved_studies.saved_as(plan).id == expected["id"]

@@ -10,19 +10,11 @@ from pathlib import Path
 import pytest
 
 from mlhw import lab
+from tests.support import within
 
 EXPECTED = json.loads((Path(__file__).parents[1] / "frozen" / "0.1.0" / "home.json").read_bytes())
 
 pytestmark = pytest.mark.usefixtures("stored_home")
-
-
-def within(found, expected):
-    """`found` without the fields that later versions added."""
-    if isinstance(expected, dict):
-        return {name: within(found[name], value) for name, value in expected.items()}
-    if isinstance(expected, list):
-        return [within(*pair) for pair in zip(found, expected, strict=True)]
-    return found
 
 
 def assert_same(record, expected):
