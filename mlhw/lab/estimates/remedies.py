@@ -75,7 +75,8 @@ def remedies_for(run: Run) -> list[Remedy]:
         return all(device.peak_mib(one.spec, at_worst=True) <= room_mib for one in _smaller_batches(spec, samples))
 
     found = []
-    for remedy in _remedies(spec, halve_until(fits, at_once)):
+    for kind, settings in changes_to_run(spec, halve_until(fits, at_once)).items():
+        remedy = _remedy(kind, spec, settings)
         worst_mib = device.peak_mib(remedy.spec, at_worst=True)
         if worst_mib <= room_mib and worst_mib < failed_mib:
             found.append(remedy.but(peak_mib=device.peak_mib(remedy.spec)))
@@ -129,11 +130,8 @@ def _device_of(run: Run) -> _Device | None:
 
 
 def _smaller_batches(spec: RunSpec, at_once: int) -> list[Remedy]:
-    return [remedy for remedy in _remedies(spec, at_once) if remedy.name in ("accumulation", "batch")]
-
-
-def _remedies(spec: RunSpec, at_once: int) -> list[Remedy]:
-    return [_remedy(kind, spec, settings) for kind, settings in changes_to_run(spec, at_once).items()]
+    changes = changes_to_run(spec, at_once)
+    return [_remedy(kind, spec, changes[kind]) for kind in ("accumulation", "batch") if kind in changes]
 
 
 def _remedy(kind: Kind, spec: RunSpec, settings: dict[str, Any]) -> Remedy:
