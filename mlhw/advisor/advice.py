@@ -14,7 +14,7 @@ from mlhw.advisor.question import Question, Workload
 from mlhw.advisor.remedies import Remedy, remedies_for
 from mlhw.advisor.tutorial.guide import guide, rule_of_thumb
 from mlhw.advisor.tutorial.rating import Rating
-from mlhw.predictor.calibration import Observation
+from mlhw.predictor.calibration import HOST_BOUNDS, Observation
 from mlhw.predictor.capacity import FIT_TEXT
 from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.predictor.prediction import predict
@@ -163,7 +163,7 @@ def _sample(profile: ModelProfile) -> str:
 def _unless_tiny(decision: Decision, parameters: int) -> Decision:
     """With this CPU not yet timed, fall back on the guide's rule where the prediction bears it out."""
     rent, limit = decision.choice, guide().rules.cpu_below_parameters
-    if rent is None or parameters >= limit or rent.time.job_s > 60 or rent.time.bound not in ("launch", "input"):
+    if rent is None or parameters >= limit or rent.time.job_s > 60 or rent.time.bound not in HOST_BOUNDS:
         return decision
     reason = f"It has not been timed, but a model of {parameters:,} parameters is too small to keep a GPU busy."
     return decision.but(action="cpu", headline="Your CPU is probably enough.", reason=reason, choice=None, caveats=())

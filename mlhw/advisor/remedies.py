@@ -32,7 +32,7 @@ def remedies_for(asked: Prediction, work: Workload, smaller: Mapping[str, ModelP
     model = _smaller_model(asked, smaller)
     changes = changes_to(job, batch_size=_smaller_batch(asked), parts=_more_parts(asked), model=model)
     found = []
-    for kind, name in zip(CATCHES, guide().vram.remedies, strict=True):
+    for kind, name in zip(CATCHES, guide().vram.remedies, strict=True):  # both are in the guide's order
         if kind not in changes:
             found.append(Remedy(name=name, change=_why_not(kind, job)))
             continue

@@ -156,7 +156,7 @@ def _convolution(base: Kernel, *dims: int) -> Kernel:
     inputs, outputs = inputs // groups, outputs // groups
     flops = 2.0 * passes * positions * groups * inputs * outputs * area
     if groups > 1 and inputs == 1:
-        kind = "depthwise" if area <= 9 else {25: "depthwise_5x5"}.get(area, "depthwise_large")
+        kind = "depthwise" if area <= 9 else "depthwise_5x5" if area == 25 else "depthwise_large"
         return base._replace(kind=kind, flops=flops, launches=passes)
     if groups > 1:
         # cuDNN has kernels for a few group widths, and otherwise convolves each group apart.

@@ -84,8 +84,8 @@ def _shipped_transformer(model: Model) -> str | None:
 
 @cache
 def _shipped_configs() -> dict[str, str]:
-    names = [model.name for model in PUBLISHED_MODELS if model.shipped_seq_lens]
-    return {json.dumps(workloads.transformers_config(name.partition(":")[2]), sort_keys=True): name for name in names}
+    models = [model for model in PUBLISHED_MODELS if model.shipped_seq_lens]
+    return {json.dumps(workloads.transformers_config(one.name_in_family), sort_keys=True): one.name for one in models}
 
 
 def _stored(subject: Subject) -> ModelProfile | None:
