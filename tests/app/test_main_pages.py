@@ -1,6 +1,8 @@
 import pytest
+import streamlit as st
 
 from mlhw.events import Ended, Header
+from mlhw.lab import exchange
 from mlhw.lab.estimates.forecasts import Forecast
 from mlhw.lab.runs import history, published, queueing
 from mlhw.machine.devices import Device
@@ -148,6 +150,18 @@ def test_history_imports_a_table_of_epochs_and_refuses_a_damaged_bundle(open_pag
     app = drawn(app.file_uploader[0].upload("epochs.csv", b"epoch,train_s,device\n1,2.5,cpu\n2,2.0,cpu\n"))
     assert "epochs.csv: imported" in text_of(app)
     assert list(app.dataframe[0].value["Steady epoch"]) == [2.0]
+
+
+def test_an_import_is_made_although_a_redraw_cuts_it_short(open_page, monkeypatch):
+    real = exchange.import_file
+
+    def interrupted(content, name):
+        monkeypatch.setattr(exchange, "import_file", real)
+        st.rerun()  # as when a run ends just then
+
+    monkeypatch.setattr(exchange, "import_file", interrupted)
+    app = drawn(open_page("history").file_uploader[0].upload("epochs.csv", b"epoch,train_s,device\n1,2.5,cpu\n"))
+    assert "epochs.csv: imported 1 run." in text_of(app)
 
 
 def test_history_filters_follow_the_address(open_page):

@@ -1,6 +1,7 @@
 """Bring in runs from elsewhere: bundles, and tables of epochs from the user's own script."""
 
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from mlhw import units
 from mlhw.errors import MlhwError
@@ -13,17 +14,19 @@ MOST_LINKED = 50
 
 
 def uploader(label: str, key: str) -> None:
-    """Draw an uploader that imports at once, in its callback, so that the page is drawn with the new runs."""
-    widget = f"{key}-{st.session_state.get(f'{key}-turn', 0)}"
-    st.file_uploader(
+    """Draw an uploader that imports at once. A callback would lose the upload if a redraw cut it short."""
+    turn = st.session_state.get(f"{key}-turn", 0)
+    uploads = st.file_uploader(
         label,
         ["zip", "csv", "tsv", "xlsx", "parquet"],
         accept_multiple_files=True,
-        key=widget,
-        on_change=_import,
-        args=(key, widget),
+        key=f"{key}-{turn}",
         help="Runs that are here already are skipped, so importing twice adds nothing.",
     )
+    if uploads:
+        st.session_state[f"{key}-outcomes"] = [(upload.name, _import(upload)) for upload in uploads]
+        st.session_state[f"{key}-turn"] = turn + 1  # a new, empty uploader
+        st.rerun()  # so that the page above shows the new runs
     for file_name, outcome in st.session_state.get(f"{key}-outcomes", []):
         if isinstance(outcome, str):
             errors.show(outcome)
@@ -38,15 +41,12 @@ def explain_own_runs() -> None:
     st.code(exchange.RECORDER_SNIPPET)
 
 
-def _import(key: str, widget: str) -> None:
-    outcomes: list[tuple[str, exchange.Imported | str]] = []
-    for upload in st.session_state[widget]:
-        try:
-            outcomes.append((upload.name, exchange.import_file(upload.getvalue(), name=upload.name)))
-        except MlhwError as error:
-            outcomes.append((upload.name, str(error)))
-    st.session_state[f"{key}-outcomes"] = outcomes
-    st.session_state[f"{key}-turn"] = st.session_state.get(f"{key}-turn", 0) + 1  # a new, empty uploader
+def _import(upload: UploadedFile) -> exchange.Imported | str:
+    """What was imported, or why nothing was."""
+    try:
+        return exchange.import_file(upload.getvalue(), name=upload.name)
+    except MlhwError as error:
+        return str(error)
 
 
 def _report(file_name: str, outcome: exchange.Imported) -> None:
