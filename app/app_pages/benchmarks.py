@@ -56,7 +56,8 @@ if not rows:
 
 asked = links.listed_in_address("runs") if "runs" in st.query_params else list(rows)[:1]
 ids = [run_id for run_id in asked if run_id in rows][:MOST_SHOWN]
-key = f"results-{name}-{','.join(ids)}"
+# The widget keeps its choice by the labels, which gain a device and a machine as a run starts: so they are its key.
+key = f"results-{name}-{[label(rows[run_id]) for run_id in ids]}"
 st.multiselect(
     "Results to show side by side",
     list(dict.fromkeys([*list(rows)[:MOST_LISTED], *ids])),

@@ -40,6 +40,14 @@ def test_results_are_compared_downloaded_and_launched(dashboard, page, tmp_path)
     assert [row.provenance for row in history.list_runs()] == ["predicted", "measured", "measured"]
 
 
+def test_a_launched_benchmark_stays_on_the_page_until_its_result_appears(dashboard, page):
+    page.goto(f"{dashboard.url}/benchmarks?bench=iris-forest")
+    settle(page)
+    page.get_by_test_id("stMain").get_by_role("button", name="Run").click()
+    expect(page.get_by_text("Fitting took")).to_be_visible()
+    assert page.url.endswith(f"runs={history.list_runs()[0].id}")
+
+
 def test_a_run_that_ran_out_of_memory_is_retried_in_one_click(dashboard, page):
     setup = Setup(device_name="CPU", data=datasets.describe("digits"))
     ended = Ended(status="failed", error="A batch size of 64 should fit.", error_kind="out_of_memory")
