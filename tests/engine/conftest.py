@@ -27,6 +27,8 @@ def _execute(path, **fields):
 
 def _share_cache(patch, tmp_path_factory):
     patch.setattr(paths, "cache_dir", lambda: tmp_path_factory.getbasetemp() / "engine-cache")
+    # Answers from a busy machine are dropped once it is quiet, which would depend on the tests that run alongside.
+    patch.setattr("mlhw.engine.measuring.is_quiet", lambda backend: True)
 
 
 @pytest.fixture
