@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from mlhw import results
 from mlhw.errors import InputError
 from mlhw.results import ACTIVE, ID_PATTERN, STALLED, Epoch, Moment, Phase, Provenance, Run, Seconds, Status
-from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, Record, RunSpec
+from mlhw.spec import LEFT_TO_SCRIPT, MAX_NAME_CHARS, MAX_NOTE_CHARS, Record, RunSpec
 
 FORMAT = 2
 ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
@@ -39,8 +39,14 @@ class Header(Record):
     created_at: Moment = Field(default_factory=now)
     provenance: Provenance = "measured"
     source: str | None = None
-    unstated: tuple[str, ...] = ()
+    unstated: tuple[str, ...] = Field((), validate_default=True)
     study_id: str | None = Field(None, pattern=ID_PATTERN)
+
+    @field_validator("unstated")
+    @classmethod
+    def _with_what_a_script_decides(cls, unstated: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        spec = info.data.get("spec")
+        return LEFT_TO_SCRIPT if spec and spec.script else unstated
 
 
 class Label(Record):
@@ -75,6 +81,7 @@ _TYPES: dict[str, type[Record]] = {
     "fit": results.Fit,
     "reading": results.Reading,
     "breakdown": results.Breakdown,
+    "script_steps": results.ScriptSteps,
     "sample": results.Sample,
     "pause": results.Pause,
     "contention": results.Contention,
@@ -91,6 +98,7 @@ _LATEST_HOLDS: dict[type[Record], str] = {
     results.Progress: "progress",
     results.Fit: "fit",
     results.Breakdown: "breakdown",
+    results.ScriptSteps: "script_steps",
     results.Summary: "summary",
     results.Contention: "contention",
 }
@@ -203,6 +211,8 @@ def advance(run: Run, events: Iterable[Record]) -> Run:
                 continue
             phases["training"] = phases.get("training", 0) + event.train_s
             phases["evaluation"] = phases.get("evaluation", 0) + event.eval_s
+        if isinstance(event, results.ScriptSteps):
+            state["spec"] = state["spec"].but(device=event.device)  # a script chooses its own
         if type(event) in _ALL_KEPT:
             state[_ALL_KEPT[type(event)]].append(event)
         elif type(event) in _LATEST_HOLDS:

@@ -39,6 +39,16 @@ def log_path(run_id: str) -> Path:
     return logs_dir() / f"{run_id}.jsonl"
 
 
+def output_path(run_id: str) -> Path:
+    """What a user's script printed during its run."""
+    return home() / "output" / f"{run_id}.txt"
+
+
+def environment_path(run_id: str) -> Path:
+    """The environment variables for a script's run, as JSON. Only its owner can read it, and the run deletes it."""
+    return home() / "environments" / f"{run_id}.json"
+
+
 def bundled(folder: Literal["app", "data"]) -> Path:
     """A shipped folder: inside the package when installed from a wheel, beside it in a checkout."""
     package = Path(__file__).resolve().parent

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, Field
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, OptionValue, Record, RunSpec, Study
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.registry import is_classical
-from mlhw.workloads.titles import device_title, job_title
+from mlhw.workloads.titles import device_title, job_title, short_name
 
 Status = Literal["queued", "running", "succeeded", "failed", "diverged", "cancelled", "interrupted"]
 Provenance = Literal["measured", "published", "predicted"]
@@ -121,6 +121,46 @@ class Breakdown(Record):
     optimizer_s: float
 
 
+class Shares(Record):
+    """How a script's step divides. The parts add up to 1."""
+
+    input: float
+    forward: float
+    backward: float
+    optimizer: float
+    other: float
+
+
+class ScriptModel(Record):
+    name: str  # of its class
+    n_parameters: int
+
+
+class ScriptSteps(Record):
+    """What was measured of a script's steps. A step is one update of the weights, by every optimizer."""
+
+    device: str  # the one that it trained on, which replaces the spec's
+    steps: int = Field(ge=1)  # those that were timed
+    step_s: float = Field(gt=0, le=MAX_SECONDS)  # their mean
+    shares: Shares | None = None  # None if a GPU's run ended before the steps that split it
+    samples_per_step: int | None = None  # over all its processes and accumulated batches
+    steps_per_epoch: int | None = None
+    accumulation: int = 1  # batches in one step of one process
+    processes: int = 1
+    models: tuple[ScriptModel, ...] = ()
+    optimizers: tuple[str, ...] = ()  # the names of their classes; none if the script updates the weights itself
+    compiled: bool = False
+    checkpointing: bool = False
+    # The time in which its input can supply one step: the work of a DataLoader's workers over their number, or else
+    # the step's own input time. It stays when a faster device shortens the rest.
+    loader_s: Seconds | None = None
+
+    @property
+    def epoch_s(self) -> float | None:
+        """An epoch's training time, scaled from the timed steps."""
+        return self.step_s * self.steps_per_epoch if self.steps_per_epoch else None
+
+
 class Sample(Record):
     """One telemetry sample, taken from outside the timed process."""
 
@@ -201,6 +241,7 @@ class Run(Record):
     fit: Fit | None = None
     readings: tuple[Reading, ...] = ()
     breakdown: Breakdown | None = None
+    script_steps: ScriptSteps | None = None
     telemetry: tuple[Sample, ...] = ()
     pauses: tuple[Pause, ...] = ()
     contention: Contention | None = None
@@ -225,7 +266,7 @@ class Run(Record):
         if self.name:
             return self.name
         spec = self.spec
-        job = job_title(spec.model, spec.dataset)
+        job = short_name(spec.model) if spec.script else job_title(spec.model, spec.dataset)
         device = device_title(spec.device, self.setup.device_name if self.setup else None)
         if spec.task == "train":
             return f"{job}, {device}, {spec.preset}" if self.has_preset else f"{job}, {device}"

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from mlhw.errors import InputError, unknown
 
@@ -14,6 +14,9 @@ MAX_STUDY_RUNS = 500
 MAX_QUEUED_RUNS = 1_000
 MAX_NAME_CHARS = 200
 MAX_NOTE_CHARS = 10_000
+SCRIPT_DATA = "its own data"  # the dataset of a script's run
+# Commands that start a script in several processes, and the module that each of them runs.
+LAUNCHERS = {"torchrun": "torch.distributed.run", "accelerate": "accelerate.commands.accelerate_cli"}
 
 Preset = Literal["tuned", "reference"]
 Precision = Literal["fp32", "tf32", "amp", "amp_fp16", "amp_bf16"]
@@ -71,6 +74,45 @@ def require_text(what: str, text: str) -> None:
         raise InputError(f"{what} {_shown(text)} holds a NUL or bytes that are not UTF-8. Rename or retype it.")
 
 
+class Script(Record):
+    """A training script of the user's own, and how to measure it."""
+
+    path: str = Field(min_length=1, description="The script's file or, with `module`, a module's name.")
+    args: tuple[str, ...] = Field((), description="The script's own arguments.")
+    module: bool = Field(False, description="Run a module, as `python -m` does.")
+    folder: str | None = Field(
+        None, description="Where to run it. By default here or, if the script lies elsewhere, in its own folder."
+    )
+    python: str | None = Field(None, description="The interpreter of the script's environment. It need not have mlhw.")
+    steps: int | None = Field(
+        None, ge=1, le=1_000_000, description="Steps to time after warm-up. By default, those of about five seconds."
+    )
+    whole: bool = Field(False, description="Let the script run to its end, and write its files as usual.")
+    samples_per_step: int | None = Field(
+        None, ge=1, le=MAX_BATCH_SIZE, description="Samples in one update of the weights, if mlhw cannot tell."
+    )
+    steps_per_epoch: int | None = Field(None, ge=1, le=10**12, description="Steps in one epoch, if mlhw cannot tell.")
+
+    @field_validator("path", "args", "folder", "python", mode="before")
+    @classmethod
+    def _storable_text(cls, value: object, info: ValidationInfo) -> object:
+        for part in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(part, str):
+                require_text(f"The script's {info.field_name}", part)
+        return value
+
+    @property
+    def words(self) -> list[str]:
+        """What follows `python` on its command line."""
+        return ["-m", self.path, *self.args] if self.module else [self.path, *self.args]
+
+    @property
+    def name(self) -> str:
+        """The script as people call it. Under a launcher such as torchrun, that is the file that it is given."""
+        launched = (arg for arg in self.args if self.path in LAUNCHERS.values() and arg.endswith(".py"))
+        return next(launched, self.path)
+
+
 class RunSpec(Record):
     """Everything needed to repeat a run."""
 
@@ -113,6 +155,17 @@ class RunSpec(Record):
     time_limit: float | None = Field(
         None, gt=0, description="Stop the run after this many seconds, start-up included. Its finished epochs are kept."
     )
+    script: Script | None = Field(None, description="The user's own script, which takes the place of mlhw's loop.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_script(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or values.get("script") is None:
+            return values
+        script = values["script"]
+        if isinstance(script, dict):
+            script = Script.parse(script)
+        return {**values, "model": script.name, "dataset": SCRIPT_DATA} if isinstance(script, Script) else values
 
     @field_validator("model", "dataset", "target", "machine", "options", mode="before")
     @classmethod
@@ -142,6 +195,13 @@ class RunSpec(Record):
     @property
     def device_kind(self) -> str:
         return self.device.partition(":")[0]
+
+
+# The settings that a script decides for itself, so that its run leaves them unstated.
+LEFT_TO_SCRIPT = (
+    *("epochs", "preset", "precision", "batch_size", "lr", "optimizer", "target", "accumulation", "checkpointing"),
+    *("image_size", "seq_len", "loader_workers", "nproc", "options"),
+)
 
 
 def help_for(field: str, record: type[Record] = RunSpec) -> str:

@@ -15,7 +15,7 @@ from mlhw.spec import RunSpec
 RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, or its first letters.")]
 
 
-@with_flags(RunSpec, without=("task", "options"))
+@with_flags(RunSpec, without=("task", "options", "script"))
 def run(
     option: LoopOptions = None,
     name: Annotated[str, typer.Option(help="A name for the run.")] = "",

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from mlhw.spec import Script
 from mlhw.workloads import zoo
 from mlhw.workloads.users_code import is_users_code, read_model_file, users_factory
 
@@ -29,6 +30,22 @@ def model_fingerprint(model: str) -> str | None:
         return None
     config = zoo.transformers_config(name)
     return _digest([json.dumps(config, sort_keys=True).encode()]) if config else None
+
+
+def script_fingerprint(script: Script) -> str | None:
+    """A digest of a script, with the local modules and settings files that it uses or that its arguments name.
+
+    The arguments themselves are left out, since they name folders and devices. None for an installed module.
+    """
+    folder = Path(script.folder or "")
+    if script.module:
+        own = [*_module_files(folder, script.path), folder.joinpath(*script.path.split("."), "__main__.py")]
+    else:
+        own = [folder / script.path]
+    named = (arg.rpartition("=")[2] for arg in script.args)
+    files = [*own, *(folder / name for name in named if name.endswith(_NAMED_FILES))]
+    contents = [content for file in files if os.path.isfile(file) for content in _contents(file.absolute())]  # noqa: PTH113
+    return _digest(contents) if contents else None
 
 
 def _digest(parts: Sequence[bytes]) -> str:
