@@ -6,10 +6,11 @@ from typing import Literal
 
 from mlhw.analysis.costs import Datasheet
 from mlhw.analysis.language import Text, phrase
+from mlhw.analysis.scripts import remedies
 from mlhw.analysis.series import Series, mean_breakdown
 from mlhw.results import Run
 
-Bottleneck = Literal["input", "transfer", "optimizer", "overhead", "kernels", "compute", "model", "unprofiled"]
+Bottleneck = Literal["input", "transfer", "optimizer", "overhead", "kernels", "compute", "model", "other", "unprofiled"]
 
 # Well-tuned training seldom passes half of the peak, so a quarter is already a device at work.
 BUSY_SHARE_OF_PEAK = 0.25
@@ -17,7 +18,7 @@ IDLE_SHARE_OF_PEAK = 0.05
 # A step that the device could finish in less than this is outweighed by launching it: eager PyTorch spends some
 # microseconds on each of a step's dozens to hundreds of operations.
 SMALL_STEP_S = 0.5e-3
-NOTABLE_INPUT_SHARE = 0.2
+NOTABLE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Diagnosis:
 def diagnose(runs: Run | Series, sheet: Datasheet | None = None) -> Diagnosis | None:
     """Find what limits a run's speed. None if neither a profiled pass nor the amount of arithmetic is known."""
     series = runs if isinstance(runs, Series) else Series((runs,))
+    if series.spec.script:
+        return _of_script(series)
     sheet = sheet or Datasheet()
     setup, data = series.lead.setup, series.data
     counted = setup.flops_per_sample * data.n_train if setup and setup.flops_per_sample and data else None
@@ -70,9 +73,24 @@ def diagnose(runs: Run | Series, sheet: Datasheet | None = None) -> Diagnosis | 
         else:
             bottleneck = "overhead" if flops / n_steps / peak < SMALL_STEP_S else "kernels"
     finding: Text = phrase(f"why.{bottleneck}", share=shares[largest])
-    if largest != "input" and shares["input"] >= NOTABLE_INPUT_SHARE:
+    if largest != "input" and shares["input"] >= NOTABLE_SHARE:
         finding = phrase("why.also_input", finding=finding, share=shares["input"])
     return Diagnosis(bottleneck, finding, _remedy(bottleneck, series), use, rate, share)
+
+
+def _of_script(series: Series) -> Diagnosis | None:
+    """A script's largest part, and the next if that is notable. Its arithmetic is not counted."""
+    shares = step_shares(series)
+    if not shares:
+        return None
+    largest, second, *_ = sorted(shares, key=lambda part: -shares[part])
+    finding, parts = phrase(f"why.{largest}", share=shares[largest]), [largest]
+    if shares[second] >= NOTABLE_SHARE:
+        finding = phrase(f"why.also_{second}", finding=finding, share=shares[second])
+        # A faster model would mostly wait for whatever outweighs it.
+        if second != "model":
+            parts.append(second)
+    return Diagnosis(largest, finding, remedies.remedy(series.lead, parts), None, None, None)
 
 
 def step_shares(series: Series) -> dict[Bottleneck, float]:
@@ -86,6 +104,7 @@ def step_shares(series: Series) -> dict[Bottleneck, float]:
         "transfer": parts["transfer_s"] / total_s,
         "model": (parts["forward_s"] + parts["backward_s"]) / total_s,
         "optimizer": parts["optimizer_s"] / total_s,
+        "other": parts["other_s"] / total_s,
     }
 
 

@@ -20,6 +20,7 @@ SETTINGS = (
     *("lr", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target"),
 )
 LOOP_SETTINGS = frozenset({"preset", "options", "precision"})
+STEP_PARTS = (*Breakdown.model_fields, "other_s")
 _NETWORK_ONLY = frozenset(SETTINGS) - {"model", "dataset", "threads", "target"}
 
 
@@ -204,8 +205,14 @@ def steady_or_mean_s(run: Run) -> float | None:
 
 def mean_breakdown(runs: Iterable[Run]) -> dict[str, float]:
     """The mean seconds of each part of a step, over the runs that were profiled. Empty if none was."""
-    steps = [run.breakdown for run in runs if run.breakdown]
-    return {name: fmean(getattr(step, name) for step in steps) for name in Breakdown.model_fields} if steps else {}
+    steps = [parts for parts in map(_step_parts_s, runs) if parts]
+    return {name: fmean(parts.get(name, 0) for parts in steps) for name in STEP_PARTS} if steps else {}
+
+
+def _step_parts_s(run: Run) -> dict[str, float]:
+    if (steps := run.script_steps) and steps.shares:
+        return {f"{part}_s": share * steps.step_s for part, share in steps.shares}
+    return dict(run.breakdown or {})
 
 
 def _device_name(run: Run) -> str:

@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import get_args
 
 from mlhw.analysis.language import Text, phrase, quantity
-from mlhw.analysis.series import Series, by_place, mean_breakdown, steady_or_mean_s, training_s
+from mlhw.analysis.series import STEP_PARTS, Series, by_place, mean_breakdown, steady_or_mean_s, training_s
 from mlhw.analysis.speedup import PredictedSeries
 from mlhw.report.charts.chart import Bar, Chart, Line, downsample, time_unit, wide, y_values
 from mlhw.report.charts.colours import PARTS, Colour, device_colour, distinct_colours
-from mlhw.results import Breakdown, Epoch, PhaseName, Run
+from mlhw.results import Epoch, PhaseName, Run
 
 MAX_REPEATS_DRAWN = 5
 MAX_CURVES_OF_ONE_COLOUR = 5
@@ -113,7 +113,7 @@ def phases(series: Sequence[Series]) -> Chart:
 def step_breakdown(series: Sequence[Series]) -> Chart:
     """The parts of one step, from the profiled pass."""
     rows = {one: mean_breakdown(one.timed or one.runs) for one in series}
-    return _stacked(phrase("chart.step"), "step", list(Breakdown.model_fields), rows)
+    return _stacked(phrase("chart.step"), "step", STEP_PARTS, rows)
 
 
 def telemetry(series: Sequence[Series]) -> list[Chart]:
