@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from mlhw import __version__
-from mlhw.cli import advise, bench, compare, data, predict, runs, serve, studies, system
+from mlhw.cli import advise, bench, compare, data, measure, predict, runs, serve, studies, system
 from mlhw.cli.output import print_json, say_aside
 from mlhw.errors import InputError, MlhwError
 
@@ -33,6 +33,7 @@ def _mlhw(
 
 app.command("serve")(serve.serve)
 app.command("run")(runs.run)
+app.command("measure", context_settings=measure.COMMAND_SETTINGS)(measure.measure)
 app.command("runs")(runs.list_runs)
 app.command("show")(runs.show)
 app.command("cancel")(runs.cancel)
@@ -55,10 +56,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a cluster's locale may have no × or ñ
+    asked: dict[str, bool] = {}
     try:
-        app(prog_name="mlhw")
+        app(prog_name="mlhw", obj=asked)
     except MlhwError as error:
         say_aside(f"Error: {error}")
-        if "--json" in sys.argv:
+        if asked.get("json"):
             print_json({"error": str(error)})
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -10,7 +10,17 @@ from mlhw.errors import InputError
 from mlhw.spec import OptionValue, Record, RunSpec, help_for
 
 Command = Callable[..., None]
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+
+
+def _note_json(context: typer.Context, asked: bool) -> bool:
+    """Let `main` know, for its errors. It cannot look in the command line, where --json may be a script's."""
+    context.ensure_object(dict)["json"] = asked
+    return asked
+
+
+JsonFlag = Annotated[
+    bool, typer.Option("--json", callback=_note_json, help="Print one JSON document on standard output.")
+]
 DetachFlag = Annotated[bool, typer.Option("--detach", help="Queue and return at once.")]
 LoopOptions = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Override one loop option.")]
 
@@ -27,6 +37,7 @@ def with_flags(record: type[Record], *, without: tuple[str, ...] = ()) -> Callab
 
     def decorate(command: Command) -> Command:
         *own, _settings = signature(command).parameters.values()
+        own = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in own]  # so that any order is valid
         added = [_parameter(record, field) for field in record.model_fields if field not in without]
         command.__signature__ = signature(command).replace(parameters=[*added, *own])  # type: ignore[attr-defined]
         return command
@@ -41,7 +52,7 @@ def _parameter(record: type[Record], field: str) -> Parameter:
     word = field.replace("_", "-")
     spelling = f"--{word}/--no-{word}" if declared == bool | None else f"--{word}"
     flag = Annotated[kind | None, spec_option(field, spelling, record=record)]  # type: ignore[valid-type]
-    return Parameter(field, Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)
+    return Parameter(field, Parameter.KEYWORD_ONLY, default=None, annotation=flag)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,15 @@ def run_document(run: "lab.Run") -> dict[str, Any]:
     document["spec"].update(dict.fromkeys(run.unstated))
     used = {field: getattr(run.setup, field, None) for field in ("threads", "precision")}
     derived = ("title", "best_accuracy", "first_epoch_s", "steady_epoch_s", "mean_epoch_s")
+    if run.spec.script:
+        used |= _script_figures(run)
     return {**document, **used, **{field: getattr(run, field) for field in derived}, "error": error_text(run)}
+
+
+def _script_figures(run: "lab.Run") -> dict[str, Any]:
+    names = ("steps", "step_s", "samples_per_step", "steps_per_epoch", "epoch_s", "shares")
+    figures = {name: getattr(run.script_steps, name, None) for name in names}
+    return {**figures, "n_parameters": run.setup.n_parameters if run.setup else None}
 
 
 def error_text(run: "lab.Run") -> str | None:

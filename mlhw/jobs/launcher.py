@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mlhw import paths
 from mlhw.events import Ended
-from mlhw.jobs import logs, recovery, trouble
+from mlhw.jobs import environments, logs, recovery, trouble
 from mlhw.jobs.engine_process import own_context, tail
 from mlhw.machine.devices import usable_devices
 from mlhw.machine.locks import home_lock, try_lock
@@ -47,7 +47,9 @@ def automatic_offer() -> Offer:
 def tend() -> None:
     """Give a final status to the runs of dead workers, and start a worker if runs wait for one."""
     with database.storage_errors():
-        if not (entries := queue.active()):
+        entries = queue.active()
+        environments.discard_stale({entry.id for entry in entries})
+        if not entries:
             return
         me = worker_id()
         if any(entry.claimed_by not in (None, me) for entry in entries):

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from mlhw import paths
 from mlhw.errors import InputError, StoreError
-from mlhw.events import EventWriter, NewerFormatError, encode_run, read_run
+from mlhw.events import Ended, EventWriter, NewerFormatError, encode_run, read_run
+from mlhw.jobs import environments
 from mlhw.results import Run, SavedStudy
 from mlhw.spec import Record
 from mlhw.store import database, runs, studies
@@ -22,6 +23,8 @@ def write(run: Run) -> None:
 
 def append(run_id: str, *events: Record) -> None:
     """Add to the run's log, if this home has it: with a shared store, another machine may."""
+    if any(isinstance(event, Ended) for event in events):
+        environments.discard(run_id)
     if paths.log_path(run_id).exists():
         with suppress(OSError), EventWriter(paths.log_path(run_id)) as writer:
             writer.write(*events)
@@ -38,13 +41,17 @@ def read(run_id: str) -> Run | None:
 
 
 def remove(run_ids: Iterable[str]) -> None:
+    """Delete the runs' logs, and the other files that a script's run has."""
     with database.storage_errors():
         for run_id in run_ids:
+            environments.discard(run_id)
             paths.log_path(run_id).unlink(missing_ok=True)
+            paths.output_path(run_id).unlink(missing_ok=True)
 
 
 def save_ending(run: Run) -> None:
     """Store a run's last state. If the disk is full, free the reserved space and try again."""
+    environments.discard(run.id)
     try:
         runs.save(run)
     except DiskFullError:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mlhw import paths
 from mlhw.errors import StoreError
 from mlhw.events import Ended, advance
-from mlhw.jobs import logs, trouble
+from mlhw.jobs import environments, logs, trouble
 from mlhw.jobs.supervisor import CANCELLED
 from mlhw.machine.locks import home_lock, wait_for_lock
 from mlhw.store import database, queue, repair, runs, workers
@@ -65,6 +65,8 @@ def rebuild(published: Collection[str] = ()) -> Rebuilt:
         saved = [study.keeping(present) for study in mirrored.values() if study]
         kept = repair.set_aside()
         runs.add(found, saved)
+        for run_id in run_ids:
+            environments.discard(run_id)
         trouble.clear()
     finally:
         os.close(lock)

@@ -36,6 +36,8 @@ Watch = Callable[[Run], Ended | None]
 def is_worth_it(tries: Sequence[Run], n_cpus: int) -> bool:
     """Whether the run is short, and even the best of its tries was held up."""
     last = tries[-1]
+    if last.spec.script:  # which does things of its own, and was asked to do them once
+        return False
     if last.status != "succeeded" or last.wall_s is None or last.wall_s > LONGEST_RUN_S:
         return False
     best = _least_disturbed(tries, n_cpus)

@@ -20,7 +20,7 @@ from mlhw.machine.locks import home_lock, timing_lock, try_lock, wait_for_lock
 from mlhw.results import Run
 from mlhw.store import database, location, queue, runs, workers
 from mlhw.store.workers import Offer
-from mlhw.workloads import is_users_code
+from mlhw.workloads import runs_users_code
 
 IDLE_EXIT_S = 3
 _log = logging.getLogger("mlhw.worker")
@@ -80,7 +80,7 @@ class Worker:
             recovery.expire_leases(self._offer.id)
             # A shell that sees a GPU which ours hid can start a worker for its run only once we have left.
             self._in_the_way = not location.is_shared() and any(
-                entry.runner == "worker" and entry.device not in self._offer.devices for entry in queue.active()
+                entry.runner == "worker" and not entry.finds_device_in(self._offer) for entry in queue.active()
             )
         entry = queue.claim(self._offer)
         if entry is None:
@@ -99,7 +99,7 @@ class Worker:
         return True
 
     def _run(self, run: Run, entry: queue.Entry) -> Run:
-        if is_users_code(run.spec.model) and not self._offer.allows_code:  # whatever the queue's own column claims
+        if runs_users_code(run.spec) and not self._offer.allows_code:  # whatever the queue's own column claims
             return advance(run, [Ended(status="failed", error="This worker was not started with --allow-code.")])
         logs.write(run.model_copy(update={"status": "queued"}))
         # Settings such as PYTHONPATH choose code, so they are taken only from a queue that may run code here anyway.

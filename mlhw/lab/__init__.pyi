@@ -7,8 +7,9 @@ from .exchange.bundles import export_bundle
 from .exchange.own_runs import import_file
 from .exchange.recorder import Recorder
 from .machines.doctor import check_machine
-from .records import InputError, MlhwError, Run, RunRow, RunSpec, SavedStudy, StoreError, Study
+from .records import InputError, MlhwError, Run, RunRow, RunSpec, SavedStudy, Script, StoreError, Study
 from .runs.history import annotate, get_run, list_runs
+from .runs.measuring import measure
 from .runs.queueing import cancel, run, submit, wait
 from .studies.comparisons import Comparison, compare
 from .studies.deletion import delete_runs
@@ -19,8 +20,9 @@ from .studies.slurm import SlurmOptions, submit_study
 
 __all__ = [
     "Advice", "Comparison", "Forecast", "InputError", "MlhwError", "Recorder", "Run", "RunRow", "RunSpec", "SavedStudy",
-    "SlurmOptions", "StoreError", "Study", "add_dataset", "advise", "annotate", "cancel", "check_machine", "compare",
-    "delete_runs", "delete_study", "export_bundle", "fetch_dataset", "forecast", "get_run", "get_study", "import_file",
-    "inspect_dataset", "list_datasets", "list_runs", "list_studies", "load_study", "remove_dataset", "run", "run_study",
-    "save_comparison", "start_study", "submit", "submit_study", "wait", "write_report",
+    "Script", "SlurmOptions", "StoreError", "Study", "add_dataset", "advise", "annotate", "cancel", "check_machine",
+    "compare", "delete_runs", "delete_study", "export_bundle", "fetch_dataset", "forecast", "get_run", "get_study",
+    "import_file", "inspect_dataset", "list_datasets", "list_runs", "list_studies", "load_study", "measure",
+    "remove_dataset", "run", "run_study", "save_comparison", "start_study", "submit", "submit_study", "wait",
+    "write_report",
 ]  # fmt: skip

@@ -2,6 +2,6 @@
 
 from mlhw.errors import InputError, MlhwError, StoreError
 from mlhw.results import Run, RunRow, SavedStudy
-from mlhw.spec import RunSpec, Study
+from mlhw.spec import RunSpec, Script, Study
 
-__all__ = ["InputError", "MlhwError", "Run", "RunRow", "RunSpec", "SavedStudy", "StoreError", "Study"]
+__all__ = ["InputError", "MlhwError", "Run", "RunRow", "RunSpec", "SavedStudy", "Script", "StoreError", "Study"]

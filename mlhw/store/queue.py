@@ -8,14 +8,14 @@ import sqlalchemy as sa
 
 from mlhw.errors import InputError
 from mlhw.results import ACTIVE, Run, SavedStudy, Status
-from mlhw.spec import MAX_QUEUED_RUNS
+from mlhw.spec import MAX_QUEUED_RUNS, SCRIPT_DATA
 from mlhw.store import runs as stored_runs
 from mlhw.store import studies
 from mlhw.store.database import execute, take_turns, transaction
 from mlhw.store.runs import versioned_update
 from mlhw.store.tables import epochs, runs, samples
 from mlhw.store.workers import Offer
-from mlhw.workloads import is_users_code
+from mlhw.workloads import runs_users_code
 
 Runner = Literal["worker", "slurm"]
 WATCHED = "watched"  # a key of a run's context
@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     id: str
     status: Status
     runner: Runner
+    dataset: str
     device: str
     wanted_machine: str | None
     users_code: bool
@@ -38,9 +39,13 @@ class Entry(NamedTuple):
         return (
             self.runner == "worker"
             and self.wanted_machine in (None, offer.name)
-            and self.device in offer.devices
+            and self.finds_device_in(offer)
             and (offer.allows_code or not self.users_code)
         )
+
+    def finds_device_in(self, offer: Offer) -> bool:
+        """An offer lists what mlhw's own torch can use. A script may bring another, so its machine is enough."""
+        return self.device in offer.devices or (self.dataset == SCRIPT_DATA and self.wanted_machine == offer.name)
 
 
 _ENTRY = [runs.c[field] for field in Entry._fields]
@@ -72,13 +77,14 @@ def enqueue(
                 "Wait for some to end, or cancel them."
             )
         for run, launch_key in zip(new, keys, strict=True):
+            beside_script = (context or {}).get("machine") if run.spec.script and runner == "worker" else None
             stored_runs.insert(
                 connection,
                 run,
                 runner=runner,
                 launch_key=launch_key,
-                wanted_machine=run.spec.machine or machine,
-                users_code=is_users_code(run.spec.model),
+                wanted_machine=run.spec.machine or machine or beside_script,
+                users_code=runs_users_code(run.spec),
                 context=json.dumps(context or {}),
             )
         if study:
@@ -95,13 +101,14 @@ def active() -> list[Entry]:
 
 def claim(offer: Offer) -> Entry | None:
     """Take the oldest run that this worker can do."""
+    own_script = (runs.c.dataset == SCRIPT_DATA) & (runs.c.wanted_machine == offer.name)
     oldest = (
         sa.select(runs.c.seq)
         .where(
             runs.c.status == "queued",
             runs.c.runner == "worker",
             sa.or_(runs.c.wanted_machine.is_(None), runs.c.wanted_machine == offer.name),
-            runs.c.device.in_(offer.devices),
+            runs.c.device.in_(offer.devices) | own_script,
             sa.true() if offer.allows_code else sa.not_(runs.c.users_code),
         )
         .order_by(runs.c.seq)

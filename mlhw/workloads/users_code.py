@@ -4,6 +4,12 @@ import ast
 from pathlib import Path
 
 from mlhw.errors import InputError, unknown
+from mlhw.spec import RunSpec
+
+
+def runs_users_code(spec: RunSpec) -> bool:
+    """Whether this run executes the user's code: a script, or a model in a file."""
+    return spec.script is not None or is_users_code(spec.model)
 
 
 def is_users_code(model: str) -> bool:

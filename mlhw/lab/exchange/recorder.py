@@ -20,8 +20,10 @@ from mlhw.spec import Record, RunSpec
 
 def stated_spec(stated: dict[str, Any]) -> tuple[RunSpec, tuple[str, ...]]:
     """The spec of a run that mlhw did not launch, and its fields that nobody stated."""
+    if "script" in stated:
+        raise InputError("A recorded run has no setting 'script'. To have mlhw run a script, use lab.measure.")
     spec = RunSpec.parse({"model": "own model", "dataset": "own data", **stated})
-    return spec, tuple(field for field in RunSpec.model_fields if field not in {*stated, "task"})
+    return spec, tuple(field for field in RunSpec.model_fields if field not in {*stated, "task", "script"})
 
 
 class Recorder:

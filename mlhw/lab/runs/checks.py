@@ -5,6 +5,7 @@ import math
 from mlhw import datasets, units, workloads
 from mlhw.errors import InputError
 from mlhw.lab.runs.benchmark_checks import check_benchmark, is_elsewhere
+from mlhw.lab.runs.script_checks import check_script
 from mlhw.machine import devices
 from mlhw.machine.allotment import allotted_ram_mib
 from mlhw.machine.snapshot import machine_name
@@ -33,6 +34,10 @@ def check(spec: RunSpec, *, here: bool | None = None) -> RunSpec:
                 f"The machine {spec.machine!r} was asked for, but this store serves only {machine_name()!r}. "
                 "Set MLHW_DB_URL to share a PostgreSQL store between machines."
             )
+        if spec.script:  # it runs where its files are, unless a machine is named
+            here = not is_elsewhere(spec)
+    if spec.script:
+        return check_script(spec, spec.script, here=here)
     if spec.task in _ON_DATA:
         spec = _check_training(spec, here=here)
     elif spec.task != "self-test":
@@ -43,15 +48,20 @@ def check(spec: RunSpec, *, here: bool | None = None) -> RunSpec:
     return spec
 
 
+def needs_dataset(spec: RunSpec) -> bool:
+    """Whether mlhw loads the run's data. A script loads its own, and a benchmark has none."""
+    return spec.task in _ON_DATA and spec.script is None
+
+
 def fetch_data(specs: list[RunSpec], progress: datasets.OnProgress | None = None) -> None:
     """Download the built-in datasets that these runs need and this home lacks."""
-    for name in dict.fromkeys(spec.dataset for spec in specs if spec.task in _ON_DATA):
+    for name in dict.fromkeys(spec.dataset for spec in specs if needs_dataset(spec)):
         datasets.fetch(name, progress)
 
 
 def refuse_if_too_big(spec: RunSpec, data: DatasetInfo | None = None) -> None:
     """Raise `InputError` for a training job that would exhaust this machine's RAM. It loads no model and no torch."""
-    if spec.task not in _ON_DATA or is_elsewhere(spec):
+    if not needs_dataset(spec) or is_elsewhere(spec):
         return
     data = data or datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
     need, ram_mib = ram_footprint(spec, data), allotted_ram_mib()

@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from mlhw.spec import RunSpec
+from mlhw.spec import LAUNCHERS, RunSpec, Script
 from mlhw.workloads import bench_options, is_classical
 
 
 def command_for(spec: RunSpec) -> str:
     """The command with only the flags that differ from its defaults, and those that name the job."""
+    if spec.script:
+        return _script_command(spec, spec.script)
     if spec.task == "self-test":
         return "mlhw doctor --self-test"
     if spec.task not in ("train", "probe"):
@@ -31,6 +33,16 @@ def flags_for(settings: Mapping[str, Any]) -> list[str]:
         else:
             words += [flag] if value is True else [flag, str(value)]
     return words
+
+
+def _script_command(spec: RunSpec, script: Script) -> str:
+    settings = {"device": spec.device, "threads": spec.threads, "time_limit": spec.time_limit}
+    settings |= {field: value for field, value in script if field not in ("path", "args", "module")}
+    flags = flags_for({field: value for field, value in settings.items() if value})
+    launcher = next((name for name, module in LAUNCHERS.items() if script.module and module == script.path), None)
+    start = [launcher] if launcher else ["-m", script.path] if script.module else [script.path]
+    separator = ["--"] if script.args[:1] == ("--",) else []  # the command drops one
+    return shlex.join(["mlhw", "measure", *flags, *start, *separator, *script.args])
 
 
 def _benchmark_settings(spec: RunSpec) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def _run(source: dict[str, Any], row: dict[str, Any]) -> Run:
         created_at=source["created_at"],
         provenance="published",
         source=source["source"],
-        unstated=tuple(name for name in RunSpec.model_fields if name not in source["stated"]),
+        unstated=tuple(name for name in RunSpec.model_fields if name not in (*source["stated"], "script")),
         study_id=source["id"],
         status="succeeded",
         machine=machine,

@@ -8,10 +8,11 @@ from contextlib import suppress
 from mlhw.datasets import OnProgress
 from mlhw.errors import InputError, StoreError
 from mlhw.events import Header, Label, new_id, now, run_from
-from mlhw.jobs import launcher, logs, slurm_tracking
+from mlhw.jobs import environments, launcher, logs, slurm_tracking
 from mlhw.jobs.engine_process import own_context
 from mlhw.jobs.supervisor import CANCELLED
 from mlhw.lab.runs import history
+from mlhw.lab.runs.benchmark_checks import is_elsewhere
 from mlhw.lab.runs.checks import check, fetch_data
 from mlhw.machine.filesystems import on_network
 from mlhw.machine.snapshot import machine_name
@@ -19,7 +20,7 @@ from mlhw.results import ACTIVE, Run, RunRow, SavedStudy
 from mlhw.spec import MAX_NAME_CHARS, Record, RunSpec
 from mlhw.store import database, location, runs, workers
 from mlhw.store import queue as stored_queue
-from mlhw.workloads import is_users_code
+from mlhw.workloads import runs_users_code
 
 LASTING_TROUBLE_S = 10
 
@@ -82,7 +83,7 @@ def enqueue(
     new = [run_from(events) for events in zip(headers, labels, strict=True)]
     if study:
         study = study.but(runs=tuple(run.id for run in new))
-    context = own_context(with_folder=any(is_users_code(spec.model) for spec in specs))
+    context = own_context(with_folder=any(runs_users_code(spec) for spec in specs))
     # A home on a network file system is seen by many machines, and its user means the one at hand.
     file = location.sqlite_file()
     machine = machine_name() if file and runner == "worker" and on_network(file) else None
@@ -94,6 +95,9 @@ def enqueue(
     try:
         for one in new:
             logs.write(one)
+            if one.spec.script and runner == "worker" and not is_elsewhere(one.spec):
+                with database.storage_errors():
+                    environments.write(one.id)
         queued = stored_queue.enqueue(new, runner=runner, key=key, machine=machine, context=context, study=study)
     finally:
         with suppress(StoreError):
