@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,9 @@ from typing import IO, Any
 
 import psutil
 
+from mlhw import paths
 from mlhw.machine.allotment import allowed_cpus
+from mlhw.machine.processes import kill_tree
 from mlhw.machine.snapshot import machine_name
 
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
@@ -78,9 +81,12 @@ class EngineProcess:
 
     def end(self) -> tuple[int, str]:
         """Kill whatever is left of it. Returns its exit status (minus the signal's number) and its last output."""
+        kill_tree(self.pid)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         status = self._process.wait()
+        for scratch in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix(self.pid)}*"):
+            shutil.rmtree(scratch, ignore_errors=True)
         assert self._process.stdin
         self._process.stdin.close()
         with self._output as output:

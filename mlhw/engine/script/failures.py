@@ -1,0 +1,56 @@
+"""Say why a script gave no step, with its own last lines."""
+
+import re
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mlhw.engine.script.inside.boot import OLDEST_TORCH
+from mlhw.engine.script.process import ScriptProcess
+
+# What a script's last lines may show, and the way out. They come from another program, so only their words tell.
+_HINTS = (
+    (r"ModuleNotFoundError", "If it has an environment of its own, name that interpreter with --python."),
+    (
+        r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs",
+        "It needs a GPU. `mlhw advise --script` predicts it without one.",
+    ),
+    (r"EOFError: EOF when reading", "It asks for input, which mlhw cannot give it."),
+)
+_REFUSED = r"Permission denied|PermissionError"
+
+
+def why_no_step(process: ScriptProcess, torch: Mapping[str, Any] | None) -> str:
+    """The message for a script that has ended. `torch` is its report of that kind, if it sent one."""
+    name, status = Path(process.script.name).name, process.status()
+    if torch and torch["too_old"]:
+        oldest = ".".join(map(str, OLDEST_TORCH))
+        return f"{name} uses torch {torch['version']}, and mlhw can follow only {oldest} and later."
+    if status:
+        return crash(process)
+    if torch is None:
+        return with_last_lines(process, f"{name} ended without using PyTorch, and mlhw follows only PyTorch training.")
+    return with_last_lines(
+        process, f"{name} ended without a training step: no weights were updated. Check its arguments."
+    )
+
+
+def crash(process: ScriptProcess) -> str:
+    """The message for a script that ended with an error, or by a signal."""
+    status, lines = process.status() or 0, process.last_lines()
+    how = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else f"failed with status {status}"
+    sentences = [f"{Path(process.script.name).name} {how}."]
+    if status == -signal.SIGKILL:
+        sentences.append("If nobody did that, the machine probably ran out of RAM.")
+    sentences += [hint for words, hint in _HINTS if re.search(words, lines)]
+    if "FileNotFoundError" in lines:
+        sentences.append(f"It ran in {process.script.folder}; --folder names another.")
+    if process.enforced and re.search(_REFUSED, lines):
+        sentences.append("mlhw refuses a write that it cannot send to its scratch folder; `measure --whole` allows it.")
+    return with_last_lines(process, " ".join(sentences))
+
+
+def with_last_lines(process: ScriptProcess, message: str) -> str:
+    lines = process.last_lines()
+    return f"{message} Its last lines:\n{lines}" if lines else f"{message} It printed nothing."

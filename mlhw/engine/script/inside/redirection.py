@@ -1,0 +1,290 @@
+"""Send Python's file functions, and the libraries that open files in native code, through the overlay."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import fcntl
+import io
+import os
+import pathlib
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial, update_wrapper
+from typing import Any
+
+from mlhw.engine.script.inside.imports import when_imported
+from mlhw.engine.script.inside.overlay import Overlay, error
+
+_READING = ("stat", "lstat", "access", "readlink", "chdir", "statvfs", "getxattr", "listxattr")
+_CHANGING = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "mkfifo", "chflags")
+_SUPPORT_LISTS = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids)
+# Functions that hand a path to native code: the module, the name, the path's place and keyword, and its use.
+_NATIVE = (
+    ("torch", "save", 1, "f", "replace"),
+    ("torch", "load", 0, "f", "read"),
+    ("torch.jit", "save", 1, "f", "replace"),
+    ("torch.jit", "load", 0, "f", "read"),
+    ("torch.jit", "RecursiveScriptModule.save", 1, "f", "replace"),
+    ("safetensors", "serialize_file", 1, "filename", "replace"),
+    ("safetensors", "safe_open", 0, "filename", "read"),
+    ("sqlite3.dbapi2", "connect", 0, "database", "edit"),
+    ("h5py", "File.__init__", 1, "name", "by mode"),
+    ("cv2", "imwrite", 0, "filename", "replace"),
+    ("cv2", "imread", 0, "filename", "read"),
+    ("pyarrow", "memory_map", 0, "path", "by mode"),
+)
+_busy = threading.local()
+
+
+class _Redirected:
+    """Stands in for a built-in function. Like one, it does not become a method when a class holds it."""
+
+    def __init__(self, original: Callable[..., Any], redirected: Callable[..., Any]) -> None:
+        update_wrapper(self, original, updated=())
+        self._original, self._redirected = original, redirected
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if getattr(_busy, "now", False):  # the overlay's own calls
+            return self._original(*args, **kwargs)
+        _busy.now = True
+        try:
+            return self._redirected(self._original, *args, **kwargs)
+        finally:
+            _busy.now = False
+
+    def __reduce__(self) -> str:
+        return str(self._original.__name__)
+
+
+def redirect_writes(scratch: str, folder: str, free_folders: list[str]) -> None:
+    sys.dont_write_bytecode = True
+    overlay = Overlay(scratch, folder, free_folders)
+    files = _Files(overlay)
+    replaced = dict.fromkeys(_READING, files.read) | dict.fromkeys(_CHANGING, files.change)
+    replaced |= {name: getattr(files, name) for name in ("open", "mkdir", "rmdir", "listdir", "scandir", "symlink")}
+    replaced |= {"remove": files.unlink, "unlink": files.unlink, "rename": files.move, "replace": files.move}
+    replaced["link"] = files.link
+    for name, redirected in replaced.items():
+        if hasattr(os, name):
+            _replace(os, name, _Redirected(getattr(os, name), redirected))
+    _replace(shutil, "rmtree", _Redirected(shutil.rmtree, files.rmtree))
+    _replace(io, "open", _Open(io.open))
+    for module, *function in _NATIVE:
+        when_imported(module, partial(_redirect_native, overlay, *function))
+
+
+def _replace(module: Any, name: str, new: Any) -> None:
+    """Replace a function, also where modules that are already loaded have taken it under another name."""
+    old = getattr(module, name)
+    holders: list[Any] = [module, builtins, getattr(pathlib, "_NormalAccessor", module)]  # the last until Python 3.10
+    holders += [sys.modules[loaded] for loaded in ("bz2", "tarfile", "tokenize") if loaded in sys.modules]
+    for holder in holders:
+        for alias in [alias for alias, value in vars(holder).items() if value is old]:
+            setattr(holder, alias, new)
+    for supported in _SUPPORT_LISTS:
+        if old in supported:
+            supported.add(new)
+
+
+class _Open(_Redirected):
+    """`open`, made to go through `os.open`. The file object keeps the name that the script gave."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        super().__init__(original, original)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) < 8 and kwargs.get("opener") is None:
+            kwargs["opener"] = lambda path, flags: os.open(path, flags, 0o666)
+        return self._original(*args, **kwargs)
+
+
+def _text(path: Any, dir_fd: int | None = None) -> str:
+    """A path argument as text, from the folder that `dir_fd` is open on."""
+    text = os.fsdecode(path)
+    if not text:
+        raise error(errno.ENOENT, text)
+    if dir_fd is None:
+        return text
+    if sys.platform == "darwin":
+        return os.path.join(os.fsdecode(fcntl.fcntl(dir_fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")), text)
+    return os.path.join(os.readlink(f"/proc/self/fd/{dir_fd}"), text)
+
+
+class _Files:
+    """The functions of `os`, each given the original first."""
+
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay = overlay
+
+    def read(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(path, int) or not os.fspath(path):
+            return original(path, *args, **kwargs)
+        try:
+            return original(self._overlay.visible(_text(path, kwargs.pop("dir_fd", None))), *args, **kwargs)
+        except OSError as problem:
+            problem.filename = os.fspath(path)
+            raise
+
+    def change(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(path, int):
+            name = _text(path, kwargs.pop("dir_fd", None))
+            path = self._overlay.writable(name, follow=kwargs.get("follow_symlinks", True))
+        return original(path, *args, **kwargs)
+
+    def open(self, original: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
+        if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
+            return self.read(original, path, flags, mode, dir_fd=dir_fd)
+        return original(self._overlay.writable(_text(path, dir_fd), keep=not flags & os.O_TRUNC), flags, mode)
+
+    def mkdir(self, original: Any, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
+        original(self._new(_text(path, dir_fd)), mode)
+
+    def symlink(
+        self, original: Any, src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None
+    ) -> None:
+        name = _text(dst, dir_fd)
+        link = self._new(name)
+        if link != os.path.realpath(name):  # in the scratch folder, from which the target is not where it says
+            target = os.path.join(os.path.dirname(name), _text(src))
+            src = self._overlay.visible(target)
+            if not os.path.lexists(src):
+                src = self._overlay.writable(target)
+        original(src, link)
+
+    def link(
+        self, original: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None, **_: Any
+    ) -> None:
+        original(self._overlay.writable(_text(src, src_dir_fd)), self._new(_text(dst, dst_dir_fd)))
+
+    def move(self, _: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None) -> None:
+        self._overlay.move(_text(src, src_dir_fd), _text(dst, dst_dir_fd))
+
+    def unlink(self, _: Any, path: Any, *, dir_fd: int | None = None) -> None:
+        name = _text(path, dir_fd)
+        if os.path.isdir(self._existing(name)) and not os.path.islink(self._existing(name)):
+            raise error(errno.EISDIR, name)
+        self._overlay.remove(name)
+
+    def rmdir(self, _: Any, path: Any, *, dir_fd: int | None = None) -> None:
+        name = _text(path, dir_fd)
+        if self.listdir(os.listdir, name):
+            raise error(errno.ENOTEMPTY, name)
+        self._overlay.remove(name)
+
+    def rmtree(self, original: Any, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
+        name = os.fsdecode(path) and _text(path, dir_fd)
+        found = name and self._overlay.visible(name)
+        if os.path.isdir(found) and not os.path.islink(found):
+            self._overlay.remove(name)
+        else:
+            original(found, *args, **kwargs)  # which refuses it in its own way
+
+    def listdir(self, original: Any, path: Any = None) -> Any:
+        if isinstance(path, int):
+            return original(path)
+        path = "." if path is None else os.fspath(path)
+        names = self._overlay.names_in(_text(path))
+        if names is None:
+            return self.read(original, path) if isinstance(path, str) else original(path)
+        return names if isinstance(path, str) else [os.fsencode(name) for name in names]
+
+    def scandir(self, original: Any, path: Any = None) -> Any:
+        if isinstance(path, int):
+            return original(path)
+        path = "." if path is None else os.fspath(path)
+        if self._overlay.names_in(_text(path)) is None and os.path.isdir(path):
+            return original(path)
+        return _Entries(_Entry(path, name) for name in self.listdir(os.listdir, path))
+
+    def _existing(self, name: str) -> str:
+        found = self._overlay.visible(name)
+        if not os.path.lexists(found):
+            raise error(errno.ENOENT, name)
+        return found
+
+    def _new(self, name: str) -> str:
+        if os.path.lexists(self._overlay.visible(name)):
+            raise error(errno.EEXIST, name)
+        return self._overlay.writable(name, follow=False)
+
+
+class _Entry:
+    """An `os.DirEntry` of a folder that the script has changed."""
+
+    def __init__(self, folder: Any, name: Any) -> None:
+        self.name, self.path = name, os.path.join(folder, name)
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self.path, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return os.lstat(self.path).st_ino
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_symlink(self) -> bool:
+        return os.path.islink(self.path)
+
+    def is_junction(self) -> bool:
+        return False
+
+
+class _Entries:
+    """What `os.scandir` returns."""
+
+    def __init__(self, entries: Iterator[_Entry]) -> None:
+        self._entries = entries
+
+    def __iter__(self) -> _Entries:
+        return self
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def __enter__(self) -> _Entries:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())
+
+
+def _redirect_native(overlay: Overlay, function: str, place: int, keyword: str, use: str, module: Any) -> None:
+    *classes, name = function.split(".")
+    holder = getattr(module, classes[0], None) if classes else module
+    if (original := getattr(holder, name, None)) is None:
+        return
+
+    def mapped(_: Any, path: Any, mode: object) -> Any:
+        if not isinstance(path, (str, os.PathLike)) or os.fsdecode(path) in ("", ":memory:"):
+            return path
+        text = os.fsdecode(path)
+        if text.startswith("file:"):  # SQLite's form with options
+            return path
+        if use == "read" or (use == "by mode" and mode == "r"):
+            return overlay.visible(text)
+        return overlay.writable(text, keep=use != "replace" and mode != "w")
+
+    path_to_use = _Redirected(lambda path, _: path, mapped)
+
+    def redirected(*args: Any, **kwargs: Any) -> Any:
+        mode = kwargs.get("mode", args[place + 1] if len(args) > place + 1 else "r") if use == "by mode" else None
+        if keyword in kwargs:
+            kwargs[keyword] = path_to_use(kwargs[keyword], mode)
+        elif len(args) > place:
+            args = (*args[:place], path_to_use(args[place], mode), *args[place + 1 :])
+        return original(*args, **kwargs)
+
+    setattr(holder, name, update_wrapper(redirected, original, updated=()))

@@ -1,0 +1,147 @@
+"""Start a script as `python train.py ARGS…`, with a part of mlhw inside it, and end it with all that it started."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from mlhw import paths
+from mlhw.engine.script import landlock
+from mlhw.engine.script.free_folders import compiler_cache, free_folders
+from mlhw.engine.script.inside import channel
+from mlhw.errors import InputError
+from mlhw.machine.processes import kill_tree
+from mlhw.spec import Script
+
+_STARTUP = Path(channel.__file__).with_name("startup")
+_CHECK = "import sys; print('ready' if 'mlhw.engine.script.inside.boot' in sys.modules else sys.version.split()[0])"
+_CHECK_S = 60
+_LAST_LINES, _LAST_BYTES = 12, 4000
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class ScriptProcess(AbstractContextManager["ScriptProcess"]):
+    """A running script. In each of its Python processes, `plugin.install(settings)` is called once torch is imported.
+
+    With `protect`, what it writes goes to a scratch folder, which is deleted at the end. Its output goes to `output`.
+    """
+
+    def __init__(
+        self,
+        script: Script,
+        *,
+        plugin: str,
+        settings: Mapping[str, Any],
+        environment: Mapping[str, str],
+        output: Path | None = None,
+        protect: bool = True,
+    ) -> None:
+        self.script = script
+        self.enforced = False  # whether the kernel, too, keeps it from writing to the user's files
+        self._unfinished = b""
+        self._folder = os.path.realpath(script.folder or ".")
+        if not Path(self._folder).is_dir():
+            raise InputError(f"The script's folder {script.folder} does not exist on this machine.")
+        with ExitStack() as stack:
+            self.scratch = Path(tempfile.mkdtemp(prefix=paths.scratch_prefix(os.getpid()))).resolve()
+            stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            fcntl.flock(stack.enter_context((self.scratch / channel.ENGINE_LOCK).open("wb")), fcntl.LOCK_EX)
+            self._reports = stack.enter_context((self.scratch / channel.REPORTS).open("w+b"))
+            self._output_path = output or self.scratch / "output.txt"
+            self._output_path.parent.mkdir(parents=True, exist_ok=True)
+            self._output = stack.enter_context(self._output_path.open("ab"))
+            variables = self._protecting(environment) if protect else dict(environment)
+            free = free_folders(variables, self._folder) if protect else None
+            given = {"scratch": str(self.scratch), "folder": self._folder, "free_folders": free, "group": os.getpgrp()}
+            variables[channel.VARIABLE] = json.dumps({**given, "plugin": plugin, "settings": dict(settings)})
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), variables.get("PYTHONPATH")]))
+            variables |= {"PYTHONUNBUFFERED": "1", "PWD": self._folder}
+            self._check_interpreter(variables)
+            with ThreadPoolExecutor(1) as thread:  # the restriction stays with the thread that asks for it
+                self._process = thread.submit(self._start, variables, free).result()
+            self._cleanup = stack.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._cleanup.close()
+
+    def stop(self) -> None:
+        """Kill it and its descendants. None of its own handlers runs, so none saves a half-trained model."""
+        if self._process.returncode is None:
+            kill_tree(self._process.pid)
+            self._process.wait()
+
+    def status(self) -> int | None:
+        """Its exit status, or minus the signal that ended it. None while it runs."""
+        return self._process.poll()
+
+    def reports(self) -> list[dict[str, Any]]:
+        """What its processes have sent since the last call. Each report has a `kind` and a `pid`."""
+        *lines, self._unfinished = (self._unfinished + self._reports.read()).split(b"\n")
+        found = []
+        for line in lines:
+            with suppress(ValueError):  # cut short by a full disk
+                found.append(json.loads(line))
+        return found
+
+    def last_lines(self) -> str:
+        """The end of its output, as a terminal would show it."""
+        with self._output_path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
+            text = _COLOURS.sub("", file.read().decode(errors="replace"))
+        lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
+        return "\n".join([line for line in lines if line.strip()][-_LAST_LINES:])
+
+    @property
+    def _python(self) -> str:
+        return self.script.python or sys.executable
+
+    def _protecting(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The environment with a temporary folder of its own, in which what the user staged in TMPDIR is still seen."""
+        temporary = self.scratch / "tmp"
+        temporary.mkdir()
+        with suppress(KeyError, OSError):
+            for staged in Path(environment["TMPDIR"]).iterdir():
+                (temporary / staged.name).symlink_to(staged.absolute())
+        return {**environment, "TMPDIR": str(temporary), "TORCHINDUCTOR_CACHE_DIR": compiler_cache(environment)}
+
+    def _check_interpreter(self, variables: Mapping[str, str]) -> None:
+        """Refuse an interpreter that would run the script without us, and so with the user's files unprotected."""
+        try:
+            asked = subprocess.run(
+                [self._python, "-c", _CHECK],
+                env=variables,
+                cwd=self.scratch,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_CHECK_S,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise InputError(f"The interpreter {self._python} cannot be started: {error}. Check --python.") from None
+        if b"ready" not in asked.stdout.split():
+            said = (asked.stdout + asked.stderr).decode(errors="replace").strip().rpartition("\n")[2][:200]
+            raise InputError(
+                f"mlhw cannot get into {self._python}, which answered {said!r}. "
+                "--python needs Python 3.9 or later, which reads PYTHONPATH."
+            )
+
+    def _start(self, variables: Mapping[str, str], free: list[str] | None) -> subprocess.Popen[bytes]:
+        if free is not None:
+            self.enforced = landlock.allow_writes_only_in([str(self.scratch), *free])
+        return subprocess.Popen(
+            [self._python, *self.script.words],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            env=variables,
+            cwd=self._folder,
+        )
