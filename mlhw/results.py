@@ -277,6 +277,21 @@ class Run(Record):
         return f"{spec.task.capitalize()} benchmark, {device}"
 
     @property
+    def processes(self) -> int:
+        """The data-parallel processes that trained."""
+        return self.script_steps.processes if self.script_steps else self.spec.nproc
+
+    @property
+    def step_s(self) -> float | None:
+        """The mean time of a script's step."""
+        return self.script_steps.step_s if self.script_steps else None
+
+    @property
+    def scaled_epoch_s(self) -> float | None:
+        """A script's epoch as scaled from its steps, where none was measured."""
+        return self.script_steps.epoch_s if self.script_steps and not self.epochs else None
+
+    @property
     def timed_epochs(self) -> tuple[Epoch, ...]:
         """The epochs whose times count: all but those in which the process was paused."""
         paused = {pause.epoch for pause in self.pauses}
