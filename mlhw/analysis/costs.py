@@ -7,6 +7,7 @@ from itertools import accumulate
 from statistics import fmean, geometric_mean
 from typing import Literal
 
+from mlhw.analysis.pace import SAMPLE
 from mlhw.analysis.series import Series, training_s
 from mlhw.analysis.speedup import whole_run_s
 from mlhw.results import Run
@@ -41,20 +42,26 @@ class Costs:
     electricity_usd: float | None
     usd_per_hour: float | None
     rent_usd: float | None
+    epoch_rent_usd: float | None  # of a script's scaled epoch, since a brief run has no whole to price
 
 
 def costs(series: Series, sheet: Datasheet, target_accuracy: float | None) -> Costs:
-    data, used = series.data, energy(series, sheet)
+    sample_s, used = SAMPLE.of(series), energy(series, sheet)
     held_s = series.typical(whole_run_s) or series.training_s
     electricity_usd = used.joules / 3.6e6 * sheet.usd_per_kwh if used else 0
     times = [] if target_accuracy is None else series.values(lambda run: time_to_accuracy_s(run, target_accuracy))
+
+    def rent_usd(seconds: float | None) -> float | None:
+        return sheet.usd_per_hour * seconds / 3600 if sheet.usd_per_hour and seconds and series.finished else None
+
     return Costs(
-        samples_per_s=data.n_train / series.epoch_s if data and data.n_train and series.epoch_s else None,
+        samples_per_s=1 / sample_s if sample_s else None,
         to_target_s=geometric_mean(times) if times and len(times) == len(series.timed) else None,
         energy=used,
         electricity_usd=electricity_usd if electricity_usd >= LEAST_USD else None,
         usd_per_hour=sheet.usd_per_hour,
-        rent_usd=sheet.usd_per_hour * held_s / 3600 if sheet.usd_per_hour and held_s and series.finished else None,
+        rent_usd=rent_usd(held_s),
+        epoch_rent_usd=rent_usd(series.scaled_epoch_s),
     )
 
 
@@ -84,7 +91,8 @@ def energy(series: Series, sheet: Datasheet) -> Energy | None:
     readings = [watts * (training_s(run) or 0) for run, watts in powers_w if watts]
     # Telemetry watches one card, which is not the whole of a data-parallel run.
     if readings and series.spec.device != "cpu":
-        return Energy(fmean(readings) * series.spec.nproc, "measured" if series.spec.nproc == 1 else "estimated")
+        cards = series.lead.processes
+        return Energy(fmean(readings) * cards, "measured" if cards == 1 else "estimated")
     return Energy(sheet.rated_power_w * series.training_s, "estimated") if sheet.rated_power_w else None
 
 

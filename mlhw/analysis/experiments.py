@@ -93,6 +93,8 @@ def title(series: Sequence[Series]) -> Text:
         names = [phrase("label.mlp_sizes")]
     elif len(models) > 3:
         names = [phrase("label.models", n=len(models))]
+    if all(one.spec.script for one in series):
+        return joined(names, "and")
     datasets = _stated(series, "dataset")
     return phrase("label.job", model=joined(names, "and"), dataset=joined(map(dataset_title, datasets), "and"))
 

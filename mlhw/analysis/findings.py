@@ -13,6 +13,7 @@ from mlhw.analysis.experiments import experiments_of, ladders, may_share_job, pa
 from mlhw.analysis.labels import rung_title
 from mlhw.analysis.language import Text, joined, phrase, sentence
 from mlhw.analysis.likeness import qualified
+from mlhw.analysis.pace import common_pace
 from mlhw.analysis.parity import same_data
 from mlhw.analysis.series import LOOP_SETTINGS, Series, differing
 from mlhw.analysis.speedup import Contrast, PredictedSeries, contrast, warm_up_s
@@ -52,7 +53,10 @@ class Experiment:
         known = [pair for pair in known if pair.finished] or known
         if across := [pair for pair in known if not pair.candidate.classical and not pair.same_place]:
             across = [pair for pair in across if LOOP_SETTINGS.isdisjoint(differing(pair.sides))] or across
-            best = min((pair.baseline for pair in across), key=lambda one: one.epoch_s or one.training_s or 0)
+            across = [pair for pair in across if not (pair.has_script and pair.unlike)] or across
+            baselines = [pair.baseline for pair in across]
+            pace = common_pace(baselines)
+            best = min(baselines, key=lambda one: pace.of(one) or one.training_s or 0)
             known = [pair for pair in across if pair.baseline is best]
         elif self.ladders:
             if from_bottom := [pair for pair in known if pair.baseline is self.ladders[0][0]]:
@@ -122,7 +126,7 @@ class Experiment:
         if self.swept or self.deciding is not self.main or len(self.ranked) > 2:
             texts += self.at_best
         if self.main and not self.swept:
-            texts += [*self.best_rung, *verdict.both_speedups(self.main)]
+            texts += [*self.best_rung, *verdict.script_times(self.main), *verdict.both_speedups(self.main)]
             if self.main.stand_in:
                 texts.append(phrase("evidence.stand_in", name=self.main.stand_in.label))
             texts += verdict.accuracy(self.main, brief=True) + self._why_it_lost(self.main)
@@ -204,6 +208,11 @@ class Experiment:
     def figures_of(self, series: Series) -> dict[str, Any]:
         """One series' figures as plain values, under the names that they have in JSON and in CSV."""
         costs, why = self.costs[series], self.diagnoses.get(series)
+        steps = {
+            "step_s": series.step_s,
+            "samples_per_step": series.setting("batch_size"),
+            "scaled_epoch_s": series.scaled_epoch_s,
+        }
         return {
             "first_epoch_s": series.first_s,
             "steady_epoch_s": series.steady_s,
@@ -218,6 +227,7 @@ class Experiment:
             "energy_provenance": costs.energy.how if costs.energy else None,
             "rent_usd": costs.rent_usd,
             "bottleneck": why.bottleneck if why and why.finding else None,
+            **(steps if series.spec.script else {}),
         }
 
 

@@ -18,15 +18,15 @@ def repeats_of(runs: Iterable[Run]) -> list[Series]:
     """Group runs into unlabelled series. A run that has not started yet joins a series of the same spec."""
     runs = list({run.id: run for run in runs}.values())
     alone = {one.lead.id: one for one in together([Series((run,)) for run in runs])}
-    started = sorted((run for run in runs if run.setup or training_s(run)), key=lambda run: run.created_at)
+    started = sorted((run for run in runs if _is_known(run)), key=lambda run: run.created_at)
     keys = {run.id: _repeat_key(alone[run.id]) for run in started}
     key_to_join: dict[Hashable, Hashable] = {}
     for run in started:
-        spec, machine = _request(run)
+        spec, machine = _request(alone[run.id])
         key_to_join[spec, None] = key_to_join[spec, machine] = keys[run.id]
     groups: dict[Hashable, list[Run]] = {}
     for run in runs:
-        request = _request(run)
+        request = _request(alone[run.id])
         key = keys[run.id] if run.id in keys else key_to_join.get(request, request)
         groups.setdefault(key, []).append(run)
     return together([Series(tuple(group)) for group in groups.values()])
@@ -44,9 +44,17 @@ def together(series: Sequence[Series]) -> list[Series]:
     ]
 
 
-def _request(run: Run) -> tuple[str, str | None]:
+def _is_known(run: Run) -> bool:
+    """Whether the run has come far enough for its settings to be known. A script's are found as it takes steps."""
+    return bool(run.script_steps if run.spec.script else run.setup or training_s(run))
+
+
+def _request(alone: Series) -> tuple[Hashable, str | None]:
     """All that is known of a run before it starts: its spec without the seed, and perhaps its machine."""
-    return run.spec.model_dump_json(exclude={"seed", "time_limit"}), run.machine.name if run.machine else None
+    run = alone.lead
+    content = alone.name_of("model") if run.spec.script else None  # one that failed may have been edited since
+    asked = run.spec.model_dump_json(exclude={"seed", "time_limit"})
+    return (asked, content), run.machine.name if run.machine else None
 
 
 def _repeat_key(alone: Series) -> Hashable:

@@ -30,6 +30,9 @@ def same_model(first: Run, second: Run) -> bool:
     ours, theirs = first.setup, second.setup
     if ours is None or theirs is None:
         return first.spec.model == second.spec.model
+    if first.spec.script or second.spec.script:
+        # Its arguments may size its model, so only its content counts. An installed module has only its name.
+        return (ours.model_fingerprint or first.spec.model) == (theirs.model_fingerprint or second.spec.model)
     alike_data = _shape(ours) == _shape(theirs)  # a model is built to fit its data
     if alike_data and ours.n_parameters and theirs.n_parameters and ours.n_parameters != theirs.n_parameters:
         return False

@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from mlhw.analysis.language import Text, joined, phrase, translated
-from mlhw.analysis.series import Place, Series, differing
+from mlhw.analysis.series import Place, Series, chosen_differences
 from mlhw.spec import OptionValue
 from mlhw.workloads import titles
 from mlhw.workloads.loop_options import OPTIONS, Rung, ladder, rung_of
 
 REPEAT_NUMBER = re.compile(r"(?<![a-z])(run|rep|repeat|trial|seed)[ _=#-]*\d+", re.IGNORECASE)
+_LONGEST_ARGUMENTS = 60
 
 
 def model_title(model: str | None) -> Text:
@@ -33,11 +34,31 @@ def setting_text(name: str, value: Any) -> Text:
     """A setting as a label shows it: "tuned", "2 threads", "batch 64"."""
     if name == "options":
         return _options_text(dict(value))
-    if name == "checkpointing":
-        return phrase("setting.checkpointing" if value else "setting.no_checkpointing")
+    if name in ("checkpointing", "compiled", "whole"):
+        return phrase(f"setting.{name}" if value else f"setting.no_{name}")
+    if name == "torch":
+        return f"PyTorch {value}"
     if name in ("model", "dataset"):
         return model_title(value) if name == "model" else dataset_title(value)
     return value if isinstance(value, str) else phrase(f"setting.{name}", value=value)
+
+
+def setting_among(name: str, one: Series, among: Sequence[Series]) -> Text:
+    """A series' setting as a label shows it. Of a script's arguments, only those that not all the others have."""
+    if name not in ("arguments", "places"):
+        return setting_text(name, one.setting(name))
+    every = [other.setting(name) for other in among if other.spec.script]
+    if own := [option for option in one.setting(name) if not all(option in others for others in every)]:
+        return _shortened(own)
+    lacking = (option for others in every for option in others if option not in one.setting(name))
+    flags = dict.fromkeys(re.split("[ =]", option)[0] for option in lacking)
+    return phrase("setting.without", flags=_shortened(list(flags))) if flags else _shortened(one.setting(name))
+
+
+def _shortened(options: Sequence[str]) -> str:
+    """The options on one line. A long one loses its middle, since paths differ at their ends."""
+    text, half = " ".join(" ".join(options).split()), _LONGEST_ARGUMENTS // 2
+    return text if len(text) <= _LONGEST_ARGUMENTS else f"{text[:half]}…{text[-half:]}"
 
 
 def _options_text(options: Mapping[str, OptionValue]) -> Text:
@@ -79,7 +100,7 @@ def label_details(one: Series, among: Sequence[Series], settings: Sequence[str] 
         details.append(here.device)
     if here.cpu_model and any(place.cpu_model not in ("", here.cpu_model) for place in twins):
         details.append(here.cpu_model)
-    details += [setting_text(name, one.setting(name)) for name in settings if one.setting(name) is not None]
+    details += [setting_among(name, one, among) for name in settings if one.setting(name) is not None]
     if one.provenance != "measured" and len({other.provenance for other in among}) > 1:
         details.append(phrase(f"provenance.{one.provenance}"))
     return details
@@ -102,7 +123,7 @@ def label_for(one: Series, among: Sequence[Series], settings: Sequence[str] = ()
 
 def labelled(series: Sequence[Series]) -> list[Series]:
     """The series, each labelled with its runs' own name, or else with what sets it apart from the others."""
-    settings = differing(series)
+    settings = chosen_differences(series)
     mixed = len({one.provenance for one in series}) > 1
     given = {one: _given_name(one) for one in series}
     shared = {name for name, count in Counter(given.values()).items() if count > 1}

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from mlhw.analysis.labels import option_title, setting_text
+from mlhw.analysis.labels import option_title, setting_among, setting_text
 from mlhw.analysis.language import Text, joined, phrase
+from mlhw.analysis.pace import STEP, common_pace
 from mlhw.analysis.parity import same_data
 from mlhw.analysis.series import Series, differing
 from mlhw.workloads import is_classical
@@ -12,6 +13,8 @@ from mlhw.workloads.loop_options import OPTIONS
 
 # One loop settles these anew on each device, by what it times or finds there.
 _SETTLED_BY_DEVICE = frozenset({"channels_last", "pick_kernels", "fit_threads", "keep_memory", "prefetch"})
+# Where two runs of scripts differ in one of these, their times are not of the hardware alone.
+_UNDERMINING = ("model", "n_parameters", "precision", "compiled", "batch_size", "nproc", "checkpointing", "arguments")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ def between(first: Series, second: Series, labels: tuple[Text, Text] | None = No
     if is_classical(first.spec.model) or is_classical(second.spec.model):
         return []
     names = dict(zip((first, second), labels or (first.label, second.label), strict=True))
+    if scripts := [one for one in names if one.spec.script]:
+        alone = [Unlike(phrase("unlike.one_script", name=names[scripts[0]]))]
+        return alone if len(scripts) == 1 else list(_scripts(first, second))
     unknown = [names[one] for one in names if not one.states_loop]
     one_device = first.place == second.place
     reasons = []
@@ -73,6 +79,24 @@ def with_prediction(measured: Series, *, replayed: bool, precision: str | None) 
 
 def other_arithmetic(first: str, second: str) -> Unlike:
     return Unlike(phrase("unlike.arithmetic", values=joined((first, second), "against")))
+
+
+def _scripts(first: Series, second: Series) -> Iterator[Unlike]:
+    """How two runs of scripts are unlike, by what was found in them. On one device, that is the subject itself."""
+    sides, differences = (first, second), differing((first, second))
+
+    def values(name: str) -> Text:
+        return joined((setting_among(name, one, sides) for one in sides), "against")
+
+    if first.place != second.place:
+        for name in _UNDERMINING:
+            if name in differences:
+                yield Unlike(phrase(f"script_differs.{name}", values=values(name)), certain=name != "arguments")
+        if not same_data(first, second):
+            yield Unlike(phrase("unlike.data"))
+    changed = not {"model", "arguments"}.isdisjoint(differences)
+    if changed and common_pace(sides) is STEP and not all(one.setting("batch_size") for one in sides):
+        yield Unlike(phrase("unlike.unknown_batch"), certain=False)
 
 
 def _loops(first: Series, second: Series, names: dict[Series, Text]) -> Iterator[Unlike]:

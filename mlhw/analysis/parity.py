@@ -53,10 +53,22 @@ def seed_deviation(series: Series) -> float | None:
     return stdev(by_seed.values()) if len(by_seed) > 1 else None
 
 
+def samples_in_epoch(series: Series) -> int | None:
+    """The size of a script's epoch, in whole batches."""
+    steps = series.lead.script_steps
+    if steps is None or not steps.samples_per_step or not steps.steps_per_epoch:
+        return None
+    return steps.samples_per_step * steps.steps_per_epoch
+
+
 def same_data(first: Series, second: Series) -> bool:
     """Whether two series used the same data: by content where both know it, and else by name."""
     if first.fingerprint and second.fingerprint:
         return first.fingerprint == second.fingerprint
+    ours, theirs = samples_in_epoch(first), samples_in_epoch(second)
+    if ours and theirs:
+        # A script's data is not seen, only its size, and that to within the last batch.
+        return bool(abs(ours - theirs) <= max(first.setting("batch_size"), second.setting("batch_size")))
     return bool(first.setting("dataset") == second.setting("dataset"))
 
 

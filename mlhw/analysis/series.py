@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mlhw.analysis.identity import Name, data_fingerprint
 from mlhw.analysis.language import Text, phrase
+from mlhw.analysis.scripts import settings as of_scripts
 from mlhw.results import Breakdown, Provenance, Run
 from mlhw.spec import OptionValue, RunSpec
 from mlhw.workloads import titles
@@ -18,8 +19,11 @@ from mlhw.workloads.loop_options import PRESETS
 SETTINGS = (
     *("model", "dataset", "preset", "precision", "threads", "batch_size", "nproc", "options", "epochs", "optimizer"),
     *("lr", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target"),
+    *of_scripts.OWN,
 )
 LOOP_SETTINGS = frozenset({"preset", "options", "precision"})
+# These are compared on one device only. A CPU's threads say nothing of a GPU's, and each machine has its own paths.
+_OF_ONE_PLACE = frozenset({"threads", "places", "torch", "whole"})
 STEP_PARTS = (*Breakdown.model_fields, "other_s")
 _NETWORK_ONLY = frozenset(SETTINGS) - {"model", "dataset", "threads", "target"}
 
@@ -47,8 +51,8 @@ class Series:
 
     @cached_property
     def _usable(self) -> tuple[Run, ...]:
-        """The finished repeats, or else those that have an epoch and did not diverge."""
-        usable = [run for run in self.runs if run.status != "diverged" and training_s(run)]
+        """The finished repeats, or else those that have an epoch or a step, and did not diverge."""
+        usable = [run for run in self.runs if run.status != "diverged" and (training_s(run) or run.step_s)]
         return tuple([run for run in usable if run.status == "succeeded"] or usable)
 
     @cached_property
@@ -138,7 +142,9 @@ class Series:
     def setting(self, name: str) -> Any:
         """The value of a setting that was really used, or None where it is unknown or has no meaning."""
         run = self.lead
-        if name in run.unstated or (run.fit and name in _NETWORK_ONLY):
+        if run.spec.script and name not in ("model", "dataset"):
+            return self._of_script.get(name)
+        if name in run.unstated or name in of_scripts.OWN or (run.fit and name in _NETWORK_ONLY):
             return None
         if name in ("threads", "precision") and run.setup and getattr(run.setup, name):
             return getattr(run.setup, name)
@@ -147,6 +153,14 @@ class Series:
         if name == "options":
             return tuple(sorted(run.spec.options.items()))
         return getattr(run.spec, name)
+
+    @cached_property
+    def _of_script(self) -> dict[str, Any]:
+        return of_scripts.settings_of(self.lead, self.spec.script) if self.spec.script else {}
+
+    def worded(self, key: str) -> str:
+        """The key of a phrase about the series, which for a script has a wording of its own."""
+        return f"{key}_script" if self.spec.script else key
 
     def values(self, measure: Callable[[Run], float | None]) -> list[float]:
         return [value for value in map(measure, self.timed) if value is not None]
@@ -175,6 +189,14 @@ class Series:
     def epoch_s(self) -> float | None:
         """The steady epoch, or the mean one where there is no steady state."""
         return self.steady_s or self.mean_s
+
+    @cached_property
+    def step_s(self) -> float | None:
+        return self.typical(lambda run: run.step_s)
+
+    @cached_property
+    def scaled_epoch_s(self) -> float | None:
+        return self.typical(lambda run: run.scaled_epoch_s)
 
     @cached_property
     def training_s(self) -> float | None:
@@ -238,13 +260,20 @@ def differing(series: Sequence[Series]) -> list[str]:
     """The settings in which these series are known to differ."""
     names = []
     for name in SETTINGS:
-        # A CPU's threads say nothing of a GPU's.
-        groups: Iterable[Sequence[Series]] = by_place(series).values() if name == "threads" else [series]
+        groups: Iterable[Sequence[Series]] = by_place(series).values() if name in _OF_ONE_PLACE else [series]
         if any(len({one.setting(name) for one in group} - {None}) > 1 for group in groups):
             names.append(name)
     # Processes share out the cores, so unless threads were named, theirs only follow from their number.
     if "threads" in names and "nproc" in names and not any(one.spec.threads for one in series):
         names.remove("threads")
+    return names
+
+
+def chosen_differences(series: Sequence[Series]) -> list[str]:
+    """The `differing` settings, without those that only follow from a script's other code or other arguments."""
+    names = differing(series)
+    if all(one.spec.script for one in series) and not {"model", "arguments"}.isdisjoint(names):
+        return [name for name in names if name not in of_scripts.FOUND]
     return names
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from mlhw.analysis import likeness
 from mlhw.analysis.identity import same_model
 from mlhw.analysis.language import Text, joined, phrase
+from mlhw.analysis.pace import Pace, common_pace
 from mlhw.analysis.parity import Parity, parity, same_data
 from mlhw.analysis.series import Series, differing, steady_or_mean_s, training_s
 from mlhw.results import Run
@@ -33,7 +34,7 @@ class Ratio:
 class Contrast:
     baseline: Series
     candidate: Series
-    steady: Ratio | None
+    steady: Ratio | None  # of the steady epoch, or with a script of its `pace`
     overall: Ratio | None  # of the mean epoch, warm-up included; of all training if a model has no epochs
     whole_run: Ratio | None  # also data, device start, tuning and evaluation
     stand_in: Series | None  # its source gives no steady epoch, so its mean stands in
@@ -56,6 +57,14 @@ class Contrast:
     @property
     def sides(self) -> tuple[Series, Series]:
         return self.baseline, self.candidate
+
+    @property
+    def has_script(self) -> bool:
+        return any(side.spec.script for side in self.sides)
+
+    @property
+    def pace(self) -> Pace:
+        return common_pace(self.sides)
 
     @property
     def names(self) -> dict[str, Text]:
@@ -128,7 +137,7 @@ class Contrast:
     @property
     def break_even_epoch(self) -> int | None:
         """The first epoch at whose end the leader has spent no more time than the other, one-off costs included."""
-        if self.leader is None or self.steady is None:
+        if self.leader is None or self.steady is None or self.has_script:
             return None
         fast, slow = self.leader, self.other(self.leader)
         paid_once_s = first_epoch_excess_s if self.without_set_up else warm_up_s
@@ -209,6 +218,8 @@ def whole_run_s(run: Run) -> float | None:
     """The time of the job's own phases: not start-up, which depends on a standby process, nor our profiling."""
     if run.source or not run.phases or run.pauses:  # a pause is in the time of whichever phase it met
         return None
+    if run.spec.script and not run.spec.script.whole:
+        return None
     return sum(seconds for name, seconds in run.phases.items() if name not in ("startup", "profiling"))
 
 
@@ -225,13 +236,20 @@ def contrast(baseline: Series, candidate: Series, tests: int = 1) -> Contrast:
         # Disturbed repeats pull an interval away from the undisturbed ratio, which it must still hold.
         return Ratio(value, (min(interval[0], value), max(interval[1], value)) if interval else None)
 
+    finished = all(side.finished for side in sides)
+    if any(side.spec.script for side in sides):
+        # Another script or other arguments may well train for longer, and other data makes other epochs.
+        one_job = finished and {"model", "arguments"}.isdisjoint(differing(sides))
+        overall = ratio(lambda run: run.mean_epoch_s) if same_data(*sides) else None
+        whole_run = ratio(whole_run_s) if one_job else None
+        return Contrast(baseline, candidate, ratio(common_pace(sides).seconds), overall, whole_run, None, None)
     steady, stand_in = ratio(lambda run: run.steady_epoch_s), None
     if steady is None and any(side.steady_s for side in sides):
         stand_in = next((side for side in sides if side.lead.summary and side.mean_s and not side.steady_s), None)
         if stand_in:
             steady = ratio(steady_or_mean_s)
     overall = ratio(training_s if any(side.classical for side in sides) else lambda run: run.mean_epoch_s)
-    comparable = all(side.finished for side in sides) and "epochs" not in differing(sides)
+    comparable = finished and "epochs" not in differing(sides)
     whole_run = ratio(whole_run_s) if comparable else None
     return Contrast(baseline, candidate, steady, overall, whole_run, stand_in, parity(baseline, candidate))
 

@@ -164,7 +164,7 @@ def _curves(series: Sequence[Series], axis: Axis, other_settings: Sequence[str])
     """A curve for each device and each combination of the other settings that vary."""
     groups: dict[Hashable, dict[int, Point]] = {}
     for one in series:
-        if (x := position(one, axis)) and one.epoch_s and one.finished:
+        if (x := position(one, axis)) and one.epoch_s and one.finished and not one.spec.script:
             times = one.values(steady_or_mean_s)
             key = (one.place, *(one.setting(name) for name in other_settings))
             groups.setdefault(key, {}).setdefault(x, Point(x, TimeRange(one.epoch_s, min(times), max(times)), one))

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 
-from mlhw.analysis.labels import dataset_title, model_title, setting_text, sized_model
+from mlhw.analysis.labels import dataset_title, model_title, setting_among, sized_model
 from mlhw.analysis.language import Text, joined, phrase
-from mlhw.analysis.parity import same_data
-from mlhw.analysis.series import SETTINGS, Series, differing, has_notice, steady_or_mean_s
+from mlhw.analysis.pace import common_pace
+from mlhw.analysis.parity import same_data, samples_in_epoch
+from mlhw.analysis.series import SETTINGS, Series, chosen_differences, differing, has_notice
 from mlhw.analysis.speedup import Contrast
 from mlhw.results import DeletedRun
 
@@ -41,6 +42,8 @@ def cautions(series: Sequence[Series], contrasts: Sequence[Contrast]) -> list[Ca
         _accuracy(contrasts),
         _unsteady(series),
         _unknown_settings(series, contrasts),
+        _unknown_batches(contrasts),
+        _other_places(contrasts),
         _library_versions(contrasts),
         _synthetic(series),
     )
@@ -75,6 +78,9 @@ def _different_data(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
         if silent := [side for side in pair.sides if side.setting("dataset") is None]:
             yield Caution("data", phrase("warning.data_unstated", name=silent[0].label))
             continue
+        if all(sizes := [samples_in_epoch(side) for side in pair.sides]):
+            yield Caution("data", phrase("warning.data_size", first=sizes[0], second=sizes[1]))
+            continue
         first, second = (dataset_title(side.name_of("dataset").short) for side in pair.sides)
         key = "warning.data_content" if first == second else "warning.data"
         yield Caution("data", phrase(key, first=first, second=second))
@@ -89,7 +95,8 @@ def _edited_models(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     for pair in contrasts:
         if _are_namesakes(pair, "model"):
             name, models = model_title(pair.baseline.name_of("model").short), map(sized_model, pair.sides)
-            yield Caution("model", phrase("warning.model_content", name=name, models=joined(models, "against")))
+            key = pair.baseline.worded("warning.model_content")
+            yield Caution("model", phrase(key, name=name, models=joined(models, "against")))
 
 
 def _namesakes_elsewhere(series: Sequence[Series]) -> Iterator[Caution]:
@@ -110,9 +117,9 @@ def _different_settings(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
             pairs = [pair for pair in pairs if not _are_namesakes(pair, name)]
         if name == "dataset" or not pairs:
             continue
-        confounded = [pair for pair in pairs if len(differences[pair]) > 1 or _on_other_hardware(pair)]
-        used = dict.fromkeys(side.setting(name) for pair in confounded or pairs for side in pair.sides)
-        values = [setting_text(name, value) for value in used]
+        confounded = [pair for pair in pairs if len(chosen_differences(pair.sides)) > 1 or _on_other_hardware(pair)]
+        used = {side.setting(name): side for pair in confounded or pairs for side in pair.sides}
+        values = [setting_among(name, side, list(used.values())) for side in used.values()]
         key = "warning.confounded" if confounded else "warning.deliberate"
         if len(values) > 4:
             key += "_many"
@@ -141,7 +148,7 @@ def _threads(series: Sequence[Series]) -> Iterator[Caution]:
         usual = machine.default_threads or machine.allotted_cores
         if threads > machine.allotted_cores:
             groups.setdefault((threads, machine.allotted_cores), []).append(one)
-        elif threads < usual // one.spec.nproc:
+        elif threads < usual // one.lead.processes:
             groups.setdefault((threads, usual), []).append(one)
     for (threads, cores), group in groups.items():
         key = "warning.few_threads" if threads < cores else "warning.many_threads"
@@ -184,7 +191,7 @@ def _unfinished(series: Sequence[Series]) -> Iterator[Caution]:
     for one in series:
         if stopped := [run for run in one.runs if run.status in ("failed", "cancelled", "interrupted")]:
             statuses = joined(phrase(f"status.{status}") for status in dict.fromkeys(run.status for run in stopped))
-            key = "warning.partial" if one.timed and not one.finished else "warning.left_out"
+            key = one.worded("warning.partial") if one.timed and not one.finished else "warning.left_out"
             text = phrase(key, name=one.label, n=len(stopped), total=len(one.runs), statuses=statuses)
             yield Caution("unfinished", text)
 
@@ -204,13 +211,27 @@ def _unsteady(series: Sequence[Series]) -> Iterator[Caution]:
 
 
 def _unknown_settings(series: Sequence[Series], contrasts: Sequence[Contrast]) -> Iterator[Caution]:
-    silent = [one for one in series if one.lead.unstated]
+    silent = [one for one in series if one.lead.unstated and not one.spec.script]
     unstated = {name for one in silent for name in one.lead.unstated}
     missing = [name for name in ("model", "preset", "batch_size", "lr", "precision", "threads") if name in unstated]
     if missing and contrasts:
         settings = joined((phrase(f"name.{name}") for name in missing), "and")
         text = phrase("warning.unstated", names=_names(silent), settings=settings)
         yield Caution("unstated", text, unfair=len({one.lead.source for one in series}) > 1)
+
+
+def _unknown_batches(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
+    by_step = (side for pair in contrasts if pair.deciding and pair.pace.unit == "step" for side in pair.sides)
+    if unknown := [side for side in dict.fromkeys(by_step) if side.setting("batch_size") is None]:
+        yield Caution("batch_size", phrase("warning.unknown_batch", names=_names(unknown)), unfair=False)
+
+
+def _other_places(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
+    """A script's paths and devices, which are expected to differ between two pieces of hardware."""
+    for pair in contrasts:
+        if not pair.same_place and len({side.setting("places") for side in pair.sides} - {None}) > 1:
+            values = joined((setting_among("places", side, pair.sides) for side in pair.sides), "against")
+            yield Caution("places", phrase("warning.places", values=values), unfair=False)
 
 
 def _library_versions(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
@@ -227,6 +248,6 @@ def _synthetic(series: Sequence[Series]) -> Iterator[Caution]:
 
 
 def repeat_spreads(series: Sequence[Series]) -> dict[Series, float]:
-    """For each series with repeats, the slowest repeat's epoch over the fastest's."""
-    repeats = {one: one.values(steady_or_mean_s) for one in series}
+    """For each series with repeats, the slowest repeat's epoch or step over the fastest's."""
+    repeats = {one: one.values(common_pace([one]).seconds) for one in series}
     return {one: max(times) / min(times) for one, times in repeats.items() if len(times) > 1}

@@ -17,6 +17,8 @@ APART = 1.15
 def headline(pair: Contrast) -> Text:
     """The answer in one sentence."""
     if pair.deciding is None:
+        if pair.has_script and all(side.timed for side in pair.sides):
+            return phrase("verdict.incomparable", **pair.names)
         return no_result(pair.candidate if pair.baseline.timed else pair.baseline)
     names, slower = pair.names, pair.outcome == "slower"
     claim: Text = phrase(f"verdict.{pair.outcome}", **names, ratio=1 / pair.speedup if slower else pair.speedup)
@@ -26,6 +28,8 @@ def headline(pair: Contrast) -> Text:
         if pair.too_noisy:
             key = "verdict.noisy"
         claim = phrase(key, claim=claim, **names, ratio=pair.speedup, low=low, high=high)
+    if pair.has_script and pair.pace.unit != "step":
+        claim = phrase(f"verdict.by_{pair.pace.unit}", claim=claim)
     if pair.leader and not pair.repaid:
         key = "verdict.unrepaid_baseline" if slower else "verdict.unrepaid"
         claim = phrase(key, claim=claim, **names, epoch=pair.break_even_epoch, epochs=pair.leader.spec.epochs)
@@ -43,17 +47,17 @@ def headline(pair: Contrast) -> Text:
 
 def no_result(series: Series) -> Text:
     if any(run.active for run in series.runs):
-        return phrase("verdict.waiting", name=series.label)
+        return phrase(series.worded("verdict.waiting"), name=series.label)
     diverged = any(run.status == "diverged" for run in series.runs)
-    return phrase("verdict.diverged" if diverged else "verdict.no_epochs", name=series.label)
+    return phrase("verdict.diverged" if diverged else series.worded("verdict.no_epochs"), name=series.label)
 
 
 def alone(series: Series) -> Text:
     """The headline for a series that has nothing to be compared with."""
     if not series.timed:
         return no_result(series)
-    key = "verdict.alone_fit" if series.classical else "verdict.alone"
-    return phrase(key, name=series.label, time=series.epoch_s or series.training_s)
+    key = "verdict.alone_fit" if series.classical else series.worded("verdict.alone")
+    return phrase(key, name=series.label, time=series.step_s or series.epoch_s or series.training_s)
 
 
 def ratio_text(ratio: Ratio | None, key: str = "number.with_range") -> Text:
@@ -77,7 +81,9 @@ def speed(pair: Contrast) -> list[Text]:
     """A sentence for each speed-up, with the times that it comes from."""
     base, other = pair.sides
     texts: list[Text] = []
-    if pair.steady:
+    if pair.has_script:
+        texts += script_times(pair)
+    elif pair.steady:
         texts.append(phrase("evidence.steady", ratio=ratio_text(pair.steady), after=other.epoch_s, before=base.epoch_s))
     if pair.stand_in:
         texts.append(phrase("evidence.stand_in", name=pair.stand_in.label))
@@ -90,12 +96,26 @@ def speed(pair: Contrast) -> list[Text]:
             summarised = base.lead.summary or other.lead.summary
             texts.append(phrase("evidence.no_steady_given" if summarised else "evidence.one_epoch"))
     if pair.whole_run:
-        texts.append(phrase("evidence.whole_run", ratio=ratio_text(pair.whole_run)))
+        texts.append(phrase(base.worded("evidence.whole_run"), ratio=ratio_text(pair.whole_run)))
+    return texts
+
+
+def script_times(pair: Contrast) -> list[Text]:
+    """Sentences with the times that a script's speed-up comes from, and with the epochs that its steps come to."""
+    if not (pair.has_script and pair.steady):
+        return []
+    base, other = pair.sides
+    pace = pair.pace
+    texts: list[Text] = [phrase(f"evidence.by_{pace.unit}", after=pace.of(other), before=pace.of(base))]
+    if base.scaled_epoch_s and other.scaled_epoch_s and pace.unit != "scaled_epoch":
+        texts.append(phrase("evidence.scaled", after=other.scaled_epoch_s, before=base.scaled_epoch_s))
     return texts
 
 
 def warm_up(pair: Contrast) -> list[Text]:
     """Sentences on what each side pays once, and on when the faster one has made up for it."""
+    if pair.has_script:
+        return []
     costs = {side: warm_up_s(side) for side in pair.sides}
     notable = [side for side, cost in costs.items() if cost and cost > NOTABLE_WARM_UP * (side.training_s or 0)]
     texts: list[Text] = []
@@ -182,4 +202,4 @@ def advice(pair: Contrast) -> Text | None:
     if fast.classical and not slow.classical and pair.parity:
         return phrase("advice.classical", **names)
     key = "advice.use" if pair.winner else "advice.likely"
-    return phrase(key if pair.parity else "advice.unchecked", **names)
+    return phrase(key if pair.parity else fast.worded("advice.unchecked"), **names)

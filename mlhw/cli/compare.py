@@ -96,6 +96,9 @@ def _print_comparison(found: "Comparison") -> None:
 def _figures(side: "Side", target_accuracy: float | None) -> dict[str, str]:
     return {
         "Provenance": side.provenance,
+        "Step": units.duration(side.step_s),
+        "Samples a step": f"{side.samples_per_step:,}" if side.samples_per_step else units.MISSING,
+        "Epoch, scaled from steps": units.duration(side.scaled_epoch_s),
         "First epoch": units.duration(side.first_epoch_s),
         "Steady epoch": units.duration(side.steady_epoch_s),
         "Mean epoch": units.duration(side.mean_epoch_s),

@@ -57,7 +57,7 @@ def test_every_name_that_other_modules_own_has_its_spanish():
 
 
 def test_every_setting_of_a_run_keeps_series_apart():
-    assert set(RunSpec.model_fields) - set(SETTINGS) == {"seed", "device", "machine", "task", "time_limit"}
+    assert set(RunSpec.model_fields) - set(SETTINGS) == {"seed", "device", "machine", "task", "time_limit", "script"}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from mlhw.analysis.findings import Experiment, Findings
 from mlhw.analysis.grouping import repeats_of, together
 from mlhw.analysis.labels import labelled
 from mlhw.analysis.language import joined, phrase, spaced
+from mlhw.analysis.pace import Unit
 from mlhw.analysis.series import Series, differing
 from mlhw.errors import InputError
 from mlhw.lab.runs import history
@@ -36,6 +37,9 @@ class Side(Record):
     rent_usd: float | None
     bottleneck: str | None
     why: str | None
+    step_s: float | None = None  # this and the next two only for a script
+    samples_per_step: int | None = None
+    scaled_epoch_s: float | None = None  # from its steps, where no epoch was measured
 
 
 class Comparison(Record):
@@ -55,6 +59,7 @@ class Comparison(Record):
     evidence: tuple[str, ...]
     baseline: Side
     candidate: Side
+    compared_by: Unit = "epoch"  # what the steady speed-up is of
 
 
 def compare(baseline: str | Sequence[str], candidate: str | Sequence[str]) -> Comparison:
@@ -80,6 +85,7 @@ def compare(baseline: str | Sequence[str], candidate: str | Sequence[str]) -> Co
         evidence=tuple(map(str, verdict.evidence(pair))),
         baseline=_side(sides[0], found),
         candidate=_side(sides[1], found),
+        compared_by=pair.pace.unit,
     )
 
 

@@ -13,7 +13,7 @@ CPU_W_PER_THREAD = 3.5
 
 def datasheet(run: Run) -> Datasheet:
     prices = load_prices()
-    usd_per_kwh, cards = prices.running.usd_per_kwh, run.spec.nproc
+    usd_per_kwh, cards = prices.running.usd_per_kwh, run.processes
     if run.spec.device == "cpu":
         threads = run.setup.threads if run.setup and "threads" not in run.unstated else None
         if threads and run.setup and isinstance(fewer := run.setup.options.get("step_threads"), int):

@@ -35,6 +35,11 @@ def with_predictions(
     experiments = []
     for one in found.experiments:
         predictions, reasons = [], []
+        if cards and (script := next((series for series in one.series if series.step_s), None)):
+            reasons.append(
+                "No GPU is predicted for a script here, since that would run it. "
+                f"For a prediction, run: mlhw advise --run {script.lead.id}"
+            )
         fastest = _at_best(one)
         others = _other_loop(one, fastest)
         for (turn, card), series in product(enumerate(cards), [*fastest, *others]):

@@ -39,13 +39,17 @@ def findings_of(study: str, gpus: Sequence[str] | None, path: str | Path, lang: 
     _format_of(Path(path))
     saved = saved_studies.get_study(study)
     runs = history.get_runs(saved.runs)
-    if not any(run.epochs or run.fit or run.summary or readings.readings_of(run) or not run.active for run in runs):
+    if all(run.active and not _has_results(run) for run in runs):
         cause = "has no results yet. Wait for its first run" if runs else "has no runs left. Run it again"
         raise InputError(f"{saved.name} {cause}, then ask for the report.")
     found = comparisons.analyse(runs, saved)
     chosen = saved.options.gpus if gpus is None else gpus
     wanted = predicted_gpus.default_gpus(found) if chosen is None else chosen
     return predicted_gpus.with_predictions(found, wanted, trace=not queueing.queue()), saved
+
+
+def _has_results(run: Run) -> bool:
+    return bool(run.epochs or run.fit or run.summary or run.script_steps or readings.readings_of(run))
 
 
 def write(found: Findings, study: SavedStudy, path: str | Path, lang: str) -> list[Path]:

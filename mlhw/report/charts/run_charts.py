@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import get_args
 
 from mlhw.analysis.language import Text, phrase, quantity
+from mlhw.analysis.pace import EPOCH, common_pace
 from mlhw.analysis.series import STEP_PARTS, Series, by_place, mean_breakdown, steady_or_mean_s, training_s
 from mlhw.analysis.speedup import PredictedSeries
 from mlhw.report.charts.chart import Bar, Chart, Line, downsample, time_unit, wide, y_values
@@ -78,7 +79,12 @@ def epoch_times(series: Sequence[Series], predictions: Sequence[PredictedSeries]
 
 
 def time_bars(series: Sequence[Series], predictions: Sequence[PredictedSeries] = ()) -> Chart:
-    """Bars of each series' steady epoch, or of the mean one if any has no steady state. Whiskers span the repeats."""
+    """Bars of each series' steady epoch, or of the mean one if any has no steady state. Whiskers span the repeats.
+
+    With a script among them, the bars are of what they are compared by, such as a step.
+    """
+    if (pace := common_pace(series)) is not EPOCH:
+        return _time_bars(f"{pace.unit}_bars", series, pace.seconds, ())
     timed = [one for one in series if one.epoch_s]
     if any(one.steady_s for one in timed) and all(one.steady_s or one.lead.summary for one in timed):
         named = [one if one.steady_s else replace(one, label=phrase("label.its_mean", name=one.label)) for one in timed]
@@ -111,7 +117,7 @@ def phases(series: Sequence[Series]) -> Chart:
 
 
 def step_breakdown(series: Sequence[Series]) -> Chart:
-    """The parts of one step, from the profiled pass."""
+    """The parts of one step, from the profiled pass or from a script's split."""
     rows = {one: mean_breakdown(one.timed or one.runs) for one in series}
     return _stacked(phrase("chart.step"), "step", STEP_PARTS, rows)
 
@@ -139,7 +145,7 @@ def _in_order(predictions: Sequence[PredictedSeries]) -> list[PredictedSeries]:
 def _last_epoch(series: Sequence[Series]) -> int:
     """The end of the epoch axis. It includes the epochs still to come, so that it stands still while a run grows."""
     runs = [run for one in series for run in one.runs]
-    planned = [run.spec.epochs for run in runs if run.active]
+    planned = [len(run.epochs) + 1 if run.spec.script else run.spec.epochs for run in runs if run.active]
     reached = [run.epochs[-1].epoch for run in runs if run.epochs and not run.active]
     return max(planned + reached, default=1)
 

@@ -16,6 +16,7 @@ from mlhw.report.document.outline import Paragraph
 # A first epoch this many steady ones long has plainly paid for something else too.
 LONG_FIRST_EPOCH = 1.5
 LOOP_MATTERS = 1.25
+MODEL_IS_MOST = 0.5  # of a step
 # Less than it takes to get a rented or borrowed GPU going.
 TRIVIAL_SAVING_S = 60
 
@@ -24,6 +25,7 @@ def discussion(experiments: Sequence[Experiment]) -> Iterator[Paragraph]:
     topics = {
         "job_size": _job_size(experiments),
         "loop": _loop(experiments),
+        "step": _step(experiments),
         "peak": _peak(experiments),
         "warm_up": _warm_up(experiments),
         "accuracy": _accuracy(experiments),
@@ -104,6 +106,22 @@ def _only_the_loop_differs(pair: Contrast) -> bool:
     return pair.same_place and pair.baseline.spec.preset == "reference" and differing(pair.sides) == ["preset"]
 
 
+def _step(experiments: Sequence[Experiment]) -> Iterator[Text]:
+    """Sentences on a script's model against the rest of its step, which other hardware may leave as it is."""
+    for one in experiments:
+        pair = one.main
+        if not (pair and pair.leader and pair.pace.unit == "step") or pair.same_place:
+            continue
+        fast, slow = pair.leader, pair.other(pair.leader)
+        after, before = (step_shares(side).get("model") for side in (fast, slow))
+        if after and before:
+            gain = max(pair.speedup, 1 / pair.speedup)
+            figures = {"ratio": gain * before / after, "gain": gain, "before": before, "after": after}
+            yield phrase("discussion.model_alone", job=one.title, fast=fast.label, slow=slow.label, **figures)
+            if after < MODEL_IS_MOST:
+                yield phrase("discussion.rest_outweighs", fast=fast.label, limit=1 / (1 - after))
+
+
 def _peak(experiments: Sequence[Experiment]) -> Iterator[Text]:
     """The share of its peak rate that each device reaches in its fastest series."""
     for one in experiments:
@@ -149,6 +167,8 @@ def _accuracy(experiments: Sequence[Experiment]) -> Iterator[Text]:
         yield phrase("discussion.accuracy_differs", jobs=joined((one.title for one in apart), "and"))
     if noisy:
         yield phrase("discussion.accuracy_noisy", jobs=joined((one.title for one in noisy), "and"))
+    if any(pair.has_script and pair.deciding for one in experiments for pair in one.contrasts):
+        yield phrase("discussion.accuracy_unseen")
     if checked and not (apart or noisy):
         gap = max(abs(parity.difference) for _, parity in checked)
         yield phrase("discussion.accuracy_agrees" if gap >= SAME_ACCURACY else "discussion.accuracy_same", gap=gap)
@@ -165,5 +185,9 @@ def _limits(experiments: Sequence[Experiment]) -> Iterator[Text]:
     if series and all(one.setting("device") == "cpu" for one in series):
         predicted = any(one.predictions for one in experiments)
         yield phrase("discussion.gpu_predicted" if predicted else "discussion.no_gpu")
+        if script := next((one for one in series if one.spec.script), None):
+            yield phrase("discussion.ask_advisor", id=script.lead.id)
+    if any(one.spec.script and not one.spec.script.whole for one in series):
+        yield phrase("discussion.brief")
     if len({one.machine for one in series}) > 1 and any(one.spec.device != "cpu" for one in series):
         yield phrase("discussion.hosts")

@@ -82,7 +82,9 @@ def _summary(experiment: Experiment) -> Paragraph:
 def _aim(experiments: Sequence[Experiment]) -> Text:
     if not experiments:
         return phrase("report.benchmark_aim")
-    return phrase("report.default_aim", jobs=joined((one.title for one in experiments), "semicolon"))
+    scripts = all(series.spec.script for one in experiments for series in one.series)
+    key = "report.default_aim_script" if scripts else "report.default_aim"
+    return phrase(key, jobs=joined((one.title for one in experiments), "semicolon"))
 
 
 def _environments(runs: Sequence[Run]) -> Iterator[Block]:
@@ -99,15 +101,24 @@ def _environments(runs: Sequence[Run]) -> Iterator[Block]:
 def _method(experiments: Sequence[Experiment]) -> Iterator[Block]:
     """The paragraphs on method, with only the sentences that apply to these runs."""
     series = [series for one in experiments for series in one.series]
-    ours = [one for one in series if not one.lead.source]
+    scripts = [one.spec.script for one in series if one.spec.script]
+    others = [one for one in series if not one.spec.script]
+    ours = [one for one in others if not one.lead.source]
     pairs = [pair for one in experiments for pair in one.contrasts]
     presets = {one.setting("preset") for one in ours}
     paragraphs = (
         {"process": bool(ours), "reference": "reference" in presets, "tuned": "tuned" in presets},
         {
-            "epochs": any(not one.classical for one in series),
+            "script": bool(scripts),
+            "brief": any(not script.whole for script in scripts),
+            "whole": any(script.whole for script in scripts),
+            "split": any(run.script_steps and run.script_steps.shares for one in series for run in one.runs),
+        },
+        {
+            "epochs": any(not one.classical for one in others),
             "classical": any(one.classical for one in series),
-            "speedup": bool(pairs),
+            "speedup": any(not pair.has_script for pair in pairs),
+            "speedup_script": any(pair.has_script for pair in pairs),
             "intervals": any(pair.interval for pair in pairs),
             "profile": any(run.breakdown for one in series for run in one.runs),
         },
@@ -214,7 +225,8 @@ def _repeat(front: Front, runs: Sequence[Run]) -> Iterator[Block]:
         yield Code(front.plan_toml, "toml")
         yield Paragraph(phrase("repeat.then"))
     elif front.commands:
-        yield Paragraph(phrase("repeat.published" if all(run.source for run in runs) else "repeat.commands"))
+        key = "repeat.commands_script" if all(run.spec.script for run in runs) else "repeat.commands"
+        yield Paragraph(phrase("repeat.published" if all(run.source for run in runs) else key))
     if front.commands:
         yield Code("\n".join(front.commands))
     if any(run.source and run.provenance == "measured" for run in runs):

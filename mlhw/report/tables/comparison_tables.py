@@ -30,6 +30,9 @@ def results(series: Sequence[Series]) -> Table:
         {
             "series": one.marked_label,
             "repeats": _repeats(one),
+            "step": quantity(one.step_s, "duration"),
+            "batch": quantity(one.setting("batch_size") if one.step_s else None, "count"),
+            "scaled": quantity(one.scaled_epoch_s, "about"),
             "first": quantity(one.first_s, "duration"),
             "steady": quantity(one.steady_s, "duration"),
             "mean": quantity(one.mean_s, "duration"),
@@ -40,7 +43,13 @@ def results(series: Sequence[Series]) -> Table:
         for one in series
     ]
     spread = any(seed_deviation(one) is not None for one in series)
-    return _table("results", rows, phrase("note.results") if spread else "")
+    notes = {
+        "note.results": spread,
+        "note.repeats": not spread and any(one.step_s and len(one.timed) > 1 for one in series),
+        "note.scaled": any(one.scaled_epoch_s for one in series),
+    }
+    name = "times" if all(one.spec.script for one in series) else "results"
+    return _table(name, rows, spaced(phrase(key) for key, applies in notes.items() if applies))
 
 
 def speedups(experiment: Experiment) -> Table:
@@ -49,6 +58,7 @@ def speedups(experiment: Experiment) -> Table:
         {
             "candidate": pair.candidate.label,
             "baseline": pair.baseline.label,
+            "by": phrase(f"unit.{pair.pace.unit}") if pair.has_script else MISSING,
             "steady_speedup": _ratio(pair.steady),
             "overall_speedup": _ratio(pair.overall),
             "break_even": quantity(pair.break_even_epoch if pair.outcome == "faster" else None, "count"),
@@ -98,7 +108,6 @@ def resources(experiment: Experiment) -> Table:
             used = phrase(f"cell.{energy.how}_energy", joules=energy.joules)
             estimate = "cpu_energy" if one.spec.device == "cpu" else "gpu_energy"
             notes.add("measured_energy" if energy.how == "measured" else estimate)
-        rent = phrase("cell.rent", usd=costs.rent_usd, rate=costs.usd_per_hour) if costs.rent_usd else MISSING
         rows.append(
             {
                 "series": one.marked_label,
@@ -106,10 +115,12 @@ def resources(experiment: Experiment) -> Table:
                 "gpu_memory": quantity(max(one.values(lambda run: run.peak_gpu_mib), default=None), "memory"),
                 "energy": used,
                 "electricity": quantity(costs.electricity_usd, "dollars"),
-                "rent": rent,
+                "rent": _rent(costs.rent_usd, costs.usd_per_hour),
+                "epoch_rent": _rent(costs.epoch_rent_usd, costs.usd_per_hour),
             }
         )
-        notes |= {name for name, usd in (("power_price", costs.electricity_usd), ("rent", costs.rent_usd)) if usd}
+        priced = {"power_price": costs.electricity_usd, "rent": costs.rent_usd or costs.epoch_rent_usd}
+        notes |= {name for name, usd in priced.items() if usd}
     return _table("resources", rows, spaced(phrase(f"note.{key}") for key in sorted(notes)))
 
 
@@ -155,6 +166,10 @@ def _table(name: str, rows: list[dict[str, Text]], note: Text = "", *, numeric: 
 
 def _ratio(ratio: Ratio | None) -> Text:
     return ratio_text(ratio, "number.with_unbroken_range")
+
+
+def _rent(usd: float | None, usd_per_hour: float | None) -> Text:
+    return phrase("cell.rent", usd=usd, rate=usd_per_hour) if usd else MISSING
 
 
 def _repeats(series: Series) -> Text:

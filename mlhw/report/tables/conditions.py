@@ -1,5 +1,6 @@
 """The tables of what was run, and on what."""
 
+import shlex
 from collections.abc import Hashable, Iterable, Sequence
 
 from mlhw.analysis.labels import dataset_title, label_for, option_title, setting_text, sized_model
@@ -16,6 +17,19 @@ _RARE_SETTINGS = ("nproc", "accumulation", "checkpointing", "image_size", "seq_l
 
 def set_up(series: Sequence[Series]) -> Table:
     """What was run. A setting that the source does not state says so, and never shows a default."""
+    scripts = [one for one in series if one.spec.script]
+    others = [one for one in series if one not in scripts]
+    ours, theirs = _settings(others) if others else {}, _script_settings(scripts)
+    if others:  # beside another run's settings, those found in a script could not be told from them
+        theirs = {name: theirs[name] for name in ("script", "arguments") if name in theirs}
+    rows = []
+    for name, values in {**ours, **theirs}.items():
+        if distinct := {str(value): value for value in values if value}:
+            rows.append((phrase(f"row.{name}"), joined(distinct.values(), "semicolon")))
+    return Table(phrase("table.set_up"), (phrase("column.setting"), phrase("column.value")), tuple(rows), numeric=False)
+
+
+def _settings(series: Sequence[Series]) -> dict[str, Iterable[Text | None]]:
     texts: dict[str, Iterable[Text | None]] = {"model": map(sized_model, series), "dataset": map(_data, series)}
     for name in ("epochs", "batch_size", "optimizer", "lr", "precision", "preset", "threads", *_RARE_SETTINGS):
         default = RunSpec.model_fields[name].default
@@ -24,11 +38,44 @@ def set_up(series: Sequence[Series]) -> Table:
     texts["options"] = [_options(one, series) for one in series]
     seeds = sorted({run.spec.seed for one in series for run in one.runs if "seed" not in run.unstated})
     texts["seeds"] = [joined(map(str, seeds)) if seeds else phrase("cell.not_stated")]
-    rows = []
-    for name, values in texts.items():
-        if distinct := {str(value): value for value in values if value}:
-            rows.append((phrase(f"row.{name}"), joined(distinct.values(), "semicolon")))
-    return Table(phrase("table.set_up"), (phrase("column.setting"), phrase("column.value")), tuple(rows), numeric=False)
+    return texts
+
+
+def _script_settings(series: Sequence[Series]) -> dict[str, list[Text]]:
+    """What each script was given, and what was found in it. Where they differ, each value names its series."""
+    found = {one: _found(one) for one in series}
+    texts = {}
+    for name in dict.fromkeys(name for facts in found.values() for name in facts):
+        known = {one: facts[name] for one, facts in found.items() if name in facts}
+        if name in _RARE_SETTINGS and all(one.setting(name) == RunSpec.model_fields[name].default for one in known):
+            continue
+        alike = len(set(map(str, known.values()))) == 1
+        texts[name] = [text if alike else phrase("cell.of", name=one.label, value=text) for one, text in known.items()]
+    return texts
+
+
+def _found(series: Series) -> dict[str, Text]:
+    script, steps, unknown = series.spec.script, series.lead.script_steps, phrase("cell.not_found")
+    facts: dict[str, Text] = {
+        "script": series.setting("model"),
+        "arguments": shlex.join(script.args) if script and script.args else phrase("cell.none"),
+        "timed": setting_text("whole", series.setting("whole")),
+    }
+    if steps is None:
+        return facts
+    models = [phrase("cell.model", name=model.name, n=model.n_parameters) for model in steps.models]
+    workers = series.setting("loader_workers")
+    return facts | {
+        "model": joined(models, "and") if models else unknown,
+        "batch_size": _value(series, "batch_size") or unknown,
+        "steps_per_epoch": quantity(steps.steps_per_epoch, "count") if steps.steps_per_epoch else unknown,
+        "optimizer": series.setting("optimizer") or unknown,
+        "precision": series.setting("precision") or unknown,
+        "compiled": phrase("cell.yes" if steps.compiled else "cell.no"),
+        "loader": phrase("cell.no_loader") if workers is None else setting_text("loader_workers", workers),
+        **{name: _value(series, name) or unknown for name in ("threads", "nproc", "accumulation", "checkpointing")},
+        "torch": series.setting("torch") or unknown,
+    }
 
 
 def machines(runs: Sequence[Run]) -> list[Machine]:
@@ -83,10 +130,14 @@ def _data(series: Series) -> Text | None:
 def _setting(series: Series, name: str) -> Text | None:
     if name in series.lead.unstated:
         return phrase("cell.not_stated")
+    if name == "optimizer" and series.setting(name):
+        return phrase(f"cell.{series.setting(name)}")
+    return _value(series, name)
+
+
+def _value(series: Series, name: str) -> Text | None:
     if (value := series.setting(name)) is None:
         return None
-    if name == "optimizer":
-        return phrase(f"cell.{value}")
     if isinstance(value, bool | str):
         return setting_text(name, value)
     return quantity(value, "count" if isinstance(value, int) else "exact")

@@ -46,6 +46,8 @@ def series_csv(findings: Findings) -> str:
             }
             row |= _ratio("speedup_steady", pair.steady if pair else None)
             row |= _ratio("speedup_overall", pair.overall if pair else None)
+            if pair and pair.has_script:
+                row["compared_by"] = pair.pace.unit
             rows.append(row | {"device_name": series.place.cpu_model or series.place.device_name})
         for prediction in one.predictions:
             if prediction.fits:
