@@ -8,7 +8,7 @@ from mlhw.lab import runs, studies
 from mlhw.report import charts
 from mlhw.safe_text import for_markdown
 from ui.common import badges, errors, launch, links, names, plots, progress, readings, run_actions
-from ui.run import details, remedies
+from ui.run import details, remedies, script
 
 if not st.query_params.get("id"):
     latest = runs.queue() or runs.list_runs(limit=1)
@@ -40,7 +40,10 @@ st.markdown(f"{marks} &nbsp; :gray[{for_markdown(about)}]")
 
 with st.container(horizontal=True, vertical_alignment="center"):
     cancelled = run.active and st.button("Cancel", icon=":material/stop:")
-    repeated = not run.active and is_ours and st.button("Run again", icon=":material/replay:")
+    can_repeat = not run.active and is_ours
+    repeated = can_repeat and not spec.script and st.button("Run again", icon=":material/replay:")
+    if can_repeat and spec.script:
+        script.offer_repeat(run)
     if is_stored:
         run_actions.rename(run.id)
     if is_stored and not run.active:
@@ -63,10 +66,10 @@ with st.container():
     elif run.status == "cancelled":
         st.info(f"Cancelled after {units.counted(len(run.epochs), 'epoch')}." if run.epochs else "Cancelled.")
     elif run.error:
-        errors.show(run.error)
+        errors.show_failure(run)
     if run.error_kind == "out_of_memory":
         remedies.offer(run)
-    if spec.task == "train":  # a benchmark's notices stand with its readings
+    if spec.task == "train" and not spec.script:  # the others' notices stand with their figures
         details.show_notices(run)
     if run.note:
         st.text(run.note)
@@ -75,17 +78,24 @@ series = studies.series_of([run])
 with st.container():
     if spec.task != "train":
         readings.show([run])
+    elif spec.script:
+        script.show_figures(run)
+        details.show_notices(run)
     elif run.epochs or run.fit or run.summary or run.active:
         details.show_figures(run)
     if run.epochs:
         plots.grid([charts.accuracy(series), charts.epoch_times(series)], "run")
 
 # The rest waits for the end: every chart drawn meanwhile takes processor time from the run.
-if not run.active and (run.epochs or run.phases):
+if not run.active and (run.script_steps if spec.script else run.epochs or run.phases):
     st.header("Where the time went")
     details.show_bottleneck(run)
-    plots.grid([charts.phases(series), charts.step_breakdown(series)], "time")
-    more = st.expander("Loss and telemetry", icon=":material/monitor_heart:", key="more", on_change="rerun")
+    if spec.script:
+        plots.grid([charts.step_parts(series[0]), charts.phases(series)], "time")
+    else:
+        plots.grid([charts.phases(series), charts.step_breakdown(series)], "time")
+    label = "Telemetry" if spec.script else "Loss and telemetry"
+    more = st.expander(label, icon=":material/monitor_heart:", key="more", on_change="rerun")
     if more.open:
         with more:
             plots.grid([charts.loss(series), *charts.telemetry(series)], "more")
@@ -97,8 +107,12 @@ if is_ours:
     st.code(runs.command_for(spec), "bash", wrap_lines=True)
 settings, machine = st.columns(2, gap="large")
 with settings:
+    if found := script.found_in(run):
+        st.subheader("Found in the script")
+        details.show_facts(found, "What was found as the script ran")
     st.subheader("Settings")
-    details.show_facts(details.settings_of(run), "The run's settings")
+    given = script.settings_of(run, spec.script) if spec.script else details.settings_of(run)
+    details.show_facts(given, "The run's settings")
 if run.machine:
     with machine:
         st.subheader("Machine")

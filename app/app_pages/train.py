@@ -6,12 +6,19 @@ from mlhw import workloads
 from mlhw.errors import MlhwError
 from mlhw.lab import machines, runs, studies
 from ui.common import errors, launch, links, live
-from ui.train import forecast, form
+from ui.train import forecast, form, own_script
 
 WORTH_A_PROBE_S = 600
+JOBS = BUILT_IN, OWN_SCRIPT = ("A model and a dataset", "My own script")
 
 st.title("Train")
 st.caption("Time a training job on the devices you have, and learn whether a GPU would help.")
+kind = st.segmented_control(
+    "What to train", JOBS, default=BUILT_IN, required=True, label_visibility="collapsed", key="job", bind="query-params"
+)
+if kind == OWN_SCRIPT:
+    own_script.show()
+    st.stop()
 runs.warm_up()
 
 left, aside = st.columns([6, 5], gap="large")

@@ -87,13 +87,16 @@ def width(series: Series) -> int | None:
 
 
 def title(series: Sequence[Series]) -> Text:
+    scripts = [one for one in series if one.spec.script]
+    if scripts and (others := [one for one in series if one not in scripts]):
+        return joined((title(scripts), title(others)), "against")
     models = _stated(series, "model")
     names = [model_title(model) for model in models]
     if len(models) > 2 and all(_family(one) == "mlp" for one in series):
         names = [phrase("label.mlp_sizes")]
     elif len(models) > 3:
         names = [phrase("label.models", n=len(models))]
-    if all(one.spec.script for one in series):
+    if scripts:
         return joined(names, "and")
     datasets = _stated(series, "dataset")
     return phrase("label.job", model=joined(names, "and"), dataset=joined(map(dataset_title, datasets), "and"))

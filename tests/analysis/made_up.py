@@ -3,8 +3,8 @@
 from mlhw.analysis.findings import analyse
 from mlhw.events import new_id, now
 from mlhw.lab.exchange.recorder import stated_spec
-from mlhw.results import Epoch, Machine, Run, Setup
-from mlhw.spec import RunSpec
+from mlhw.results import Epoch, Machine, Run, ScriptSteps, Setup
+from mlhw.spec import LEFT_TO_SCRIPT, RunSpec, Script
 from mlhw.workloads.dataset_info import DatasetInfo
 
 
@@ -38,6 +38,37 @@ def imported(times, *, device_name="Tesla T4", source="mine.csv", accuracy=0.9, 
     spec, unstated = stated_spec({"epochs": len(times), **stated})
     more = {"source": source, "unstated": unstated, "machine": None, "setup": Setup(device_name=device_name)}
     return run(times, accuracy=accuracy, more=more).but(spec=spec)
+
+
+def script(
+    step_s=0.1, *args, path="/home/ana/train.py", on="here", device="cpu", torch="2.9.1", epochs=(), more=None, **found
+):
+    """A run of a user's script, which is whole if it has `epochs`. `found` are fields of its steps or its setup."""
+    shares = {"input": 0.1, "forward": 0.3, "backward": 0.45, "optimizer": 0.1, "other": 0.05}
+    steps = {"device": device, "steps": 50, "step_s": step_s, "shares": shares, "optimizers": ["Adam"]}
+    steps |= {"samples_per_step": 64, "steps_per_epoch": 100, "models": [{"name": "Net", "n_parameters": 5000}]}
+    setup = {"device_name": "Some CPU" if device == "cpu" else "Tesla T4", "threads": 2, "precision": "fp32"}
+    setup |= {"loader_workers": 0, "n_parameters": 5000, "model_fingerprint": "abc"}
+    for name, value in found.items():
+        (steps if name in ScriptSteps.model_fields else setup)[name] = value
+    fields = {
+        "status": "succeeded",
+        "machine": Machine(name=on, allotted_cores=2, versions={"torch": torch}),
+        "setup": Setup(**setup),
+        "script_steps": ScriptSteps(**steps),
+        "epochs": [Epoch(epoch=at, train_s=seconds) for at, seconds in enumerate(epochs, 1)],
+        "peak_ram_mib": 400,
+    }
+    spec = RunSpec(script=Script(path=path, args=args, whole=bool(epochs)), device=device)
+    return Run(id=new_id(), spec=spec, created_at=now(), unstated=LEFT_TO_SCRIPT, **{**fields, **(more or {})})
+
+
+def on_cluster_and_colab(wobble=(0.99, 1.0, 1.01), **on_gpu):
+    """One script on a cluster's CPU and on Colab's GPU, each with its own folder, torch, paths and device flag."""
+    shares = {"input": 0.6, "forward": 0.1, "backward": 0.15, "optimizer": 0.05, "other": 0.1}
+    colab = {"path": "/content/train.py", "on": "colab", "device": "cuda:0", "torch": "2.8.0+cu126", "shares": shares}
+    cpu = [script(0.1 * by, "--data", "/scratch/ana/mnist", "--no-cuda", "--lr", "0.1", on="cluster") for by in wobble]
+    return cpu + [script(0.01 * by, "--lr=0.1", "--data=/content/mnist", **colab, **on_gpu) for by in wobble]
 
 
 def only(runs, **options):

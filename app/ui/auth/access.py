@@ -8,7 +8,7 @@ import streamlit as st
 
 from mlhw import paths, workloads
 from mlhw.errors import InputError
-from mlhw.lab import data, machines
+from mlhw.lab import data, machines, runs
 from mlhw.spec import RunSpec
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip")
@@ -60,6 +60,8 @@ def allowed_model(model: str) -> str:
 
 def allowed_spec(spec: RunSpec) -> RunSpec:
     """The spec, if the visitor may use its model and data. Call it before any spec is checked, traced or queued."""
+    if spec.script:
+        raise InputError(f"The dashboard never runs a script. Start it from a terminal: {runs.command_for(spec)}")
     allowed_model(spec.model)
     name = spec.dataset
     if name not in data.BUILT_IN and ("/" in name or name.startswith("~") or os.path.lexists(name)):

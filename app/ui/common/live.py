@@ -21,13 +21,18 @@ def pace_s(watched: Sequence[Run]) -> float:
     On two cores, each redraw of the charts holds the run up for some tenths of a second.
     """
     now = datetime.now(UTC)
-    fresh = [run for run in watched if (now - run.created_at).total_seconds() < EAGER_S]
+    fresh = [run for run in watched if (now - run.created_at).total_seconds() < EAGER_S and not run.spec.script]
     if fresh and not any(run.epochs for run in fresh):
         return 0.15
     # A new pace takes a redraw, which must not fall in the second try of a run that has all its epochs.
-    training = [run for run in watched if run.active and len(run.epochs) < run.spec.epochs]
+    training = [run for run in watched if run.active and _has_long_to_go(run)]
     ages_s = [(now - run.started_at).total_seconds() for run in training if run.started_at]
     return 5.0 if ages_s and min(ages_s) > YOUNG_S else 2.0
+
+
+def _has_long_to_go(run: Run) -> bool:
+    """Whether epochs are still to come. A script's few timed steps are over too soon to be worth a redraw."""
+    return run.spec.script.whole if run.spec.script else len(run.epochs) < run.spec.epochs
 
 
 def redraw_on_change(marker: Callable[[], object], seen: object, *, every_s: float = 2.0) -> None:

@@ -15,6 +15,7 @@ PRECISIONS = {
     "amp_fp16": "Mixed float16",
     "amp_bf16": "Mixed bfloat16",
 }
+FOUND_PRECISIONS = {**PRECISIONS, "bf16": "bfloat16 weights", "fp16": "float16 weights"}  # in a user's script
 OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "sgd_momentum": "SGD with momentum"}
 
 

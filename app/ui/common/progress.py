@@ -35,6 +35,8 @@ def follow(run: Run) -> None:
 
 
 def _stage(run: Run) -> object:
+    if script := run.spec.script:  # a redraw would fall among a brief run's timed steps
+        return run.status, len(run.epochs), script.whole and run.script_steps is None, stall_of(run)
     return run.status, len(run.epochs), len(run.readings), run.setup is None, stall_of(run)
 
 
@@ -44,7 +46,7 @@ def _within_epoch(run: Run) -> float:
 
 
 def fraction_done(run: Run) -> float:
-    if run.spec.task != "train":
+    if run.spec.task != "train" or run.spec.script:
         return min(1.0, run.progress.step / run.progress.steps) if run.progress and run.progress.steps else 0.0
     return min(1.0, (len(run.epochs) + _within_epoch(run)) / run.spec.epochs)
 
@@ -67,6 +69,8 @@ def describe(run: Run) -> str:
     """What the run is doing now, in a few words."""
     if stall := stall_of(run):
         return stall.text
+    if run.spec.script:
+        return _describe_script(run)
     at = run.progress
     if at and at.activity and (run.spec.task != "train" or len(run.epochs) in (0, run.spec.epochs)):
         return f"{at.activity[0].upper()}{at.activity[1:]}…"
@@ -79,6 +83,19 @@ def describe(run: Run) -> str:
         text += f", step {at.step:,} of {at.steps:,}"
     left_s = seconds_left(run)
     return text if left_s is None else f"{text}. About {units.duration(max(1.0, left_s), 2)} left."
+
+
+def _describe_script(run: Run) -> str:
+    """A script's progress. How many epochs it will take is its own affair, so there is no time left."""
+    at = run.progress
+    if at is None:
+        return "Starting…"
+    parts = [at.activity or (f"epoch {at.epoch:,}" if at.epoch else "training")]
+    if at.step:
+        parts.append(f"step {at.step:,} of {at.steps:,}" if at.steps else f"step {at.step:,}")
+    text = ", ".join(parts)
+    ending = f". {units.duration(run.step_s)} a step so far." if run.step_s else "…"
+    return text[0].upper() + text[1:] + ending
 
 
 @contextmanager

@@ -149,5 +149,5 @@ def _failures(compared: Sequence[Run]) -> None:
     """Show each cause of failure once, with the first run that met it."""
     first_by_error = {run.error: run for run in reversed(compared) if run.status == "failed"}
     for run in first_by_error.values():
-        st.error(for_markdown(f"{run.title} failed: {run.error or 'no cause was recorded.'}"), icon=":material/error:")
+        errors.show_failure(run, f"{run.title} failed: ")
         links.link("run", "Open the failed run", ":material/monitoring:", id=run.id)

@@ -10,6 +10,13 @@ from mlhw.workloads.loop_options import rung_of
 from ui.common import badges, links, plots
 from ui.common.plain_text import caption, heading, plain
 
+_STEADY = {
+    "epoch": ("Steady speed-up", "The baseline's steady epoch over the other's. The first epoch is left out."),
+    "step": ("Speed-up of a step", "The baseline's step over the other's, after warm-up."),
+    "sample": ("Speed-up of a sample", "The baseline's time for a sample over the other's, since their steps differ."),
+    "scaled_epoch": ("Speed-up of an epoch", "A script's epoch is scaled from its timed steps, and not measured."),
+}
+
 
 def show(experiment: Experiment, key: str, *, live: bool, tracing: bool) -> None:
     """Show an experiment. While it is `live`, only what changes with each epoch is drawn, since drawing slows runs."""
@@ -28,7 +35,9 @@ def show(experiment: Experiment, key: str, *, live: bool, tracing: bool) -> None
         st.caption("By epoch, only the first and last series of each device are drawn.")
     _table(tables.results(experiment.series))
     if experiment.main and not experiment.swept:
-        st.markdown(plain(*studies.evidence(experiment.main)))
+        said = experiment.support if experiment.main.has_script else []
+        if evidence := [text for text in studies.evidence(experiment.main) if text not in said]:
+            st.markdown(plain(*evidence))
     if len(experiment.contrasts) > 1 and len(experiment.ladders) != 1:
         _table(tables.speedups(experiment))
     if notes := [caution.text for caution in experiment.cautions if not caution.unfair]:
@@ -77,8 +86,8 @@ def _answer(experiment: Experiment, *, live: bool, tracing: bool) -> None:
 def _figures(pair: studies.Contrast) -> None:
     with st.container(horizontal=True, gap="medium"):
         if steady := pair.steady:
-            about = "The baseline's steady epoch over the other's. The first epoch is left out."
-            _metric("Steady speed-up", units.times(steady.value), _interval(steady.interval), about)
+            label, about = _STEADY[pair.pace.unit]
+            _metric(label, units.times(steady.value), _interval(steady.interval), about)
         if overall := pair.overall:
             about = "The same for the mean epoch, the first included. With a classical model, for all of training."
             _metric("Overall speed-up", units.times(overall.value), _interval(overall.interval), about)
@@ -144,12 +153,14 @@ def _why(experiment: Experiment, key: str) -> None:
 
 
 def _runs(experiment: Experiment) -> None:
+    has_script = any(series.spec.script for series in experiment.series)
     rows = [
         {
             "Run": links.url("run", id=run.id),
             "Series": str(series.label),
-            "Seed": None if "seed" in run.unstated else run.spec.seed,
+            "Seed": None if "seed" in run.unstated or run.spec.script else run.spec.seed,
             "Status": run.status.capitalize(),
+            **({"Step": units.duration(run.step_s)} if has_script else {}),
             "Steady epoch": units.duration(run.steady_epoch_s),
             "Best accuracy": units.percent(run.best_accuracy, 2),
             "Note": run.note,

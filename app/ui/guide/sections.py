@@ -24,6 +24,10 @@ def _cpu_or_gpu() -> None:
         with column:
             st.markdown(f"**{title}**")
             bullets(lines)
+    st.caption(
+        "To try its claim about GANs, measure the one that comes with mlhw's source: `mlhw measure examples/gan.py`. "
+        "`mlhw advise --script examples/gan.py` predicts it on a GPU."
+    )
 
 
 def _gpu_memory() -> None:

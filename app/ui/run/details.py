@@ -34,7 +34,10 @@ def offer_comparison(run: Run) -> None:
 def offer_advice(run: Run, label: str = "What should it run on?") -> None:
     """Link to the advisor if it can answer for this run. For a model in a file, give the command that can."""
     icon = ":material/lightbulb:"
-    if workloads.is_users_code(run.spec.model):
+    if run.spec.script:
+        if not run.active:
+            links.link("advisor", label, icon, run=run.id)
+    elif workloads.is_users_code(run.spec.model):
         with st.popover(label, icon=icon, type="tertiary"):
             st.caption("The model is a Python file, which the dashboard never runs. Ask from a terminal:")
             st.code(shlex.join(["mlhw", "advise", "--run", run.id, "--model", run.spec.model]), "bash", wrap_lines=True)
@@ -65,26 +68,30 @@ def show_notices(run: Run) -> None:
 
 def show_figures(run: Run) -> None:
     with st.grid(5, min_column_width=140):
-        _metric("Best accuracy", units.percent(run.best_accuracy), "On the test data, which training never sees.")
+        metric("Best accuracy", units.percent(run.best_accuracy), "On the test data, which training never sees.")
         if run.fit:
-            _metric("Fitting", units.duration(run.fit.fit_s), "On all of the training data.")
-            _metric("Predicting", units.duration(run.fit.predict_s), "All of the test data.")
+            metric("Fitting", units.duration(run.fit.fit_s), "On all of the training data.")
+            metric("Predicting", units.duration(run.fit.predict_s), "All of the test data.")
         else:
             about = "The median training time of the epochs after the first."
-            _metric("Steady epoch", units.duration(run.steady_epoch_s), about)
+            metric("Steady epoch", units.duration(run.steady_epoch_s), about)
             if run.summary:
-                _metric("Mean epoch", units.duration(run.mean_epoch_s), "With the first, which pays for warming up.")
+                metric("Mean epoch", units.duration(run.mean_epoch_s), "With the first, which pays for warming up.")
             else:
-                _metric("First epoch", units.duration(run.first_epoch_s), "It alone pays for warming up.")
+                metric("First epoch", units.duration(run.first_epoch_s), "It alone pays for warming up.")
         if run.wall_s is not None:
-            _metric("Whole run", units.duration(run.wall_s), "With start-up, data preparation and evaluation.")
-        if run.peak_gpu_mib:
-            _metric("Peak GPU memory", units.memory(run.peak_gpu_mib), "Held by PyTorch, without the CUDA context.")
-        elif run.peak_ram_mib:
-            _metric("Peak memory", units.memory(run.peak_ram_mib), "The process's RAM, with Python and its libraries.")
+            metric("Whole run", units.duration(run.wall_s), "With start-up, data preparation and evaluation.")
+        show_peak(run)
 
 
-def _metric(label: str, value: str, about: str) -> None:
+def show_peak(run: Run) -> None:
+    if run.peak_gpu_mib:
+        metric("Peak GPU memory", units.memory(run.peak_gpu_mib), "Held by PyTorch, without the CUDA context.")
+    elif run.peak_ram_mib:
+        metric("Peak memory", units.memory(run.peak_ram_mib), "The process's RAM, with Python and its libraries.")
+
+
+def metric(label: str, value: str, about: str) -> None:
     st.metric(label, value, help=about, border=True)
 
 

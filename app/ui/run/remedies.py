@@ -12,7 +12,11 @@ from ui.run import details
 
 
 def offer(run: Run) -> None:
-    """List the changes that would fit, each with a way to retry. Draws nothing unless the run ran out of memory."""
+    """List the changes that would fit, each with a way to retry, for a run that ran out of memory."""
+    if run.spec.script:
+        st.markdown("To fit, give the script a smaller batch with accumulation, mixed precision or checkpointing.")
+        details.offer_advice(run, "Find hardware that holds it")
+        return
     if not estimates.ran_out_of_memory(run):
         return
     from_terminal = workloads.is_users_code(run.spec.model)

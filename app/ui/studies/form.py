@@ -1,5 +1,6 @@
 """Three ways to a study plan: a built-in one, a grid filled in here, or a TOML file."""
 
+import shlex
 from pathlib import Path
 
 import streamlit as st
@@ -63,7 +64,12 @@ def _from_file() -> Study | None:
         st.code(_EXAMPLE, "toml")
         return None
     name = Path(upload.name).stem[:MAX_NAME_CHARS] or "Study"
-    return studies.parse_study(upload.getvalue(), name=name, shown_as=upload.name)
+    plan = studies.parse_study(upload.getvalue(), name=name, shown_as=upload.name)
+    if any(job.script for job in plan.experiments):
+        st.info("This plan has a script, which the dashboard never runs. Start it from a terminal; its runs show here.")
+        st.code(shlex.join(["mlhw", "study", upload.name]), "bash", wrap_lines=True)
+        return None
+    return plan
 
 
 def _grid() -> Study:

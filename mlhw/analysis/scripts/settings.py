@@ -25,7 +25,7 @@ def settings_of(run: Run, script: Script) -> dict[str, Any]:
     known |= {
         "batch_size": steps.samples_per_step,
         "nproc": steps.processes,
-        "optimizer": ", ".join(steps.optimizers) or None,
+        "optimizer": ", ".join(steps.optimizers).lower() or None,
         "accumulation": steps.accumulation,
         "checkpointing": steps.checkpointing,
         "compiled": steps.compiled,

@@ -4,11 +4,11 @@ from .advisor_figures import buy_against_rent, cost_against_time, is_off_the_cha
 from .benchmark_charts import charts_for
 from .chart import Chart
 from .figures import plot
-from .run_charts import accuracy, epoch_times, legible, loss, phases, step_breakdown, telemetry
+from .run_charts import accuracy, epoch_times, legible, loss, phases, step_breakdown, step_parts, telemetry
 from .study_charts import comparison
 
 __all__ = [
     "Chart", "accuracy", "buy_against_rent", "charts_for", "comparison", "cost_against_time", "epoch_times",
     "error_rows", "is_off_the_chart", "job_times", "legible", "loss", "memory_bar", "phases", "plot",
-    "predicted_against_measured", "step_breakdown", "telemetry",
+    "predicted_against_measured", "step_breakdown", "step_parts", "telemetry",
 ]  # fmt: skip

@@ -122,6 +122,18 @@ def step_breakdown(series: Sequence[Series]) -> Chart:
     return _stacked(phrase("chart.step"), "step", STEP_PARTS, rows)
 
 
+def step_parts(one: Series) -> Chart:
+    """The parts of one series' step, each as a bar of its own with its time and its share."""
+    seconds = mean_breakdown(one.timed or one.runs)
+    size, unit = time_unit(seconds.values())
+    bars = []
+    for part, colour in zip(STEP_PARTS, PARTS, strict=False):
+        if seconds.get(part):
+            text = phrase("number.with_share", value=seconds[part], share=seconds[part] / sum(seconds.values()))
+            bars.append(Bar(phrase(f"step.{part}"), seconds[part] / size, colour, text=text))
+    return Chart(phrase("chart.step"), phrase("axis.time", unit=unit), bars=tuple(bars))
+
+
 def telemetry(series: Sequence[Series]) -> list[Chart]:
     """One chart for each quantity that was sampled, from one repeat of each series."""
     charts = []

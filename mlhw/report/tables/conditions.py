@@ -69,7 +69,7 @@ def _found(series: Series) -> dict[str, Text]:
         "model": joined(models, "and") if models else unknown,
         "batch_size": _value(series, "batch_size") or unknown,
         "steps_per_epoch": quantity(steps.steps_per_epoch, "count") if steps.steps_per_epoch else unknown,
-        "optimizer": series.setting("optimizer") or unknown,
+        "optimizer": ", ".join(steps.optimizers) or unknown,
         "precision": series.setting("precision") or unknown,
         "compiled": phrase("cell.yes" if steps.compiled else "cell.no"),
         "loader": phrase("cell.no_loader") if workers is None else setting_text("loader_workers", workers),
