@@ -1,8 +1,11 @@
-"""Show progress on standard error while a command waits for a download or for runs."""
+"""Show progress, and what a script prints, on standard error while a command waits for a download or for runs."""
 
+import re
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlhw import lab, units
@@ -14,6 +17,11 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
     from mlhw.datasets import OnProgress
+
+_ECHO_EVERY_S = 0.25
+_CHUNK_BYTES = 2**20
+_LONGEST_LINE_BYTES = 2**16
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # colours and cursor moves, which are dropped whole
 
 
 def _bars() -> "Progress":
@@ -55,8 +63,7 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
                 ended = lab.wait(run_id, on_change=partial(_draw, bars, task, place, set()))
                 bars.remove_task(task)
                 if place:
-                    steady = f", {units.duration(ended.steady_epoch_s)} an epoch" if ended.steady_epoch_s else ""
-                    say_aside(f"{place}{ended.title}: {ended.status}{steady}. {ended.error or ''}")
+                    say_aside(f"{place}{ended.title}: {ended.status}{_pace(ended)}. {ended.error or ''}")
     except KeyboardInterrupt:
         if not cancel_on_interrupt:
             raise
@@ -64,6 +71,12 @@ def follow(run_ids: Sequence[str], *, cancel_on_interrupt: bool = True) -> list[
         for run_id in reversed(run_ids):  # the waiting ones first, or each would start as the one before it stops
             lab.cancel(run_id)
     return runs.get_runs(run_ids)
+
+
+def _pace(run: "lab.Run") -> str:
+    if run.step_s:
+        return f", {units.duration(run.step_s)} a step"
+    return f", {units.duration(run.steady_epoch_s)} an epoch" if run.steady_epoch_s else ""
 
 
 def _draw(bars: "Progress", task: "TaskID", place: str, told: set[str], run: "lab.Run") -> None:
@@ -74,14 +87,65 @@ def _draw(bars: "Progress", task: "TaskID", place: str, told: set[str], run: "la
     if stall and stall.text not in told:
         told.add(stall.text)
         say_aside(f"{place}{run.title}: {stall.text}")
-    now, done = run.progress, float(len(run.epochs))
-    if now and now.steps and now.epoch > done:
-        done += now.step / now.steps
+    doing, done, total = _within_script(run) if run.spec.script else _within_epochs(run)
     if stall:
         doing = "no progress"
-    elif now and now.activity:
-        doing = now.activity
-    else:
-        doing = f"epoch {min(int(done) + 1, run.spec.epochs)} of {run.spec.epochs}" if done else run.status
     description = for_terminal(f"{place}{run.title}: {doing}")
-    bars.update(task, description=description, completed=done, total=run.spec.epochs if done else None, refresh=True)
+    bars.update(task, description=description, completed=done, total=total, refresh=True)
+
+
+def _within_epochs(run: "lab.Run") -> tuple[str, float, int | None]:
+    """What the run is doing, how much is done, and of how much if that is known."""
+    now, done, total = run.progress, float(len(run.epochs)), run.spec.epochs
+    if now and now.steps and now.epoch > done:
+        done += now.step / now.steps
+    doing = f"epoch {min(int(done) + 1, total)} of {total}" if done else run.status
+    return now.activity if now and now.activity else doing, done, total if done else None
+
+
+def _within_script(run: "lab.Run") -> tuple[str, float, int | None]:
+    """As `_within_epochs`, but in steps: nobody knows how many epochs a script will take."""
+    now = run.progress
+    if now is None:
+        return run.status, 0, None
+    parts = [now.activity] if now.activity else []
+    if now.epoch and run.spec.script and run.spec.script.whole:
+        parts.append(f"epoch {now.epoch:,}")
+    if now.step:
+        parts.append(f"step {now.step:,}" + (f" of {now.steps:,}" if now.steps else ""))
+    return ", ".join(parts) or run.status, now.step, now.steps or None
+
+
+@contextmanager
+def echoed(file: Path) -> Iterator[None]:
+    """While the block runs, show each line that is added to the file, which need not exist yet."""
+    done = threading.Event()
+    thread = threading.Thread(target=_echo, args=(file, done), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _echo(file: Path, done: threading.Event) -> None:
+    offset, unfinished, is_last = 0, b"", False
+    while not is_last:
+        is_last = done.wait(_ECHO_EVERY_S)
+        with suppress(OSError), file.open("rb") as opened:
+            opened.seek(offset)
+            while chunk := opened.read(_CHUNK_BYTES):
+                offset += len(chunk)
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                unfinished = unfinished[-_LONGEST_LINE_BYTES:]  # a progress bar may never end its line
+                _show_lines(lines)
+    if unfinished:
+        _show_lines([unfinished])
+
+
+def _show_lines(lines: list[bytes]) -> None:
+    """Print lines as a terminal would leave them: of one that was redrawn, only the last state."""
+    texts = (_ESCAPE_SEQUENCE.sub("", line.decode(errors="replace")) for line in lines)
+    if lines:
+        say_aside("\n".join(text.rstrip("\r").rpartition("\r")[2] for text in texts))

@@ -1,10 +1,11 @@
 """`mlhw measure`."""
 
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
 
-from mlhw import lab
+from mlhw import lab, paths
 from mlhw.cli import following, views
 from mlhw.cli.flags import DetachFlag, JsonFlag, given, spec_option, with_flags
 from mlhw.spec import Script
@@ -36,7 +37,10 @@ def measure(
     queued = lab.submit(spec_for(asked, device=device, threads=threads, time_limit=time_limit), name=name)
     if detach:
         following.note_waiting(queued.id)
-    result = queued if detach else following.follow([queued.id])[0]
+        views.print_run(queued, as_json=as_json)
+        return
+    with following.echoed(paths.output_path(queued.id)) if asked.whole else nullcontext():
+        (result,) = following.follow([queued.id])
     views.print_run(result, as_json=as_json)
-    if not detach and result.status != "succeeded":
+    if result.status != "succeeded":
         raise typer.Exit(1)

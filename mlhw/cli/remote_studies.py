@@ -8,19 +8,21 @@ from mlhw.cli import following
 from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
 from mlhw.jobs.slurm import client
-from mlhw.lab.exchange import colab, wheels
+from mlhw.lab.exchange import carried_scripts, colab, wheels
 from mlhw.lab.studies import plans, saved_studies, slurm, study_files
 from mlhw.results import SavedStudy
 from mlhw.spec import Study
 
+_MOST_FILES_NAMED = 20
+
 
 def to_slurm(
-    file_or_name: str, changes: dict[str, Any], options: slurm.SlurmOptions, *, dry_run: bool, as_json: bool
+    source: Study | str, changes: dict[str, Any], options: slurm.SlurmOptions, *, dry_run: bool, as_json: bool
 ) -> SavedStudy | None:
     """Submit the study to Slurm and return it. A dry run prints the batch script, and returns None."""
     if not dry_run and (reason := slurm.unavailable()):
         raise InputError(reason if client.installed() else f"{reason} --dry-run prints the script all the same.")
-    plan = slurm.load_study(file_or_name, options).but(**changes)
+    plan = (source if isinstance(source, Study) else slurm.load_study(source, options)).but(**changes)
     draft = slurm.draft_submission(plan, options)
     devices = " and ".join(dict.fromkeys(spec.device for spec in draft.runs))
     say_aside(f"{plan.name}: {units.counted(draft.n_jobs, 'Slurm job')}, on {devices}. {draft.limit.sentence}")
@@ -49,6 +51,10 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
     files: dict[str, str | bytes] = {f"{stem}.ipynb": colab.notebook(plan, git_url)}
     if not git_url:
         files[wheels.wheel_name()] = wheels.wheel().content
+    carried = carried_scripts.carry(plan)
+    if carried.files:
+        files[colab.script_archive_name(plan)] = carried_scripts.archive(carried)
+        _describe(carried, colab.script_archive_name(plan))
     folder = folder.expanduser()
     if not (folder / f"{stem}.toml").exists():  # it may be the user's own plan, with their comments
         files[f"{stem}.toml"] = study_files.study_toml(plan)
@@ -62,3 +68,15 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
     else:
         say(f"Wrote {', '.join(files)} to {folder}.")
         say(f"At colab.research.google.com, upload {stem}.ipynb and choose Runtime > Run all.")
+
+
+def _describe(carried: carried_scripts.Carried, archive: str) -> None:
+    """Say which of the user's files are about to leave this machine, and which the script will miss."""
+    names = list(carried.files)
+    more = f" and {len(names) - _MOST_FILES_NAMED:,} more" if len(names) > _MOST_FILES_NAMED else ""
+    say_aside(f"{archive} holds {', '.join(names[:_MOST_FILES_NAMED])}{more}. Add any other data that is read to it.")
+    for place, path in carried.left_out.items():
+        say_aside(
+            f"{path} is left out, since it is too large or a folder outside the script's. "
+            f"If the script reads it, put it at {carried_scripts.FOLDER}/{place} on Colab."
+        )

@@ -8,12 +8,12 @@ import typer
 from mlhw import lab, units
 from mlhw.cli import following, views
 from mlhw.cli.compare import print_verdicts
-from mlhw.cli.flags import DetachFlag, JsonFlag, given
+from mlhw.cli.flags import DetachFlag, JsonFlag, given, spec_option
 from mlhw.cli.output import out, print_json, say, say_aside, table
 from mlhw.errors import InputError
 from mlhw.jobs.slurm.options import SlurmOptions
 from mlhw.lab import runs, studies
-from mlhw.spec import Study
+from mlhw.spec import LAUNCHERS, Script, Study
 
 _BUILT_IN = "lab, quick, threads, batch-size, model-size, ladder or scaling"
 
@@ -25,7 +25,10 @@ def _slurm_option(field: str, *flags: str, **settings: Any) -> Any:
 
 def study(
     context: typer.Context,
-    file_or_name: Annotated[str, typer.Argument(help=f"A TOML file, or one of {_BUILT_IN}.")],
+    file_or_name: Annotated[str, typer.Argument(help=f"A TOML file, a script, or one of {_BUILT_IN}.")],
+    args: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="A script's arguments, after --.")] = None,
+    python: Annotated[str | None, spec_option("python", record=Script)] = None,
+    steps: Annotated[int | None, spec_option("steps", record=Script)] = None,
     name: Annotated[str | None, typer.Option(help="Another name, which also makes it a separate study.")] = None,
     device: Annotated[list[str] | None, typer.Option(help="Use this device instead of the plan's. Repeatable.")] = None,
     repeats: Annotated[int | None, typer.Option(help="Repeats of each run, instead of the plan's.")] = None,
@@ -63,14 +66,13 @@ def study(
         raise InputError("--git-url is for the Colab notebook. Add --colab FOLDER, or leave it out.")
     if colab and (slurm or dry_run or device):
         raise InputError("--colab only writes files, and takes no --slurm, --dry-run or --device.")
+    source = _source(file_or_name, given({"args": args, "python": python, "steps": steps}))
     if slurm:
-        started = remote_studies.to_slurm(
-            file_or_name, changes, SlurmOptions.parse(asked), dry_run=dry_run, as_json=as_json
-        )
+        started = remote_studies.to_slurm(source, changes, SlurmOptions.parse(asked), dry_run=dry_run, as_json=as_json)
         if started:
             _conclude(started, wait=not detach, as_json=as_json, on_slurm=True)
         return
-    plan = studies.load_study(file_or_name).but(**changes)
+    plan = (source if isinstance(source, Study) else studies.load_study(source)).but(**changes)
     if colab:
         remote_studies.to_colab(plan, colab, git_url, as_json=as_json)
     elif dry_run:
@@ -82,9 +84,22 @@ def study(
         _conclude(started, wait=not detach, as_json=as_json)
 
 
+def _source(file_or_name: str, of_script: dict[str, Any]) -> Study | str:
+    """The plan for a script, or else the name of the plan to load."""
+    if file_or_name.endswith(".py") or file_or_name in LAUNCHERS:
+        from mlhw.lab.studies.script_plans import study_of
+
+        return study_of(Script.parse({"path": file_or_name, **of_script}))
+    if "args" in of_script:
+        raise InputError(f"Only a script takes arguments, such as {of_script['args'][0]!r}. Name one study at a time.")
+    if of_script:
+        raise InputError(f"--{next(iter(of_script))} is for a script. In a study file, it is a key beside `script`.")
+    return file_or_name
+
+
 def _announce(plan: Study, *, trace: bool) -> None:
     expected = studies.expected_time(plan, trace=trace)
-    line = f"{plan.name}: {expected.n_runs} runs"
+    line = f"{plan.name}: {units.counted(expected.n_runs, 'run')}"
     if expected.n_unknown < expected.n_runs:
         line += f", predicted to take {units.duration(expected.seconds, 2)}"
         line += f" ({units.duration(expected.low_s, 2)} to {units.duration(expected.high_s, 2)})"

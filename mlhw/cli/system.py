@@ -71,7 +71,7 @@ def _self_test(output: Path, *, as_json: bool) -> dict[str, Any]:
 
 def worker(
     allow_code: Annotated[
-        bool, typer.Option("--allow-code", help="Run queued FILE.py:FACTORY models, whoever queued them.")
+        bool, typer.Option("--allow-code", help="Run queued scripts and model files, whoever queued them.")
     ] = False,
     exit_when_idle: Annotated[bool, typer.Option("--exit-when-idle", help="Stop once the queue is empty.")] = False,
 ) -> None:

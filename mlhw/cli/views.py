@@ -1,19 +1,25 @@
 """Show runs in the terminal and as JSON."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
 from mlhw import lab, units
+from mlhw.cli import script_views
 from mlhw.cli.output import out, print_json, say, table
 from mlhw.lab import benchmarks
+from mlhw.lab import runs as lab_runs
+from mlhw.spec import SCRIPT_DATA, Script
 
 if TYPE_CHECKING:
+    from mlhw.lab.runs.listing import Captions
     from mlhw.results import Breakdown
 
 _MOST_EPOCHS_SHOWN = 30
+_MOST_COMMAND_CHARS = 60
 
 
 def run_document(run: "lab.Run") -> dict[str, Any]:
@@ -23,14 +29,8 @@ def run_document(run: "lab.Run") -> dict[str, Any]:
     used = {field: getattr(run.setup, field, None) for field in ("threads", "precision")}
     derived = ("title", "best_accuracy", "first_epoch_s", "steady_epoch_s", "mean_epoch_s")
     if run.spec.script:
-        used |= _script_figures(run)
+        used |= script_views.figures(run)
     return {**document, **used, **{field: getattr(run, field) for field in derived}, "error": error_text(run)}
-
-
-def _script_figures(run: "lab.Run") -> dict[str, Any]:
-    names = ("steps", "step_s", "samples_per_step", "steps_per_epoch", "epoch_s", "shares")
-    figures = {name: getattr(run.script_steps, name, None) for name in names}
-    return {**figures, "n_parameters": run.setup.n_parameters if run.setup else None}
 
 
 def error_text(run: "lab.Run") -> str | None:
@@ -44,24 +44,37 @@ def error_text(run: "lab.Run") -> str | None:
 
 def print_rows(rows: Sequence["lab.RunRow"]) -> None:
     """Print a list of runs. A narrow terminal loses the lesser columns first, and then wraps the titles."""
+    captions = lab_runs.captions(rows)
+    steps_s = [shown.step_s for shown in captions]
     columns = {
         "Id": [row.id for row in rows],
-        "Run": [row.title + ("" if row.provenance == "measured" else f" ({row.provenance})") for row in rows],
+        "Run": list(map(_listed_title, rows, captions)),
         "Status": [str(row.status) for row in rows],
         "Epochs": [str(row.epochs_done or units.MISSING) for row in rows],
+        "Step": [units.duration(step_s) for step_s in steps_s],
         "Steady epoch": [units.duration(row.steady_epoch_s) for row in rows],
         "Accuracy": [units.percent(row.best_accuracy) for row in rows],
         "Created": [f"{row.created_at.astimezone():%Y-%m-%d %H:%M}" for row in rows],
     }
+    if not any(steps_s):  # only a script's run has one
+        del columns["Step"]
     for lesser in ("Created", "Epochs"):
         widths = [max(map(cell_len, [heading, *cells])) for heading, cells in columns.items()]
         if sum(widths) + 2 * (len(widths) - 1) > out.width:  # two spaces lie between columns
             del columns[lesser]
-    numbers = [index for index, heading in enumerate(columns) if heading in ("Epochs", "Steady epoch", "Accuracy")]
+    numbers = [index for index, heading in enumerate(columns) if heading not in ("Id", "Run", "Status", "Created")]
     drawn = table(list(columns), zip(*columns.values(), strict=True), right=numbers)
     for column in drawn.columns:
         column.no_wrap = column.header != "Run"
     out.print(drawn)
+
+
+def _listed_title(row: "lab.RunRow", shown: "Captions") -> str:
+    """The title, with a script's arguments unless the run was named, and with its provenance unless it was measured."""
+    title = row.title
+    if row.dataset == SCRIPT_DATA and shown.job and title.endswith(f", {shown.device}"):
+        title = f"{textwrap.shorten(shown.job, _MOST_COMMAND_CHARS, placeholder=' …')}, {shown.device}"
+    return title if row.provenance == "measured" else f"{title} ({row.provenance})"
 
 
 def print_run(run: "lab.Run", *, as_json: bool) -> None:
@@ -72,15 +85,16 @@ def print_run(run: "lab.Run", *, as_json: bool) -> None:
         print_readings([run])
         return
     _print_heading(run)
+    if run.spec.script:
+        _print_script(run, run.spec.script)
+        return
     source = f"Source: {run.source}" if run.source else None
     for text in (error_text(run), run.note, source, *(notice.text for notice in run.notices)):
         if text:
             say(text)
     if run.epochs:
         _print_epochs(run)
-    for label, value in _facts(run):
-        if value and value != units.MISSING:
-            say(f"{label + ':':<16}{value}")
+    _print_facts(_facts(run))
     if run.spec.task == "train" and not run.active:
         _print_bottleneck(run)
 
@@ -106,6 +120,31 @@ def _print_heading(run: "lab.Run") -> None:
     say(f"{run.title}: {run.status} ({run.provenance}, id {run.id})", "bold")
 
 
+def _print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    for label, value in facts:
+        if value and value != units.MISSING:
+            say(f"{label + ':':<16}{value}")
+
+
+def _print_script(run: "lab.Run", script: Script) -> None:
+    for text in filter(None, (error_text(run), run.note)):
+        say(text)
+    _print_facts(script_views.answer(run))
+    if len(run.epochs) > 1:
+        out.print()
+        _print_epochs(run)
+    out.print()
+    _print_facts(script_views.findings(run, script))
+    if run.notices:
+        out.print()
+        say("\n".join(notice.text for notice in run.notices))
+    if not run.active:
+        _print_bottleneck(run)
+    if onward := list(script_views.next_steps(run)):
+        out.print()
+        say("\n".join(onward))
+
+
 def _print_epochs(run: "lab.Run") -> None:
     stride = math.ceil(len(run.epochs) / _MOST_EPOCHS_SHOWN)
     timed = {epoch.epoch for epoch in run.timed_epochs}
@@ -115,7 +154,8 @@ def _print_epochs(run: "lab.Run") -> None:
             took = units.duration(epoch.train_s) + ("" if epoch.epoch in timed else " (paused, not counted)")
             loss = units.MISSING if epoch.loss is None else f"{epoch.loss:.4g}"
             rows.append((epoch.epoch, took, loss, units.percent(epoch.accuracy)))
-    out.print(table(("Epoch", "Training", "Loss", "Accuracy"), rows, right=(0, 1, 2, 3)))
+    headings = ("Epoch", "Training") if run.spec.script else ("Epoch", "Training", "Loss", "Accuracy")
+    out.print(table(headings, (row[: len(headings)] for row in rows), right=(0, 1, 2, 3)))
 
 
 def _print_bottleneck(run: "lab.Run") -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mlhw.results import ACTIVE, Epoch, Run, RunRow, SavedStudy, Status
+from mlhw.results import ACTIVE, Epoch, Run, RunRow, SavedStudy, ScriptSteps, Status
+from mlhw.spec import SCRIPT_DATA, Script
 from mlhw.store import studies
 from mlhw.store.database import execute, take_turns, transaction
 from mlhw.store.tables import epochs, runs, samples, study_runs
@@ -103,6 +104,21 @@ def rows(*, statuses: Sequence[Status] = (), limit: int | None = None) -> list[R
         query = query.where(runs.c.status.in_(statuses))
     with transaction(write=False) as connection:
         return [RunRow._make(row) for row in connection.execute(query)]
+
+
+def scripts(among: Sequence[RunRow]) -> dict[str, tuple[Script, ScriptSteps | None]]:
+    """The script and the measured steps of each run that has a script, by its id. A row has no place for them."""
+    ids = [row.id for row in among if row.dataset == SCRIPT_DATA]
+    found = {}
+    for some in _chunks(ids):
+        with transaction(write=False) as connection:
+            heads = connection.execute(sa.select(runs.c.id, runs.c.record).where(runs.c.id.in_(some))).all()
+        for head in heads:
+            record = json.loads(head.record)
+            script, steps = record["spec"].get("script"), record.get("script_steps")
+            if script:
+                found[head.id] = Script.model_validate(script), steps and ScriptSteps.model_validate(steps)
+    return found
 
 
 def store_version() -> tuple[int, int, int]:

@@ -38,14 +38,23 @@ def script_fingerprint(script: Script) -> str | None:
     The arguments themselves are left out, since they name folders and devices. None for an installed module.
     """
     folder = Path(script.folder or "")
-    if script.module:
-        own = [*_module_files(folder, script.path), folder.joinpath(*script.path.split("."), "__main__.py")]
-    else:
-        own = [folder / script.path]
     named = (arg.rpartition("=")[2] for arg in script.args)
-    files = [*own, *(folder / name for name in named if name.endswith(_NAMED_FILES))]
+    files = [*own_files(script), *(folder / name for name in named if name.endswith(_NAMED_FILES))]
     contents = [content for file in files if os.path.isfile(file) for content in _contents(file.absolute())]  # noqa: PTH113
     return _digest(contents) if contents else None
+
+
+def own_files(script: Script) -> list[Path]:
+    """The script's file or, for a module, where its files would be if it is a local one."""
+    folder = Path(script.folder or "")
+    if script.module:
+        return [*_module_files(folder, script.path), folder.joinpath(*script.path.split("."), "__main__.py")]
+    return [folder / script.path]
+
+
+def local_files(first: Path) -> list[Path]:
+    """The file, and the local modules and settings files that it leads to."""
+    return [file for file, _ in _files_and_contents(first)]
 
 
 def _digest(parts: Sequence[bytes]) -> str:
@@ -53,7 +62,11 @@ def _digest(parts: Sequence[bytes]) -> str:
 
 
 def _contents(first: Path) -> Iterator[bytes]:
-    """What the file and each local file that it leads to hold, in the order in which they are met."""
+    return (content for _, content in _files_and_contents(first))
+
+
+def _files_and_contents(first: Path) -> Iterator[tuple[Path, bytes]]:
+    """The file and each local file that it leads to, with what they hold, in the order in which they are met."""
     files, roots = [first], [first.parent]
     seen = {os.path.realpath(first)}
     for file in files:
@@ -66,7 +79,7 @@ def _contents(first: Path) -> Iterator[bytes]:
             content = _without_comments(tree) if tree else source
         except (SyntaxError, ValueError, RecursionError):
             tree, content = None, source
-        yield content
+        yield file, content
         if tree is None:
             continue
         roots += [folder for folder in _added_to_path(tree, file) if folder not in roots]

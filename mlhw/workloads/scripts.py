@@ -7,6 +7,7 @@ from pathlib import Path
 from mlhw import paths
 from mlhw.errors import InputError
 from mlhw.spec import LAUNCHERS, Script
+from mlhw.workloads.titles import short_name
 
 
 def located(script: Script) -> Script:
@@ -22,6 +23,17 @@ def located(script: Script) -> Script:
             folder = file.parent
         script = script.but(path=str(file))
     return script.but(folder=str(folder), python=_interpreter(script.python) if script.python else None)
+
+
+def launcher_of(script: Script) -> str | None:
+    """The command, such as torchrun, that starts the script in several processes, if one does."""
+    return next((name for name, module in LAUNCHERS.items() if script.path in (name, module)), None)
+
+
+def without_folders(arg: str) -> str:
+    """An argument in which a path is cut to its last part, as `--data=/scratch/mnist` is to `--data=mnist`."""
+    flag, equals, value = arg.rpartition("=")
+    return flag + equals + short_name(value)
 
 
 def _file(typed: str, folder: Path) -> Path:

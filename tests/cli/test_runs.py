@@ -139,7 +139,7 @@ def test_light_commands_import_nothing_heavy(arguments, also):
 def test_run_has_a_flag_for_each_setting_and_probe_lacks_only_nproc_and_name():
     commands = typer.main.get_command(cli.app).commands
     run, probe = ({parameter.name for parameter in commands[name].params} for name in ("run", "probe"))
-    assert set(RunSpec.model_fields) - run == {"task", "options"}
+    assert set(RunSpec.model_fields) - run == {"task", "options", "script"}
     assert run - probe == {"nproc", "name"}
 
 

@@ -28,6 +28,7 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Status": [[_STATUSES[row.status]] for row in rows],
             "Device": [shown.device for shown in captions],
             "Epochs": pd.array([row.epochs_done or None for row in rows], "Int64"),
+            "Step": 1000 * pd.array([shown.step_s for shown in captions], "Float64"),
             "Steady epoch": pd.array([row.steady_epoch_s for row in rows], "Float64"),
             "Best accuracy": 100 * pd.array([row.best_accuracy for row in rows], "Float64"),
             "Whole run": pd.array([row.wall_s for row in rows], "Float64"),
@@ -39,6 +40,8 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
         }
     )
     unsaid = [column for column in ("Job", "Study", "Note") if not any(table[column])]
+    if not any(shown.step_s for shown in captions):
+        unsaid.append("Step")
     if all(row.provenance == "measured" for row in rows):
         unsaid.append("Figures")
     remembered = st.session_state.get("ticked-runs", set())
@@ -51,6 +54,7 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Status": columns.MultiselectColumn(
                 options=list(_STATUSES.values()), color=[badges.STATUS[status].colour for status in _STATUSES]
             ),
+            "Step": columns.NumberColumn(format="%.4g ms", help="The mean step of a script of your own."),
             "Steady epoch": columns.NumberColumn(format=seconds, help="The median epoch after the first."),
             "Best accuracy": columns.NumberColumn(format="%.1f%%"),
             "Whole run": columns.NumberColumn(format=seconds, help="With start-up and evaluation."),

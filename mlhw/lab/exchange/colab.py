@@ -10,13 +10,17 @@ from urllib.parse import urlsplit
 from mlhw import __version__, datasets
 from mlhw.datasets import library
 from mlhw.errors import InputError
+from mlhw.lab.exchange import carried_scripts
 from mlhw.lab.exchange.wheels import wheel_name
 from mlhw.lab.studies.plans import plan_runs, study_id
 from mlhw.lab.studies.study_files import study_toml
 from mlhw.paths import shipped_toml
 from mlhw.spec import RunSpec, Study
 from mlhw.workloads import is_users_code
+from mlhw.workloads.scripts import launcher_of
 from mlhw.workloads.titles import short_name
+
+_LAUNCHERS_RANKS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]processes)[ =]([0-9]{1,6})")
 
 
 def notebook(plan: Study, git_url: str | None = None) -> str:
@@ -27,9 +31,10 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
     else:
         source, upload = wheel_name(), f" When asked, upload `{wheel_name()}`, which came with this notebook."
     own_files: dict[str, str] = {}
-    portable = plan.but(experiments=[_portable(job, own_files) for job in plan.experiments])
+    carried = carried_scripts.carry(plan)
+    portable = plan.but(experiments=[_portable(job, own_files) for job in carried.plan.experiments])
     # Ranks need a GPU each, and Colab has one.
-    several_ranks = any(nproc > 1 for nproc in plan.nprocs) or any(job.nproc > 1 for job in plan.experiments)
+    several_ranks = any(nproc > 1 for nproc in plan.nprocs) or any(map(_has_several_ranks, plan.experiments))
     devices = ["cpu"] if several_ranks else ["all"]
     plan_lines = "".join(f"    {line!r}\n" for line in study_toml(portable).splitlines(keepends=True))
     settings = (
@@ -41,9 +46,19 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
         f"BUNDLE = {file_stem(plan) + '-colab.zip'!r}\n"
         f"PLAN = (\n{plan_lines})\n"
     )
+    steps = ["install", "run", "save"]
+    if any(job.script for job in plan.experiments):
+        archive = script_archive_name(plan) if carried.files else None
+        upload += f" It also asks for `{archive}`, which holds your script." if archive else ""
+        settings += (
+            f"SCRIPT_FILES = {archive!r}\n"
+            f"SCRIPT_FOLDER = {carried_scripts.FOLDER!r}\n"
+            "PACKAGES = []  # what the script imports and Colab lacks, as pip names it\n"
+        )
+        steps.insert(1, "script")
     texts = shipped_toml("colab.toml")
     cells = [_cell("about", texts["about"].format(upload=upload), kind="markdown"), _cell("settings", settings)]
-    cells += [_cell(name, texts[name]) for name in ("install", "run", "save")]
+    cells += [_cell(name, texts[name]) for name in steps]
     about = {
         "accelerator": "GPU",
         "colab": {"gpuType": "T4"},
@@ -55,6 +70,11 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
 def file_stem(plan: Study) -> str:
     """The study's name as the stem of a file name."""
     return re.sub(r"\W+", "-", plan.name).strip("-")[:60] or "study"
+
+
+def script_archive_name(plan: Study) -> str:
+    """The zip with the plan's scripts and their files, for which its notebook asks."""
+    return f"{file_stem(plan)}-script.zip"
 
 
 def installed_git_url() -> str | None:
@@ -78,8 +98,17 @@ def _pip_address(typed: str) -> str:
     return f"git+{url}"
 
 
+def _has_several_ranks(job: RunSpec) -> bool:
+    if job.script and launcher_of(job.script):
+        asked = _LAUNCHERS_RANKS.search(" ".join(job.script.args))
+        return asked is not None and int(asked[1]) > 1
+    return job.nproc > 1
+
+
 def _portable(job: RunSpec, own_files: dict[str, str]) -> RunSpec:
     """The job with its files named as they will lie beside the notebook. Adds them to `own_files`, by their name."""
+    if job.script:  # whose files go together, in a zip
+        return job.but(machine=None)
     model, dataset = job.model, job.dataset
     if is_users_code(model):
         model = short_name(model)

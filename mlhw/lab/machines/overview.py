@@ -6,6 +6,7 @@ from mlhw import units
 from mlhw.jobs import launcher, slurm_tracking
 from mlhw.lab.runs import history
 from mlhw.results import Machine
+from mlhw.spec import SCRIPT_DATA
 from mlhw.store import database, location, queue, workers
 
 State = Literal["busy", "idle", "offline"]
@@ -75,7 +76,8 @@ def why_waiting(run_id: str, *, if_next: str | None = "Starting.") -> str | None
         ahead = [other for other in entries[: entries.index(entry)] if any(other.suits(offer) for offer in able)]
         return f"Waiting behind {units.counted(len(ahead), 'other run')}." if ahead else if_next
     if any(entry._replace(users_code=False).suits(offer) for offer in offers):
-        return "It runs a model file, and no worker that allows that is online. Start `mlhw worker --allow-code`."
+        code = "a script" if entry.dataset == SCRIPT_DATA else "a model file"
+        return f"It runs {code}, and no worker that allows that is online. Start `mlhw worker --allow-code`."
     if entry.wanted_machine and entry.wanted_machine not in {offer.name for offer in offers}:
         return f"The machine {entry.wanted_machine} is not online. Start `mlhw worker` there."
     if entry.wanted_machine:

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from mlhw.spec import LAUNCHERS, RunSpec, Script
+from mlhw.spec import RunSpec, Script
 from mlhw.workloads import bench_options, is_classical
+from mlhw.workloads.scripts import launcher_of
 
 
 def command_for(spec: RunSpec) -> str:
@@ -39,8 +40,8 @@ def _script_command(spec: RunSpec, script: Script) -> str:
     settings = {"device": spec.device, "threads": spec.threads, "time_limit": spec.time_limit}
     settings |= {field: value for field, value in script if field not in ("path", "args", "module")}
     flags = flags_for({field: value for field, value in settings.items() if value})
-    launcher = next((name for name, module in LAUNCHERS.items() if script.module and module == script.path), None)
-    start = [launcher] if launcher else ["-m", script.path] if script.module else [script.path]
+    launcher = launcher_of(script)
+    start = ["-m", script.path] if script.module and not launcher else [launcher or script.path]
     separator = ["--"] if script.args[:1] == ("--",) else []  # the command drops one
     return shlex.join(["mlhw", "measure", *flags, *start, *separator, *script.args])
 

@@ -1,5 +1,6 @@
 """Find and label stored runs."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
@@ -13,6 +14,7 @@ from mlhw.safe_text import as_csv
 from mlhw.store import runs
 
 _Name = TypeVar("_Name", bound=str)
+_SCRIPT_FIGURES = ("step_s", "samples_per_step", "steps_per_epoch")
 
 
 def refresh() -> None:
@@ -69,8 +71,15 @@ def annotate(run_id: str, *, name: str | None = None, note: str | None = None) -
 
 def runs_csv(rows: Iterable[RunRow]) -> str:
     """A list of runs for a spreadsheet, in which no name or note can act as a formula."""
-    lines = ((row._asdict() | {"created_at": row.created_at.isoformat(timespec="seconds")}).values() for row in rows)
-    return as_csv([RunRow._fields, *lines])
+    rows = list(rows)
+    scripts = runs.scripts(rows)
+    lines: list[Iterable[object]] = [(*RunRow._fields, *_SCRIPT_FIGURES, "args")]
+    for row in rows:
+        script, steps = scripts.get(row.id, (None, None))
+        own = row._asdict() | {"created_at": row.created_at.isoformat(timespec="seconds")}
+        figures = (getattr(steps, name, None) for name in _SCRIPT_FIGURES)
+        lines.append([*own.values(), *figures, shlex.join(script.args) if script else None])
+    return as_csv(lines)
 
 
 def _published_or_by_prefix(run_id: str) -> Run:

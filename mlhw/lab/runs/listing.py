@@ -1,14 +1,17 @@
 """What a list says of each run, and the search over those words that the dashboard, the commands and Python share."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from mlhw.results import RunRow
-from mlhw.store import studies
+from mlhw.spec import SCRIPT_DATA, Script
+from mlhw.store import runs, studies
 from mlhw.workloads import titles
+from mlhw.workloads.scripts import launcher_of, without_folders
 
 # An id is random letters, so a shorter word would find runs by chance.
 LEAST_ID_LETTERS = 4
@@ -23,17 +26,19 @@ class Captions(NamedTuple):
     job: str
     device: str
     study: str  # the name under which it was launched
+    step_s: float | None = None  # of a script
 
 
 def captions(rows: Sequence[RunRow]) -> list[Captions]:
-    study_names = studies.names()
+    study_names, scripts = studies.names(), runs.scripts(rows)
     found = []
     for row in rows:
-        parts = _job(row.task, row.model, row.dataset, row.preset)
+        script, steps = scripts.get(row.id, (None, None))
+        parts = (_command(script),) if script else _job(row.task, row.model, row.dataset, row.preset)
         job = "" if all(part in row.title for part in parts) else ", ".join(parts)
         study = study_names.get(row.study_id or "", "")
         device = titles.device_title(row.device, row.device_name)
-        found.append(Captions(job, device, "" if study in row.title else study))
+        found.append(Captions(job, device, "" if study in row.title else study, steps.step_s if steps else None))
     return found
 
 
@@ -58,16 +63,23 @@ def has_words(text: str, search: str) -> bool:
 
 def _searched(row: RunRow, shown: Captions) -> str:
     """What is shown of a run, and the same things as a command spells them, such as cuda for a card. No folders."""
-    parts = [row.title, row.note, row.status, row.machine or "", *shown]
+    parts = [row.title, row.note, row.status, row.machine or "", shown.job, shown.device, shown.study]
     if row.provenance != "measured":
         parts.append(row.provenance)
     if row.device_name != titles.UNKNOWN_DEVICE:
         parts.append(row.device)
     if row.device.startswith("cuda"):
         parts += [titles.device_title(row.device), row.device_name or ""]
-    if row.task in ("train", "probe"):
+    if row.dataset == SCRIPT_DATA:
+        parts += ["script", titles.short_name(row.model)]
+    elif row.task in ("train", "probe"):
         parts += [titles.short_name(row.model), titles.short_name(row.dataset)]
     return " ".join(parts)
+
+
+def _command(script: Script) -> str:
+    """The script with its arguments, which tell its runs apart, and without the folders of any."""
+    return shlex.join([titles.short_name(launcher_of(script) or script.path), *map(without_folders, script.args)])
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from mlhw import paths
 from mlhw.errors import InputError, unknown
+from mlhw.lab.runs.script_checks import devices_for
+from mlhw.lab.studies import script_plans
 from mlhw.lab.studies.study_files import read_study
 from mlhw.machine.allotment import allotted_cores
 from mlhw.machine.devices import usable_devices
@@ -108,15 +110,18 @@ def study_id(study: Study) -> str:
     for written, job in zip(plan["experiments"], study.experiments, strict=True):
         written.update(model=short_name(job.model), dataset=short_name(job.dataset), device=None, machine=None)
         written.pop("time_limit", None)
+        if job.script:
+            written["script"] = script_plans.identity(job.script)
     digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).digest()
     return "".join("abcdefghjkmnpqrstuvwxyz"[byte % 23] for byte in digest[:10])
 
 
 def plan_runs(study: Study, host: Host | None = None) -> list[RunSpec]:
     """Every run of a plan, in order. Repeats cross the grid forwards, then backwards, so drift hits all alike."""
+    script_plans.check_plan(study)
     axes = {field: getattr(study, axis) for axis, field in STUDY_AXES.items() if getattr(study, axis)}
     if "device" in axes:
-        present = (host or _here()).devices if "all" in study.devices else ()
+        present = (host.devices if host else _devices_here(study)) if "all" in study.devices else ()
         axes["device"] = [one for named in study.devices for one in (present if named == "all" else [named])]
     size = len(study.experiments) * math.prod(map(len, axes.values())) * study.repeats
     if size > MAX_STUDY_RUNS:
@@ -138,9 +143,16 @@ def plan_runs(study: Study, host: Host | None = None) -> list[RunSpec]:
     ]
 
 
+def _devices_here(study: Study) -> list[str]:
+    """The devices that all of the plan's jobs can use. A script with its own interpreter may have more than mlhw."""
+    scripts = {job.script for job in study.experiments}
+    usable = [devices_for(script) if script else list(_here().devices) for script in scripts]
+    return min(usable, key=len)
+
+
 def _cell(job: RunSpec, values: dict[str, Any]) -> RunSpec:
     """The job at one point of the grid. An axis that means nothing for it is left out, and twins are dropped later."""
-    if is_classical(job.model):
+    if is_classical(job.model) and not job.script:
         return job.but(threads=values.get("threads", job.threads))
     width = values.pop("width", None)
     if width is not None and job.model == "mlp":

@@ -36,6 +36,9 @@ def expected_time(study: Study, *, trace: bool = True) -> ExpectedTime:
     planned = plan_runs(study)
     total, n_unknown = TimeRange(0.0, 0.0, 0.0), 0
     for cell in planned[: len(planned) // study.repeats]:
+        if cell.script:  # it could be predicted only by running it
+            n_unknown += study.repeats
+            continue
         try:
             found = forecast(cell, trace=trace)
         except InputError:

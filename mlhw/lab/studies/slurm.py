@@ -32,6 +32,7 @@ SLOW_GPU = "T4"
 MARGIN = 3
 START_MINUTES = 10  # importing torch from a network file system alone can take minutes
 UNPREDICTED_MINUTES = 120
+BRIEF_SCRIPT_MINUTES = 20  # to load its data, compile its model and take a few steps
 _NO_SUBMITIT = "Slurm needs mlhw's `slurm` extra, which is not installed: pip install submitit."
 
 
@@ -105,7 +106,7 @@ def sbatch_script(study: Study, options: SlurmOptions) -> str:
 
     planned, options = _runs_and_options(study, options)
     specs = [checks.check(spec, here=False) for spec in planned]
-    on_data = dict.fromkeys(spec.dataset for spec in specs if spec.task in ("train", "probe"))
+    on_data = dict.fromkeys(spec.dataset for spec in specs if checks.needs_dataset(spec))
     absent = [name for name in on_data if not datasets.is_ready(name)]
     return submission.script(
         _job_name(study),
@@ -236,7 +237,7 @@ def _time_limit(specs: Sequence[RunSpec], options: SlurmOptions, *, trace: bool)
     if minutes := minutes_of(options.time or ""):
         return TimeLimit(minutes, f"Each run may take {_minutes_text(minutes)}.")
     longest_s, predicted = 0.0, True
-    for cell in {spec.model_dump_json(exclude={"seed"}): spec for spec in specs}.values():
+    for cell in {spec.model_dump_json(exclude={"seed"}): spec for spec in specs if not spec.script}.values():
         try:
             if cell.device == "cpu":
                 found = forecasts.forecast(cell.but(threads=cell.threads or options.cpus, machine=None), trace=trace)
@@ -247,12 +248,24 @@ def _time_limit(specs: Sequence[RunSpec], options: SlurmOptions, *, trace: bool)
             predicted = False
     minutes = START_MINUTES + math.ceil(MARGIN * longest_s / 60)
     why = f"{MARGIN} times the longest prediction ({units.duration(longest_s, 2)}), and {START_MINUTES} min to start"
+    for spec in specs:
+        if spec.script and spec.script.whole and not spec.time_limit:
+            predicted = False
+        elif spec.script:
+            minutes, why = max((minutes, why), _script_limit(spec.time_limit))
     if not predicted and minutes < UNPREDICTED_MINUTES:
         minutes, why = UNPREDICTED_MINUTES, "a guess, since not every run could be predicted"
     partition = _partition(options)
     if partition and partition.most_minutes and partition.most_minutes < minutes:  # Slurm would hold it for ever
         minutes, why = partition.most_minutes, f"the most that the partition allows, where mlhw would ask {minutes} min"
     return TimeLimit(minutes, f"Each run may take {_minutes_text(minutes)}: {why}.")
+
+
+def _script_limit(time_limit_s: float | None) -> tuple[int, str]:
+    """The minutes for a script that is stopped, by its own time limit or after a few steps, and their reason."""
+    if time_limit_s:
+        return START_MINUTES + math.ceil(time_limit_s / 60), f"its own time limit, and {START_MINUTES} min to start"
+    return START_MINUTES + BRIEF_SCRIPT_MINUTES, "a guess, for a script that is stopped after a few steps"
 
 
 def _minutes_text(minutes: int) -> str:

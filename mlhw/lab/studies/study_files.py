@@ -13,6 +13,7 @@ import tomli_w
 
 from mlhw import datasets, text
 from mlhw.errors import InputError, unknown
+from mlhw.lab.studies import script_plans
 from mlhw.spec import MAX_STUDY_RUNS, STUDY_AXES, RunSpec, Study
 from mlhw.workloads import is_users_code
 
@@ -54,7 +55,9 @@ def study_toml(study: Study) -> str:
     plan: dict[str, Any] = study.model_dump(mode="json", exclude_defaults=True)
     plan["repeats"] = study.repeats
     for written, job in zip(plan["experiments"], study.experiments, strict=True):
-        written.update({"model": job.model, "dataset": job.dataset, "epochs": job.epochs})
+        if job.script is None:
+            written.update({"model": job.model, "dataset": job.dataset, "epochs": job.epochs})
+    plan["experiments"] = [script_plans.flattened(job) if "script" in job else job for job in plan["experiments"]]
     return tomli_w.dumps({"format": FORMAT, **plan})
 
 
@@ -70,7 +73,8 @@ def _fields(toml: str) -> dict[str, Any]:
 def _study_from(fields: dict[str, Any], name: str) -> Study:
     if (written := fields.pop("format", FORMAT)) != FORMAT:
         raise InputError(f"it has format {written!r}, and this mlhw reads format {FORMAT}. Upgrade mlhw.")
-    known = {*Study.model_fields, *RunSpec.model_fields, "models", "datasets"}
+    of_a_job = {*RunSpec.model_fields, *script_plans.KEYS}
+    known = {*Study.model_fields, *of_a_job, "models", "datasets"}
     if strange := [key for key in fields if key not in known]:
         raise unknown("setting", strange[0], sorted(known))
     for one, many in {"model": "models", "dataset": "datasets"}.items():
@@ -78,19 +82,20 @@ def _study_from(fields: dict[str, Any], name: str) -> Study:
             raise InputError(f"it has both {one} and {many}. List them all under {many}.")
     plan = {key: fields.pop(key) for key in Study.model_fields if key in fields}
     crossed = {key: _listed(fields.pop(f"{key}s")) for key in ("model", "dataset") if f"{key}s" in fields}
-    if not plan.get("experiments") and "model" not in {*crossed, *fields}:
+    if not plan.get("experiments") and {"model", "script"}.isdisjoint({*crossed, *fields}):
         raise InputError(
-            'it names no model. Add models = ["mlp"] and datasets = ["digits"], or [[experiments]] tables.'
+            'it names no model. Add models = ["mlp"] and datasets = ["digits"], or script = "train.py", '
+            "or [[experiments]] tables."
         )
     own = _listed(plan.get("experiments", {}))
     if not all(isinstance(job, dict) for job in own):
         raise InputError("each of its experiments must be a table, under [[experiments]].")
-    if misplaced := [key for job in own for key in job if key in known and key not in RunSpec.model_fields]:
+    if misplaced := [key for job in own for key in job if key in known and key not in of_a_job]:
         raise InputError(f"{misplaced[0]} belongs to the whole study. Move it above the first [[experiments]].")
     if len(own) * math.prod(map(len, crossed.values())) > MAX_STUDY_RUNS:
         raise InputError(f"it has more experiments than the limit of {MAX_STUDY_RUNS} runs.")
     pairs = [dict(zip(crossed, pair, strict=True)) for pair in itertools.product(*crossed.values())]
-    jobs = [RunSpec.parse({**fields, **pair, **job}) for job in own for pair in pairs]
+    jobs = [RunSpec.parse(script_plans.nested({**fields, **pair, **job})) for job in own for pair in pairs]
     axes = {axis: _listed(plan[axis]) for axis in STUDY_AXES if axis in plan}
     return Study.parse({"name": name, **plan, **axes, "experiments": jobs})
 
@@ -106,6 +111,8 @@ def _beside(file: Path, job: RunSpec) -> RunSpec:
         path = file.absolute().parent / name
         return str(path) if name not in datasets.BUILT_IN and os.path.exists(path) else name  # noqa: PTH110
 
+    if job.script:
+        return job.but(script=script_plans.beside(file.absolute().parent, job.script))
     model = job.model
     if is_users_code(model):
         script, _, factory = model.rpartition(":")
