@@ -38,6 +38,10 @@ def execute(spec: RunSpec, log: EventWriter, dispatched_at: float) -> None:
 
 def _perform(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
     """Run the spec's task. Its module is imported only now, so that a classical model never loads torch."""
+    if spec.script:
+        from mlhw.engine.script.measure import measure
+
+        return measure(spec, log, clock)
     if spec.task in ("train", "probe") and workloads.is_classical(spec.model):
         from mlhw.engine.training.classical import train_classical
 
@@ -81,7 +85,7 @@ def failure(spec: RunSpec, error: BaseException) -> Ended:
 
 def with_peaks(spec: RunSpec, ended: Ended) -> Ended:
     """Add this process's peak RAM and GPU memory to an ending that lacks them."""
-    if ended.peak_ram_mib is not None:
+    if ended.peak_ram_mib is not None or spec.script:  # a script has a process of its own
         return ended
     gpu_mib = None
     if devices := sys.modules.get("mlhw.engine.devices"):  # importing it would load torch

@@ -45,5 +45,7 @@ def overtime(run: Run, elapsed_s: float) -> Ended | None:
 
 
 def _where(run: Run) -> str:
+    if run.spec.script:
+        return "" if run.script_steps else ", before a step of the script was timed"
     is_training = run.spec.task == "train" and (run.epochs or (run.progress and run.progress.epoch))
     return f", in epoch {len(run.epochs) + 1:,}" if is_training and len(run.epochs) < run.spec.epochs else ""

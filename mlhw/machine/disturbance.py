@@ -46,6 +46,8 @@ def spare_physical_cores(run: Run, n_cpus: int) -> int:
 def _cores_used(run: Run) -> int:
     """The cores that the run keeps busy. On a GPU, each process needs only the one that feeds the card."""
     threads = run.setup.threads if run.setup and run.spec.device == "cpu" else None
+    if run.script_steps and run.setup:
+        return ((threads or 1) + (run.setup.loader_workers or 0)) * run.script_steps.processes
     return (threads or 1) * run.spec.nproc + run.spec.loader_workers
 
 

@@ -19,7 +19,7 @@ def _call(number: int, *args: int | bytes | None) -> int:
 
 
 def allow_writes_only_in(folders: Iterable[str]) -> bool:
-    """Restrict the calling thread, for good. False where the kernel cannot: before Linux 5.19, or with it turned off."""
+    """Restrict the calling thread, for good. False where the kernel cannot, as before Linux 5.19."""
     # Version 1 would also forbid moving a file between two allowed folders.
     if sys.platform != "linux" or (version := _call(_CREATE_RULESET, None, 0, _ASK_VERSION)) < 2:
         return False

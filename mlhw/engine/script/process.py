@@ -93,6 +93,9 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
                 found.append(json.loads(line))
         return found
 
+    def output_bytes(self) -> int:
+        return os.fstat(self._output.fileno()).st_size
+
     def last_lines(self) -> str:
         """The end of its output, as a terminal would show it."""
         with self._output_path.open("rb") as file:

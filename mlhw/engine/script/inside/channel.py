@@ -9,8 +9,10 @@ from functools import cache
 from typing import Any
 
 VARIABLE = "MLHW_INSIDE"
-REPORTS = "reports.jsonl"  # these two lie in the scratch folder
+# Files in the scratch folder.
+REPORTS = "reports.jsonl"
 ENGINE_LOCK = "engine.lock"
+SPLIT_REQUEST = "split"  # while it exists, each part of a step waits for the GPU
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 

@@ -23,10 +23,10 @@ _CHANGING = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "
 _SUPPORT_LISTS = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids)
 # Functions that hand a path to native code: the module, the name, the path's place and keyword, and its use.
 _NATIVE = (
-    ("torch", "save", 1, "f", "replace"),
-    ("torch", "load", 0, "f", "read"),
-    ("torch.jit", "save", 1, "f", "replace"),
-    ("torch.jit", "load", 0, "f", "read"),
+    ("torch.serialization", "save", 1, "f", "replace"),
+    ("torch.serialization", "load", 0, "f", "read"),
+    ("torch.jit._serialization", "save", 1, "f", "replace"),
+    ("torch.jit._serialization", "load", 0, "f", "read"),
     ("torch.jit", "RecursiveScriptModule.save", 1, "f", "replace"),
     ("safetensors", "serialize_file", 1, "filename", "replace"),
     ("safetensors", "safe_open", 0, "filename", "read"),

@@ -1,0 +1,151 @@
+"""What the timed steps of a script come to: its batch, its epoch, the split of a step, and what could not be told."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from mlhw.engine.script.steps import Step
+from mlhw.results import Notice, ScriptSteps, Shares
+from mlhw.spec import Script
+
+Report = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Findings:
+    script: Script
+    facts: Report
+    timed: Sequence[Step]
+    split: Sequence[Step]  # the steps whose parts are known: the timed ones on a CPU, and others on a GPU
+    loader: Report | None
+    fetch_s: Sequence[float]  # what each of some batches took a worker of that loader
+
+    @property
+    def step_s(self) -> float:
+        return fmean(step.seconds for step in self.timed)
+
+    @property
+    def batches_per_step(self) -> float:
+        """Under 1 where a batch serves several updates."""
+        if self.loader is None:
+            return max(1, round(fmean(step.passes for step in self.timed)))
+        mean = fmean(step.batches[self.loader["key"]] for step in self.timed)
+        return round(mean) if mean > 0.75 else 1 / round(1 / mean)
+
+    @property
+    def samples_per_step(self) -> int | None:
+        if self.script.samples_per_step:
+            return self.script.samples_per_step
+        processes: int = self.facts["processes"]
+        return round(self._batch_size * max(1, self.batches_per_step)) * processes or None
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        if self.script.steps_per_epoch or self.loader is None or not self.loader["batches"]:
+            return self.script.steps_per_epoch
+        return math.ceil(round(int(self.loader["batches"]) / self.batches_per_step, 6))
+
+    @property
+    def shares(self) -> Shares | None:
+        spent_s = dict.fromkeys(Shares.model_fields, 0.0)
+        for step in self.split:
+            for name, seconds in step.parts_s.items():
+                spent_s[self._part(name)] += seconds
+        total_s = sum(spent_s.values())
+        return Shares(**{part: seconds / total_s for part, seconds in spent_s.items()}) if total_s else None
+
+    def record(self, device: str) -> ScriptSteps:
+        return ScriptSteps(
+            device=device,
+            steps=len(self.timed),
+            step_s=self.step_s,
+            shares=self.shares,
+            samples_per_step=self.samples_per_step,
+            steps_per_epoch=self.steps_per_epoch,
+            accumulation=math.ceil(self.batches_per_step),
+            loader_s=self._loader_s(),
+            **{name: self.facts[name] for name in ("processes", "models", "optimizers", "compiled", "checkpointing")},
+        )
+
+    def notices(self) -> list[Notice]:
+        """Each thing that had to be assumed, or is unknown."""
+        said: dict[str, str] = {}
+        if self.loader is None:
+            said["no_loader"] = "The script has no DataLoader, so " + (
+                "its input counts with the update of the weights."
+                if self._updates_by_hand
+                else "input is all the time from one update to the next forward pass, logging included."
+            )
+        if self._updates_by_hand:
+            said["no_optimizer"] = (
+                "No optimizer's step was seen, so the update is all the time from backward to the next batch."
+            )
+        given = self._first_input
+        if self.samples_per_step is None:
+            said["batch_unknown"] = "The samples in a step are unknown. Give --samples-per-step."
+        elif given and not self.script.samples_per_step and not self._loaders_batch_size:
+            said["batch_assumed"] = (
+                f"A batch is taken to be {given['samples']:,} samples, since the model's first input is "
+                f"{'×'.join(map(str, given['shape']))}. If that is wrong, give --samples-per-step."
+            )
+        if self.steps_per_epoch is None:
+            said["epoch_unknown"] = "The length of an epoch is unknown. Give --steps-per-epoch."
+        if self.facts["processes"] > 1:
+            said["processes"] = (
+                f"The times and the memory are those of one of {self.facts['processes']} processes. Backward includes "
+                "the exchange of gradients, and each process is taken to have a batch of its own."
+            )
+        return [Notice(code=code, text=text) for code, text in said.items()]
+
+    @property
+    def _updates_by_hand(self) -> bool:
+        return not self.facts["optimizers"]
+
+    @property
+    def _first_input(self) -> Report | None:
+        return next((step.input for step in self.timed if step.input), None)
+
+    @property
+    def _loaders_batch_size(self) -> float:
+        if self.loader is None:
+            return 0
+        key = self.loader["key"]
+        return sum(step.samples[key] for step in self.timed) / sum(step.batches[key] for step in self.timed)
+
+    @property
+    def _batch_size(self) -> float:
+        sizes = [step.input["samples"] for step in self.timed if step.input]
+        return self._loaders_batch_size or (Counter(sizes).most_common(1)[0][0] if sizes else 0)
+
+    def _part(self, name: str) -> str:
+        """The share that a stretch of time belongs to. A gap is named by what came before it, and what after."""
+        before, _, after = name.partition(" ")
+        if before in Shares.model_fields:
+            return before
+        if after == "backward":  # arithmetic that went through no module, or through compiled code
+            return "forward"
+        if before == "load" or (before == "loaded" and after in ("forward", "load")):
+            return "input"
+        if before == "between" and after in ("forward", "load"):
+            if self._updates_by_hand:
+                return "optimizer"
+            if self.loader is None:
+                return "input"
+        return "other"
+
+    def _loader_s(self) -> float | None:
+        if self.loader and self.loader["workers"]:
+            return fmean(self.fetch_s) * self.batches_per_step / self.loader["workers"] if self.fetch_s else None
+        inputs_s = [sum(s for name, s in step.parts_s.items() if self._part(name) == "input") for step in self.split]
+        return fmean(inputs_s) if inputs_s and (self.loader or not self._updates_by_hand) else None
+
+
+def main_loader(steps: Sequence[Step], loaders: Mapping[str, Report]) -> Report | None:
+    """The loader that feeds the most steps or, of two that go together, the longer."""
+    fed = Counter(key for step in steps for key in step.batches if key in loaders)
+    if not fed or max(fed.values()) < len(steps) / 20:  # only evaluations or samples came from one
+        return None
+    return loaders[max(fed, key=lambda key: (round(fed[key] / len(steps), 1), loaders[key]["batches"] or 0))]

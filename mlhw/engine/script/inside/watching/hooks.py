@@ -1,0 +1,162 @@
+"""The hooks into PyTorch that tell the watcher what a script does.
+
+Nothing stays on the script's own objects, so a model that it saves does not depend on mlhw. Where torch.compile traces
+through a hook, the hook does nothing, so that the script gets the graphs that it would get without it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import os
+import sys
+import warnings
+from functools import partial, wraps
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.data import dataloader, get_worker_info
+from torch.utils.data._utils import fetch
+
+from mlhw.engine.script.inside import channel
+from mlhw.engine.script.inside.imports import when_imported
+from mlhw.engine.script.inside.watching.batches import loader_key
+from mlhw.engine.script.inside.watching.watcher import Watcher
+
+_HOOK = -1  # our key among a module's hooks. PyTorch counts its own up from 0
+_TIMED_FETCHES = 100  # by each of a loader's workers
+_watcher = Watcher()
+_entered: list[Any] = []  # the model whose forward pass is running
+_is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)
+
+
+def install(settings: dict[str, Any]) -> None:
+    if settings["cpu_only"] and torch.backends.mps.is_built():  # an environment variable hides the other GPUs
+        torch._C._mps_is_available = lambda: False
+    modules._global_forward_pre_hooks[_HOOK] = _before_forward
+    warnings.filterwarnings("ignore", message=r"Using `torch\.compile\(module\)` when there are global hooks")
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)
+    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+    for holder, name, hook in (
+        (torch.autograd, "backward", _backward),
+        (torch.autograd, "grad", _gradient),
+        (torch.autocast, "__enter__", _enter_autocast),
+        (scaler, "step", _scaled_step),
+        (torch.serialization, "_open_zipfile_writer", _save),
+        (dataloader.DataLoader, "__iter__", _start_loader),
+        (dataloader._BaseDataLoaderIter, "__next__", _load),
+        (fetch._MapDatasetFetcher, "fetch", _fetch),
+        (fetch._IterableDatasetFetcher, "fetch", _fetch),
+    ):
+        setattr(holder, name, _hooked(getattr(holder, name), hook))
+    when_imported("torch._dynamo", _keep_from_compiler)
+    atexit.register(_finish, os.getpid())
+
+
+def _hooked(original: Any, hook: Any) -> Any:
+    @wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        if _is_compiling():
+            return original(*args, **kwargs)
+        return hook(original, *args, **kwargs)
+
+    return hooked
+
+
+def _before_forward(model: Any, args: Any) -> None:
+    """Runs for the outermost module alone: it leaves while that one runs, so that the layers inside cost nothing."""
+    if _is_compiling():
+        return
+    # A global hook is not given the keyword arguments, which are all that a transformers model gets.
+    inputs = args or sys._getframe(1).f_locals.get("kwargs")
+    if _watcher.forward(model, inputs) and modules._global_forward_pre_hooks.pop(_HOOK, None):
+        model._forward_hooks[_HOOK] = _after_forward
+        _entered.append(model)
+
+
+def _after_forward(*_: Any) -> None:
+    """Also called before backward and before a save, since a forward pass that raises never gets here."""
+    if not _is_compiling():
+        while _entered:
+            _entered.pop()._forward_hooks.pop(_HOOK, None)
+        modules._global_forward_pre_hooks[_HOOK] = _before_forward
+
+
+def _backward(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    _after_forward()
+    return _watcher.backward(tensors, partial(original, tensors, *args, **kwargs))
+
+
+def _gradient(original: Any, *args: Any, **kwargs: Any) -> Any:
+    return _watcher.gradient(partial(original, *args, **kwargs))
+
+
+def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    if not _is_compiling():
+        _watcher.start_update()
+
+
+def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    if not _is_compiling():
+        _watcher.end_update(optimizer)
+
+
+def _scaled_step(original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    return _watcher.scaled_update(optimizer, partial(original, scaler, optimizer, *args, **kwargs))
+
+
+def _enter_autocast(original: Any, autocast: Any) -> Any:
+    if autocast._enabled and torch.is_grad_enabled():
+        _watcher.facts.autocast[autocast.device] = autocast.fast_dtype
+    return original(autocast)
+
+
+def _save(original: Any, *args: Any, **kwargs: Any) -> Any:
+    _after_forward()
+    _watcher.save()
+    return original(*args, **kwargs)
+
+
+def _start_loader(original: Any, loader: Any) -> Any:
+    about = _watcher.start_loader(loader)
+    iterator = original(loader)
+    iterator._mlhw_loader = about
+    return iterator
+
+
+def _load(original: Any, iterator: Any) -> Any:
+    about = getattr(iterator, "_mlhw_loader", None)
+    if about is None or get_worker_info():
+        return original(iterator)
+    return _watcher.load(about, partial(original, iterator))
+
+
+def _fetch(original: Any, fetcher: Any, *args: Any, **kwargs: Any) -> Any:
+    """Time a worker's batches. The script waits for none of that while its step is the slower of the two."""
+    done = getattr(fetcher, "_mlhw_fetches", 0)
+    if done >= _TIMED_FETCHES or not get_worker_info():
+        return original(fetcher, *args, **kwargs)
+    fetcher._mlhw_fetches = done + 1
+    began = perf_counter()
+    batch = original(fetcher, *args, **kwargs)
+    channel.send("fetch", key=loader_key(fetcher.dataset), seconds=perf_counter() - began, first=not done)
+    return batch
+
+
+def _keep_from_compiler(dynamo: Any) -> None:
+    """Where compiled code falls back on Python, torch.compile would compile each function of ours that it meets."""
+    ours = [module for name, module in sys.modules.items() if name.startswith("mlhw.engine.script.inside.")]
+    holders = [*ours, *(value for module in ours for value in vars(module).values() if inspect.isclass(value))]
+    functions = [value for holder in holders for value in vars(holder).values() if inspect.isfunction(value)]
+    for function in [*functions, torch.autograd.backward]:
+        if function.__globals__["__name__"].startswith("mlhw."):
+            dynamo.eval_frame.skip_code(function.__code__)
+
+
+def _finish(pid: int) -> None:
+    if os.getpid() == pid:
+        _watcher.finish()

@@ -1,0 +1,184 @@
+"""Follow a script from loading through forward and backward to each update, as the hooks tell of them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+
+from mlhw.engine.script.inside import channel
+from mlhw.engine.script.inside.watching import batches
+from mlhw.engine.script.inside.watching.facts import Facts, compiled_graphs
+from mlhw.engine.script.inside.watching.stopwatch import Stopwatch
+from mlhw.engine.script.inside.watching.weights import ManualUpdates
+
+_FACTS_EVERY_S = 2.0
+_FIRST_UPDATES = 8  # each is followed by the facts, since a GAN's second model and the optimizer's state come then
+
+
+class Watcher:
+    """Only the training thread's time is divided, since another, such as a prefetcher's, runs beside it."""
+
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.stopwatch = Stopwatch()
+        self._thread = threading.get_ident()
+        self._manual: ManualUpdates | None = ManualUpdates()
+        self._kinds: WeakKeyDictionary[nn.Module, tuple[bool, bool]] = WeakKeyDictionary()
+        self._loaders: dict[str, dict[str, Any]] = {}
+        self._stretch: dict[str, Any] = {}
+        self._has_begun = False
+        self._optimizers_stepping = 0  # one may wrap another
+        self._updates = self._updates_started = self._graphs = 0
+        self._facts_due = 0.0
+
+    def start_loader(self, loader: Any) -> dict[str, Any]:
+        """A pass over a DataLoader begins. Returns what `load` must be given."""
+        about = batches.describe(loader)
+        if self._loaders.get(about["key"]) != about:
+            self._loaders[about["key"]] = about
+            channel.send("loader", **about)
+        self._begin()
+        self._stretch.setdefault("starts", {})[about["key"]] = round(perf_counter() - self.stopwatch.began, 7)
+        return about
+
+    def load(self, about: dict[str, Any], fetch: Callable[[], Any]) -> Any:
+        """Fetch a batch. A fetch within forward or backward leaves them to go on afterwards."""
+        before = self.stopwatch.part
+        is_timed = threading.get_ident() == self._thread and before not in ("load", "backward")
+        if is_timed:
+            self.stopwatch.switch("load")
+        try:
+            batch = fetch()
+        finally:
+            if is_timed:
+                self.stopwatch.switch("forward" if before == "forward" else "loaded")
+        fetched = self._stretch.setdefault("fetched", {}).setdefault(about["key"], [0, 0])
+        fetched[0] += 1
+        fetched[1] += batches.samples_in(batch, about["batch_size"])
+        return batch
+
+    def forward(self, model: nn.Module, args: Any) -> bool:
+        """A module is called from the script's own code. Returns whether it is a model, whose inside can be ignored."""
+        if self.stopwatch.part == "backward":  # on a GPU, from a thread of autograd's
+            self.facts.checkpointing = True
+            return True
+        if threading.get_ident() != self._thread or self.stopwatch.part == "load":
+            return False
+        if model not in self._kinds:
+            self._kinds[model] = (next(model.parameters(), None) is not None, batches.takes_time_first(model))
+        has_weights, time_first = self._kinds[model]
+        if not has_weights:  # a loss or a transform
+            return False
+        learns = torch.is_grad_enabled()
+        if not (learns and model.training):
+            self._count("evaluations")
+            if not learns and not model.training and self.facts.is_trained(model):
+                self.stopwatch.switch("evaluation")
+                return True
+        if learns or self._has_begun:
+            self._begin()
+            self._stretch.setdefault("models", {})[id(model)] = model
+            self.stopwatch.switch("forward")
+        if learns and "input" not in self._stretch and (tensor := batches.first_tensor(args)) is not None:
+            # Token ids alone are surely as the layers take them. Anything else may be reordered on its way there.
+            is_second = time_first and tensor.dim() == 2 and not tensor.is_floating_point()
+            self._stretch["input"] = {"shape": list(tensor.shape), "samples": tensor.shape[1 if is_second else 0]}
+        return True
+
+    def backward(self, losses: Any, run: Callable[[], Any]) -> Any:
+        before = self.stopwatch.part
+        if before == "backward":  # a checkpoint's own
+            return run()
+        self._thread = threading.get_ident()
+        self._begin()
+        if self._manual:
+            self._manual.before_backward(losses)
+        self.stopwatch.switch("backward")
+        try:
+            result = run()
+        finally:
+            self.stopwatch.switch("optimizer" if self._optimizers_stepping else "between")
+        # An optimizer such as L-BFGS goes over one batch several times.
+        self._stretch["passes"] = 1 if self._optimizers_stepping else self._stretch.get("passes", 0) + 1
+        if self._manual and self._manual.follows:
+            self.facts.add_weights(self._manual.weights if not self._updates else ())
+            self._report_update("by hand")
+        return result
+
+    def gradient(self, run: Callable[[], Any]) -> Any:
+        """Gradients that the script asks for itself, as for a penalty. They are backward's time, but no new batch."""
+        before = self.stopwatch.part
+        if before == "backward" or threading.get_ident() != self._thread:
+            return run()
+        self.stopwatch.switch("backward")
+        try:
+            return run()
+        finally:
+            self.stopwatch.switch(before)
+
+    def scaled_update(self, optimizer: Any, run: Callable[[], Any]) -> Any:
+        """A loss scaler's step, which leaves the optimizer's out after an overflow. Either way a step ends."""
+        self.start_update()
+        started = self._updates_started
+        try:
+            return run()
+        finally:
+            self.end_update(optimizer, skipped=self._updates_started == started)
+
+    def start_update(self) -> None:
+        self._optimizers_stepping += 1
+        self._updates_started += 1
+        if self.stopwatch.part != "backward":  # one may step from a gradient's hook
+            self.stopwatch.switch("optimizer")
+
+    def end_update(self, optimizer: Any, *, skipped: bool = False) -> None:
+        self._optimizers_stepping = max(0, self._optimizers_stepping - 1)
+        if self._optimizers_stepping or self.stopwatch.part == "backward":
+            return
+        self._manual = None
+        groups = optimizer.param_groups
+        if id(optimizer) not in self.facts.optimizers:
+            self.facts.optimizers[id(optimizer)] = optimizer
+            self.facts.add_weights(weight for group in groups for weight in group["params"])
+        if skipped:
+            self._count("skips")
+        # By its weights, since some scripts make a new optimizer for each step.
+        self._report_update(str(next((id(weight) for group in groups for weight in group["params"]), 0)))
+
+    def save(self) -> None:
+        self._count("saves")
+
+    def finish(self) -> None:
+        """The script has ended by itself. What followed its last update is the last epoch's evaluation."""
+        if self._updates:
+            self.stopwatch.flush()
+            channel.send("facts", **self.facts.report())
+            channel.send("finished", seconds=perf_counter() - self.stopwatch.began)
+
+    def _begin(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self.stopwatch = Stopwatch()
+            channel.send("training")
+
+    def _count(self, what: str) -> None:
+        self._stretch[what] = self._stretch.get(what, 0) + 1
+
+    def _report_update(self, optimizer: str) -> None:
+        stretch, self._stretch = self._stretch, {}
+        models = stretch.pop("models", {})
+        if self._updates < _FIRST_UPDATES or not stretch.get("evaluations"):  # an evaluation has models of its own
+            self.facts.models.update(models)
+        if (graphs := compiled_graphs()) != self._graphs:
+            self._graphs, stretch["compiles"] = graphs, 1
+        self._updates += 1
+        if self._updates <= _FIRST_UPDATES or perf_counter() >= self._facts_due:
+            self._facts_due = perf_counter() + _FACTS_EVERY_S
+            channel.send("facts", **self.facts.report())
+        self.stopwatch.lap({"optimizer": optimizer, **stretch}, self.facts.device)

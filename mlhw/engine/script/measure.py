@@ -1,0 +1,155 @@
+"""Measure a script of the user's own: start it, log what it reports, and stop it once its steps are timed."""
+
+import os
+import time
+from pathlib import Path
+
+from mlhw import __version__, paths, units
+from mlhw.engine import memory
+from mlhw.engine.clock import PhaseClock
+from mlhw.engine.script import failures
+from mlhw.engine.script.environment import device_of, environment_for
+from mlhw.engine.script.findings import Findings
+from mlhw.engine.script.following import Following
+from mlhw.engine.script.inside import channel
+from mlhw.engine.script.inside.overlay import CHANGED
+from mlhw.engine.script.process import ScriptProcess
+from mlhw.errors import InputError
+from mlhw.events import Ended, EventWriter
+from mlhw.machine import snapshot
+from mlhw.results import Notice, Progress, Setup
+from mlhw.spec import Record, RunSpec
+from mlhw.workloads.fingerprints import script_fingerprint
+
+_POLL_S = 0.25
+_FIGURES_EVERY_S = 1.0
+_FILES_NAMED = 3
+_WATCHER = "mlhw.engine.script.inside.watching.hooks"
+
+
+def measure(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
+    assert spec.script
+    script, run_id = spec.script, log.path.stem
+    log.write(Progress(activity=f"Starting {Path(script.name).name}"))
+    with ScriptProcess(
+        script,
+        plugin=_WATCHER,
+        settings={"cpu_only": spec.device == "cpu"},
+        environment=environment_for(spec, run_id),
+        output=paths.output_path(run_id),
+        protect=not script.whole,
+    ) as process:
+        return _Measurement(spec, process, log, clock).run()
+
+
+class _Measurement:
+    def __init__(self, spec: RunSpec, process: ScriptProcess, log: EventWriter, clock: PhaseClock) -> None:
+        self._spec, self._process, self._log, self._clock = spec, process, log, clock
+        self._script = process.script
+        self._following = Following(self._script)
+        self._fingerprint = script_fingerprint(self._script)
+        self._logged: dict[type[Record], Record] = {}
+        self._began = time.monotonic()
+        self._figures_due = 0.0
+        self._signs_of_life = (0, 0)
+
+    def run(self) -> Ended:
+        following, whole = self._following, self._script.whole
+        while True:
+            status = self._process.status()  # before reading, so that we miss nothing that it sent before it ended
+            following.take(self._process.reports())
+            if following.is_training and self._clock.current == "startup":
+                self._clock.enter("training")
+            is_timed = following.is_warm if whole else following.has_enough
+            is_done = is_timed and not whole and not following.lacks_split
+            if is_done or status is not None or (following.torch and following.torch["too_old"]):
+                return self._end(is_done=is_done)
+            self._ask_for_split(is_timed and following.lacks_split)
+            if time.monotonic() >= self._figures_due:
+                self._log_progress()
+            time.sleep(_POLL_S)
+
+    def _ask_for_split(self, wanted: bool) -> None:
+        request = self._process.scratch / channel.SPLIT_REQUEST
+        if wanted:
+            request.touch()
+        else:
+            request.unlink(missing_ok=True)
+
+    def _log_progress(self) -> None:
+        """Log the figures so far. A script that neither steps nor prints logs nothing, and so is seen to stall."""
+        following, now = self._following, time.monotonic()
+        self._figures_due = now + max(_FIGURES_EVERY_S, (now - self._began) / 200)
+        before, self._signs_of_life = self._signs_of_life, (following.n_steps, self._process.output_bytes())
+        if before == self._signs_of_life:
+            return
+        found = following.findings() if following.is_warm else None
+        if found:
+            self._log_findings(found)
+        starting = Progress(activity=f"Starting {Path(self._script.name).name}")
+        self._log.write(following.progress(found) if following.is_training else starting)
+
+    def _log_findings(self, found: Findings, *, at_end: bool = False) -> None:
+        facts = found.facts
+        device = device_of(self._spec, facts["device"])
+        if device.partition(":")[0] not in ("cpu", "cuda", "mps"):
+            raise InputError(f"The script trains on {device}, and mlhw can time only cpu, cuda and mps.")
+        machine = snapshot.snapshot().but(versions={"mlhw": __version__, **facts["versions"]})
+        setup = Setup(
+            device_name=facts["device_name"] or snapshot.cpu_model(),
+            threads=facts["threads"],
+            precision=facts["precision"],
+            loader_workers=found.loader["workers"] if found.loader else None,
+            n_parameters=facts["n_parameters"],
+            model_fingerprint=self._fingerprint,
+        )
+        for record in (machine, setup, found.record(device)):
+            if self._logged.get(type(record)) != record:
+                self._logged[type(record)] = record
+                self._log.write(record)
+        for epoch in self._following.new_epochs(found, at_end=at_end):
+            self._clock.skip(epoch.train_s + epoch.eval_s)
+            self._log.write(epoch)
+
+    def _end(self, *, is_done: bool) -> Ended:
+        following, process = self._following, self._process
+        status = process.status()
+        ending = Ended(status="succeeded")
+        if not is_done:
+            following.close()
+        found = following.findings()
+        if found is None or (status and not is_done):
+            error = failures.crash(process) if found else failures.why_no_step(process, following.torch)
+            is_memory = bool(status) and memory.says_out_of_memory(process.last_lines())
+            ending = Ended(status="failed", error=error, error_kind="out_of_memory" if is_memory else None)
+        process.stop()
+        if found:
+            self._log_findings(found, at_end=True)
+            self._log.write(*found.notices(), *self._caveats(found, is_done=is_done))
+        self._log.write(self._files_notice())
+        return ending.but(**{name: following.facts.get(name) for name in ("peak_ram_mib", "peak_gpu_mib")})
+
+    def _caveats(self, found: Findings, *, is_done: bool) -> list[Notice]:
+        notices = []
+        if not is_done and not (self._script.whole and self._following.is_warm):
+            taken = units.counted(self._following.n_steps, "step")
+            text = f"The script ended after {taken}, so its last {len(found.timed):,} gave the step's time."
+            warning = "" if self._following.is_warm else " That may include warm-up."
+            notices.append(Notice(code="few_steps", text=text + warning))
+        if self._spec.device != "cpu" and found.facts["device"] == "cpu":
+            text = f"The script could see {self._spec.device}, but trained on the CPU. Check its own arguments."
+            notices.append(Notice(code="device_unused", text=text))
+        return notices
+
+    def _files_notice(self) -> Notice:
+        if self._script.whole:
+            return Notice(code="files_written", text="The script was run whole, so it wrote its files as usual.")
+        changed = self._process.scratch / CHANGED
+        names = sorted(name for _, _, files in os.walk(changed) for name in files)
+        some = ", ".join(names[:_FILES_NAMED]) + (" and more" if len(names) > _FILES_NAMED else "")
+        wrote = f"What the script wrote ({some}) went" if names else "Anything that the script wrote would have gone"
+        uncovered = "uploads by its loggers"
+        if not self._process.enforced:
+            uncovered += ", or files that other programs or native code write"
+        text = f"Your files are unchanged. {wrote} to a scratch folder, now deleted. This does not cover {uncovered}."
+        return Notice(code="scratch", text=text.encode(errors="replace").decode())

@@ -1,0 +1,103 @@
+"""From a script's updates to its steps, and which of those to time. It sees only reports, and no process."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median_low
+from typing import Any
+
+# What a step may hold besides training. One that has more of any than most steps do is not timed.
+_EXTRAS = ("evaluations", "saves", "compiles", "skips")
+WARM_UP_STEPS, WARM_UP_S, LONGEST_WARM_UP_S = 2, 0.5, 20.0
+LEAST_STEPS, TIMED_S, LONGEST_TIMED_S = 5, 5.0, 30.0
+
+
+@dataclass
+class Step:
+    """One update of the weights by each optimizer that takes part, with all that led up to it."""
+
+    seconds: float = 0.0
+    optimizers: list[str] = field(default_factory=list)
+    parts_s: Counter[str] = field(default_factory=Counter)
+    extras: Counter[str] = field(default_factory=Counter)
+    batches: Counter[str] = field(default_factory=Counter)  # by loader
+    samples: Counter[str] = field(default_factory=Counter)
+    starts_s: dict[str, float] = field(default_factory=dict)  # when in the step a pass over a loader began
+    passes: int = 0  # backward passes for the optimizer with the fewest, so the batches that were accumulated
+    input: Mapping[str, Any] | None = None  # the first that a model was given
+    synchronized: bool = False
+
+    def add(self, update: Mapping[str, Any]) -> None:
+        self.starts_s |= {
+            key: self.seconds + min(at_s, update["seconds"]) for key, at_s in update.get("starts", {}).items()
+        }
+        self.seconds += update["seconds"]
+        self.optimizers.append(update["optimizer"])
+        self.parts_s.update(update["parts"])
+        self.extras.update({name: update[name] for name in _EXTRAS if name in update})
+        for key, (batches, samples) in update.get("fetched", {}).items():
+            self.batches[key] += batches
+            self.samples[key] += samples
+        self.passes = min(filter(None, (self.passes, update.get("passes"))), default=0)
+        self.input = self.input or update.get("input")
+        self.synchronized |= update["synchronized"]
+
+
+class Grouping:
+    """Joins updates into steps: a step ends before an optimizer's second update, as at a GAN's next round."""
+
+    def __init__(self) -> None:
+        self._open = Step()
+
+    def add(self, update: Mapping[str, Any]) -> list[Step]:
+        """The step that this update shows to have ended, if any."""
+        ended = self.finish() if update["optimizer"] in self._open.optimizers else []
+        self._open.add(update)
+        return ended
+
+    def finish(self) -> list[Step]:
+        step, self._open = self._open, Step()
+        return [step] if step.optimizers else []
+
+
+def warm_up_steps(steps: Sequence[Step], prefetched: int) -> int | None:
+    """How many of the first steps are warm-up, or None if all so far are.
+
+    It outlasts the batches that a loader's workers had ready, which would hide a loader that cannot keep up.
+    """
+    later_s, batches = 0.0, 0
+    for count, step in enumerate(steps, start=1):
+        later_s += step.seconds if count > 1 else 0
+        batches += sum(step.batches.values())
+        if count >= WARM_UP_STEPS and later_s >= WARM_UP_S and batches >= prefetched:
+            return count
+        if later_s >= LONGEST_WARM_UP_S:
+            return count - 1
+    return None
+
+
+def like_most(steps: Sequence[Step]) -> list[Step]:
+    """The steps that are like most: without an evaluation, a save or an epoch's start, and with a full batch."""
+    if not steps:
+        return []
+    usual = {name: median_low(step.extras[name] for step in steps) for name in _EXTRAS}
+    usual["compiles"] = usual["compiles"] if len(steps) > 2 * LEAST_STEPS else 0
+    usual_starts = median_low(len(step.starts_s) for step in steps)
+    plain = [
+        step
+        for step in steps
+        if len(step.starts_s) <= usual_starts and all(step.extras[name] <= usual[name] for name in _EXTRAS)
+    ]
+    sizes = Counter(step.samples.total() for step in plain).most_common(1)
+    full = sizes[0][0] if sizes and 2 * sizes[0][1] > len(plain) else 0  # batches of a token budget have no one size
+    return [step for step in plain if step.samples.total() >= full]
+
+
+def is_enough(timed: Sequence[Step], asked: int | None, loader_workers: int) -> bool:
+    """Whether the measurement may stop. Workers deliver in bursts, so it takes several of theirs."""
+    if asked:
+        return len(timed) >= asked
+    total_s = sum(step.seconds for step in timed)
+    if len(timed) >= 2 and total_s >= LONGEST_TIMED_S:
+        return True
+    return len(timed) >= max(LEAST_STEPS, 4 * loader_workers) and total_s >= TIMED_S
