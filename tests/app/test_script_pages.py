@@ -95,9 +95,9 @@ def test_a_running_script_shows_its_activity_and_no_count_of_epochs(open_page, m
     run = queued(script=Script(path="/home/ana/train.py"))
     queue.enqueue([run])
     queue.claim(launcher.automatic_offer())
-    runs.save(advance(run, [Started(), Progress(step=5, steps=20, activity="timing"), script().script_steps]))
+    runs.save(advance(run, [Started(), Progress(step=5, steps=20, activity="Timing step 6"), script().script_steps]))
     (bar,) = open_page("run", id=run.id).get("progress")
-    assert bar.proto.text.replace("\\", "") == "Timing, step 5 of 20. 100 ms a step so far."
+    assert bar.proto.text.replace("\\", "") == "Timing step 6. 100 ms a step so far."
     assert bar.proto.value == 25
     assert any("train" in link.proto.label for link in open_page("train", **OWN).get("page_link"))
 
@@ -112,5 +112,5 @@ def test_compare_leads_with_the_speed_up_of_a_step(open_page):
 def test_history_lists_a_scripts_step_and_arguments(open_page):
     stored(script(0.25, "--lr", "0.1"))
     (row,) = open_page("history").dataframe[0].value.to_dict("records")
-    assert (row["Job"], row["Step"]) == ("train.py --lr 0.1", 0.25)
+    assert (row["Job"], row["Step"]) == ("train.py --lr 0.1", 250)
     assert "Best accuracy" not in row

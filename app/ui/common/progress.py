@@ -87,15 +87,9 @@ def describe(run: Run) -> str:
 
 def _describe_script(run: Run) -> str:
     """A script's progress. How many epochs it will take is its own affair, so there is no time left."""
-    at = run.progress
-    if at is None:
-        return "Starting…"
-    parts = [at.activity or (f"epoch {at.epoch:,}" if at.epoch else "training")]
-    if at.step:
-        parts.append(f"step {at.step:,} of {at.steps:,}" if at.steps else f"step {at.step:,}")
-    text = ", ".join(parts)
+    doing = run.progress.activity if run.progress and run.progress.activity else "Starting"
     ending = f". {units.duration(run.step_s)} a step so far." if run.step_s else "…"
-    return text[0].upper() + text[1:] + ending
+    return doing[0].upper() + doing[1:] + ending
 
 
 @contextmanager

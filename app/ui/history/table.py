@@ -28,7 +28,6 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Job": [shown.job for shown in captions],
             "Status": [[_STATUSES[row.status]] for row in rows],
             "Device": [shown.device for shown in captions],
-            "Step": pd.array([shown.step_s for shown in captions], "Float64"),
             "Epochs": pd.array([row.epochs_done or None for row in rows], "Int64"),
             "Step": 1000 * pd.array([shown.step_s for shown in captions], "Float64"),
             "Steady epoch": pd.array([row.steady_epoch_s for row in rows], "Float64"),
@@ -43,8 +42,6 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
     )
     unsaid = [column for column in ("Job", "Study", "Note") if not any(table[column])]
     if not any(shown.step_s for shown in captions):
-        unsaid.append("Step")
-    if table["Step"].isna().all():
         unsaid.append("Step")
     if all(row.dataset == SCRIPT_DATA for row in rows):
         unsaid += [column for column in ("Epochs", "Steady epoch", "Best accuracy") if table[column].isna().all()]
@@ -61,7 +58,6 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
                 options=list(_STATUSES.values()), color=[badges.STATUS[status].colour for status in _STATUSES]
             ),
             "Step": columns.NumberColumn(format="%.4g ms", help="The mean step of a script of your own."),
-            "Step": columns.NumberColumn(format=seconds, help="Of a script: one update of the weights."),
             "Steady epoch": columns.NumberColumn(format=seconds, help="The median epoch after the first."),
             "Best accuracy": columns.NumberColumn(format="%.1f%%"),
             "Whole run": columns.NumberColumn(format=seconds, help="With start-up and evaluation."),
