@@ -12,7 +12,7 @@ from mlhw.engine.script.environment import device_of, environment_for
 from mlhw.engine.script.findings import Findings
 from mlhw.engine.script.following import Following
 from mlhw.engine.script.inside import channel
-from mlhw.engine.script.inside.overlay import CHANGED
+from mlhw.engine.script.inside.files.overlay import CHANGED
 from mlhw.engine.script.process import ScriptProcess
 from mlhw.errors import InputError
 from mlhw.events import Ended, EventWriter

@@ -21,7 +21,7 @@ _LIBRARIES = ("torch", "torchvision", "numpy", "timm", "transformers", "accelera
 def boot() -> None:
     given = channel.given()
     if given["free_folders"] is not None:
-        from mlhw.engine.script.inside.redirection import redirect_writes
+        from mlhw.engine.script.inside.files.redirection import redirect_writes
 
         redirect_writes(given["scratch"], given["folder"], given["free_folders"])
     if os.getpgrp() != given["group"]:  # torchrun gives each rank a session of its own

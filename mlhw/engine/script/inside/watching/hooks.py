@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import inspect
-import os
 import sys
 import warnings
 from functools import partial, wraps
@@ -54,7 +53,7 @@ def install(settings: dict[str, Any]) -> None:
     ):
         setattr(holder, name, _hooked(getattr(holder, name), hook))
     when_imported("torch._dynamo", _keep_from_compiler)
-    atexit.register(_finish, os.getpid())
+    atexit.register(_watcher.finish)
 
 
 def _hooked(original: Any, hook: Any) -> Any:
@@ -155,8 +154,3 @@ def _keep_from_compiler(dynamo: Any) -> None:
     for function in [*functions, torch.autograd.backward]:
         if function.__globals__["__name__"].startswith("mlhw."):
             dynamo.eval_frame.skip_code(function.__code__)
-
-
-def _finish(pid: int) -> None:
-    if os.getpid() == pid:
-        _watcher.finish()

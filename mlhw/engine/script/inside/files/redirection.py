@@ -1,4 +1,4 @@
-"""Send Python's file functions, and the libraries that open files in native code, through the overlay."""
+"""Send Python's file functions through the overlay."""
 
 from __future__ import annotations
 
@@ -10,53 +10,17 @@ import os
 import pathlib
 import shutil
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from functools import partial, update_wrapper
+from collections.abc import Callable
 from typing import Any
 
-from mlhw.engine.script.inside.imports import when_imported
-from mlhw.engine.script.inside.overlay import Overlay, error
+from mlhw.engine.script.inside.files.entries import Entries, Entry
+from mlhw.engine.script.inside.files.libraries import redirect_libraries
+from mlhw.engine.script.inside.files.overlay import Overlay, error
+from mlhw.engine.script.inside.files.redirected import Redirected
 
 _READING = ("stat", "lstat", "access", "readlink", "chdir", "statvfs", "getxattr", "listxattr")
 _CHANGING = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "mkfifo", "chflags")
 _SUPPORT_LISTS = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids)
-# Functions that hand a path to native code: the module, the name, the path's place and keyword, and its use.
-_NATIVE = (
-    ("torch.serialization", "save", 1, "f", "replace"),
-    ("torch.serialization", "load", 0, "f", "read"),
-    ("torch.jit._serialization", "save", 1, "f", "replace"),
-    ("torch.jit._serialization", "load", 0, "f", "read"),
-    ("torch.jit", "RecursiveScriptModule.save", 1, "f", "replace"),
-    ("safetensors", "serialize_file", 1, "filename", "replace"),
-    ("safetensors", "safe_open", 0, "filename", "read"),
-    ("sqlite3.dbapi2", "connect", 0, "database", "edit"),
-    ("h5py", "File.__init__", 1, "name", "by mode"),
-    ("cv2", "imwrite", 0, "filename", "replace"),
-    ("cv2", "imread", 0, "filename", "read"),
-    ("pyarrow", "memory_map", 0, "path", "by mode"),
-)
-_busy = threading.local()
-
-
-class _Redirected:
-    """Stands in for a built-in function. Like one, it does not become a method when a class holds it."""
-
-    def __init__(self, original: Callable[..., Any], redirected: Callable[..., Any]) -> None:
-        update_wrapper(self, original, updated=())
-        self._original, self._redirected = original, redirected
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if getattr(_busy, "now", False):  # the overlay's own calls
-            return self._original(*args, **kwargs)
-        _busy.now = True
-        try:
-            return self._redirected(self._original, *args, **kwargs)
-        finally:
-            _busy.now = False
-
-    def __reduce__(self) -> str:
-        return str(self._original.__name__)
 
 
 def redirect_writes(scratch: str, folder: str, free_folders: list[str]) -> None:
@@ -69,11 +33,10 @@ def redirect_writes(scratch: str, folder: str, free_folders: list[str]) -> None:
     replaced["link"] = files.link
     for name, redirected in replaced.items():
         if hasattr(os, name):
-            _replace(os, name, _Redirected(getattr(os, name), redirected))
-    _replace(shutil, "rmtree", _Redirected(shutil.rmtree, files.rmtree))
+            _replace(os, name, Redirected(getattr(os, name), redirected))
+    _replace(shutil, "rmtree", Redirected(shutil.rmtree, files.rmtree))
     _replace(io, "open", _Open(io.open))
-    for module, *function in _NATIVE:
-        when_imported(module, partial(_redirect_native, overlay, *function))
+    redirect_libraries(overlay)
 
 
 def _replace(module: Any, name: str, new: Any) -> None:
@@ -89,7 +52,7 @@ def _replace(module: Any, name: str, new: Any) -> None:
             supported.add(new)
 
 
-class _Open(_Redirected):
+class _Open(Redirected):
     """`open`, made to go through `os.open`. The file object keeps the name that the script gave."""
 
     def __init__(self, original: Callable[..., Any]) -> None:
@@ -197,7 +160,7 @@ class _Files:
         path = "." if path is None else os.fspath(path)
         if self._overlay.names_in(_text(path)) is None and os.path.isdir(path):
             return original(path)
-        return _Entries(_Entry(path, name) for name in self.listdir(os.listdir, path))
+        return Entries(Entry(path, name) for name in self.listdir(os.listdir, path))
 
     def _existing(self, name: str) -> str:
         found = self._overlay.visible(name)
@@ -209,82 +172,3 @@ class _Files:
         if os.path.lexists(self._overlay.visible(name)):
             raise error(errno.EEXIST, name)
         return self._overlay.writable(name, follow=False)
-
-
-class _Entry:
-    """An `os.DirEntry` of a folder that the script has changed."""
-
-    def __init__(self, folder: Any, name: Any) -> None:
-        self.name, self.path = name, os.path.join(folder, name)
-
-    def __fspath__(self) -> Any:
-        return self.path
-
-    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return os.stat(self.path, follow_symlinks=follow_symlinks)
-
-    def inode(self) -> int:
-        return os.lstat(self.path).st_ino
-
-    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return os.path.isdir(self.path) and (follow_symlinks or not self.is_symlink())
-
-    def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return os.path.isfile(self.path) and (follow_symlinks or not self.is_symlink())
-
-    def is_symlink(self) -> bool:
-        return os.path.islink(self.path)
-
-    def is_junction(self) -> bool:
-        return False
-
-
-class _Entries:
-    """What `os.scandir` returns."""
-
-    def __init__(self, entries: Iterator[_Entry]) -> None:
-        self._entries = entries
-
-    def __iter__(self) -> _Entries:
-        return self
-
-    def __next__(self) -> _Entry:
-        return next(self._entries)
-
-    def __enter__(self) -> _Entries:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._entries = iter(())
-
-
-def _redirect_native(overlay: Overlay, function: str, place: int, keyword: str, use: str, module: Any) -> None:
-    *classes, name = function.split(".")
-    holder = getattr(module, classes[0], None) if classes else module
-    if (original := getattr(holder, name, None)) is None:
-        return
-
-    def mapped(_: Any, path: Any, mode: object) -> Any:
-        if not isinstance(path, (str, os.PathLike)) or os.fsdecode(path) in ("", ":memory:"):
-            return path
-        text = os.fsdecode(path)
-        if text.startswith("file:"):  # SQLite's form with options
-            return path
-        if use == "read" or (use == "by mode" and mode == "r"):
-            return overlay.visible(text)
-        return overlay.writable(text, keep=use != "replace" and mode != "w")
-
-    path_to_use = _Redirected(lambda path, _: path, mapped)
-
-    def redirected(*args: Any, **kwargs: Any) -> Any:
-        mode = kwargs.get("mode", args[place + 1] if len(args) > place + 1 else "r") if use == "by mode" else None
-        if keyword in kwargs:
-            kwargs[keyword] = path_to_use(kwargs[keyword], mode)
-        elif len(args) > place:
-            args = (*args[:place], path_to_use(args[place], mode), *args[place + 1 :])
-        return original(*args, **kwargs)
-
-    setattr(holder, name, update_wrapper(redirected, original, updated=()))

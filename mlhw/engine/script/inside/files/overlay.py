@@ -14,6 +14,7 @@ import stat
 from collections.abc import Sequence
 
 CHANGED, DELETED = "files", "deleted"  # in the scratch folder
+_OPEN_ALREADY = ("/dev/fd/", "/dev/stdout", "/dev/stderr", "/proc/self/fd/", "/proc/self/task/")
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -41,11 +42,11 @@ class Overlay:
             return copy
         if os.path.lexists(copy) and not (os.path.isdir(copy) and os.path.isdir(name)):
             return copy
-        return self._unmapped(path)
+        return name if ".." in path else self._unmapped(path)  # the way up may start in a folder of its own
 
     def writable(self, path: str, *, keep: bool = True, follow: bool = True) -> str:
         """The path to write. With `keep`, it holds a copy of the user's file. With `follow`, links are followed."""
-        if _is_within(path, "/dev/fd") or path in ("/dev/stdout", "/dev/stderr"):
+        if path.startswith(_OPEN_ALREADY):
             return path
         name = self._name(path)
         if follow:
