@@ -11,11 +11,13 @@ from ui.train import forecast, form, own_script
 WORTH_A_PROBE_S = 600
 JOBS = BUILT_IN, OWN_SCRIPT = ("A model and a dataset", "My own script")
 
-st.title("Train")
+# Beside the title, so that Launch stays on the first screen.
+with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+    st.title("Train", width="content")
+    kind = st.segmented_control(
+        "Job", JOBS, default=BUILT_IN, required=True, label_visibility="collapsed", key="job", bind="query-params"
+    )
 st.caption("Time a training job on the devices you have, and learn whether a GPU would help.")
-kind = st.segmented_control(
-    "What to train", JOBS, default=BUILT_IN, required=True, label_visibility="collapsed", key="job", bind="query-params"
-)
 if kind == OWN_SCRIPT:
     own_script.show()
     st.stop()

@@ -100,7 +100,9 @@ def label_details(one: Series, among: Sequence[Series], settings: Sequence[str] 
         details.append(here.device)
     if here.cpu_model and any(place.cpu_model not in ("", here.cpu_model) for place in twins):
         details.append(here.cpu_model)
-    details += [setting_among(name, one, among) for name in settings if one.setting(name) is not None]
+    known = [name for name in settings if one.setting(name) is not None]
+    # A script's run is brief unless it says otherwise.
+    details += [setting_among(name, one, among) for name in known if name != "whole" or one.setting(name)]
     if one.provenance != "measured" and len({other.provenance for other in among}) > 1:
         details.append(phrase(f"provenance.{one.provenance}"))
     return details

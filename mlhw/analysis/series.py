@@ -70,7 +70,7 @@ class Series:
     @cached_property
     def counted(self) -> tuple[Run, ...]:
         """The repeats to take accuracy from, which no disturbance changes. One that was measured again counts once."""
-        seeds = {run.spec.seed for run in self.timed}
+        seeds = set() if self.spec.script else {run.spec.seed for run in self.timed}  # a script ignores the seed
         return (*self.timed, *(run for run in self.set_aside if run.spec.seed not in seeds))
 
     @cached_property

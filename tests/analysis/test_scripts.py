@@ -8,7 +8,7 @@ from mlhw.analysis.findings import analyse
 from mlhw.analysis.grouping import series_of
 from mlhw.analysis.language import say, spaced
 from mlhw.analysis.scripts.arguments import arguments
-from mlhw.results import Machine
+from mlhw.results import Machine, Notice
 from mlhw.spec import Script
 from tests.analysis.made_up import imported, on_cluster_and_colab, only, run, script
 
@@ -101,7 +101,7 @@ def test_a_series_is_one_content_with_one_set_of_arguments():
     assert labels([script(0.1, "--lr", "0.1", "--seed", "1"), moved]) == ["CPU"]
     assert labels([script(), script(model_fingerprint="edited")]) == ["CPU (train.py v1)", "CPU (train.py v2)"]
     assert labels([script(), script(torch="2.4.0")]) == ["CPU (PyTorch 2.9.1)", "CPU (PyTorch 2.4.0)"]
-    assert labels([script(), script(epochs=(9, 9))]) == ["CPU (a few steps)", "CPU (the whole run)"]
+    assert labels([script(), script(epochs=(9, 9))]) == ["CPU", "CPU (the whole run)"]
 
 
 def test_labels_show_only_the_arguments_that_differ():
@@ -139,6 +139,13 @@ def test_a_launched_scripts_own_path_is_no_argument():
 def test_three_devices_are_ranked_by_the_step():
     found = only([script(0.1), script(0.02, **ON_COLAB), script(0.01, device="cuda:0", device_name="NVIDIA A100")])
     assert "is 2.00× faster than Tesla T4 (colab) (10.0 ms a step against 20.0 ms;" in str(found.at_best[0])
+
+
+def test_disturbed_repeats_still_bound_the_interval_though_all_have_one_seed():
+    disturbed = {"notices": [Notice(code="disturbed", text="Other programs ran.")]}
+    on_cpu = [script(0.1), script(0.12, more=disturbed), script(0.13, more=disturbed)]
+    pair = only([*on_cpu, script(0.01, **ON_COLAB), script(0.01, **ON_COLAB)]).main
+    assert pair.speedup == pytest.approx(10) and pair.winner is pair.candidate
 
 
 def test_a_failed_repeat_joins_its_series_and_one_of_an_earlier_version_does_not():

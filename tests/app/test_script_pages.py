@@ -99,7 +99,7 @@ def test_a_running_script_shows_its_activity_and_no_count_of_epochs(open_page, m
     (bar,) = open_page("run", id=run.id).get("progress")
     assert bar.proto.text.replace("\\", "") == "Timing step 6. 100 ms a step so far."
     assert bar.proto.value == 25
-    assert any("train" in link.proto.label for link in open_page("train", **OWN).get("page_link"))
+    assert any("100 ms a step" in link.proto.label for link in open_page("train", **OWN).get("page_link"))
 
 
 def test_compare_leads_with_the_speed_up_of_a_step(open_page):

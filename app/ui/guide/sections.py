@@ -24,10 +24,8 @@ def _cpu_or_gpu() -> None:
         with column:
             st.markdown(f"**{title}**")
             bullets(lines)
-    st.caption(
-        "To try its claim about GANs, measure the one that comes with mlhw's source: `mlhw measure examples/gan.py`. "
-        "`mlhw advise --script examples/gan.py` predicts it on a GPU."
-    )
+    st.caption("To try the claim about GANs, time the small one in mlhw's source folder, and predict it on a GPU:")
+    st.code("mlhw measure examples/gan.py\nmlhw advise --script examples/gan.py", "bash")
 
 
 def _gpu_memory() -> None:

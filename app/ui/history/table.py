@@ -54,6 +54,8 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
         table.drop(columns=unsaid),
         column_config={
             "Open": columns.ButtonColumn("", type="tertiary", width=60, key="open-run", on_click=_open, args=(ids,)),
+            # Sized by its content, a column that is mostly empty would cut off a script's arguments.
+            "Job": columns.TextColumn(width="medium" if any(row.dataset == SCRIPT_DATA for row in rows) else None),
             "Status": columns.MultiselectColumn(
                 options=list(_STATUSES.values()), color=[badges.STATUS[status].colour for status in _STATUSES]
             ),

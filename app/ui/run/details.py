@@ -59,7 +59,7 @@ def _advisor_knows(run: Run) -> bool:
 
 
 def show_notices(run: Run) -> None:
-    for notice in run.notices:
+    for notice in sorted(run.notices, key=lambda notice: notice.code not in WARNINGS):
         if notice.code in WARNINGS:
             st.warning(for_markdown(notice.text), icon=":material/warning:")
         else:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import streamlit as st
 
+from mlhw import units
 from mlhw.errors import InputError
 from mlhw.lab import runs
 from mlhw.results import RunRow
 from mlhw.safe_text import for_markdown
 from mlhw.spec import SCRIPT_DATA
-from ui.common import badges, errors, fields, links, live, names
+from ui.common import badges, errors, fields, links, live
 
 USUAL_SCRIPT = "train.py"
 LATEST_SHOWN = 6
@@ -73,8 +74,8 @@ def _latest() -> None:
     if not rows:
         st.caption("A run appears here as soon as you start it.")
     with st.container(gap=None):
-        for row in rows:
-            when = names.local_time(row.created_at)
-            links.link("run", f"{badges.status(row.status)} {for_markdown(row.title)} :gray[· {when}]", id=row.id)
+        for row, shown in zip(rows, runs.captions(rows), strict=True):
+            step = f" :gray[· {units.duration(shown.step_s)} a step]" if shown.step_s else ""
+            links.link("run", f"{badges.status(row.status)} {for_markdown(shown.job or row.title)}{step}", id=row.id)
     seen = [(row.id, row.status) for row in rows]
     live.redraw_on_change(lambda: [(row.id, row.status) for row in latest()], seen, every_s=3)

@@ -31,6 +31,7 @@ def _input(steps: ScriptSteps, setup: Setup, cores: int | None) -> Iterator[Text
     spare_cores = cores is None or (workers or 0) * steps.processes < cores
     if workers is None:
         yield phrase("change.use_loader")
+        yield _less_logging(steps)  # without a DataLoader, that counts as input
     elif spare_cores and cores != 1:
         yield phrase("change.more_workers", n=workers) if workers else phrase("change.workers")
     else:
@@ -58,16 +59,21 @@ def _model(steps: ScriptSteps, setup: Setup) -> Iterator[Text]:
 def _optimizer(steps: ScriptSteps, setup: Setup) -> Iterator[Text]:
     if not steps.optimizers:
         yield phrase("change.use_optimizer")
+        yield _less_logging(steps)  # without an optimizer, that counts as the update
     elif any(name in _FUSABLE for name in steps.optimizers):
         yield from _switch("fused_optimizer", setup)
     yield phrase("change.larger_batch")
 
 
 def _other(steps: ScriptSteps) -> Iterator[Text]:
-    yield phrase("change.less_logging" if steps.device == "cpu" else "change.fewer_reads")
+    yield _less_logging(steps)
     yield phrase("change.out_of_loop")
     if steps.step_s < SHORT_BATCH_S:
         yield phrase("change.larger_batch")
+
+
+def _less_logging(steps: ScriptSteps) -> Text:
+    return phrase("change.less_logging" if steps.device == "cpu" else "change.fewer_reads")
 
 
 def _switch(option: str, setup: Setup) -> Iterator[Text]:

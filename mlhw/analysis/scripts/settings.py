@@ -31,8 +31,8 @@ def settings_of(run: Run, script: Script) -> dict[str, Any]:
         "compiled": steps.compiled,
     }
     if run.setup:
-        names = ("precision", "threads", "loader_workers", "n_parameters")
-        known |= {name: getattr(run.setup, name) for name in names}
+        known |= {name: getattr(run.setup, name) for name in ("precision", "threads", "loader_workers")}
+        known["n_parameters"] = run.setup.n_parameters or None
     if run.machine:
         known["torch"] = run.machine.versions.get("torch")
     return known

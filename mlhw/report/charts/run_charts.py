@@ -108,9 +108,11 @@ def accuracy_bars(series: Sequence[Series]) -> Chart:
 
 
 def phases(series: Sequence[Series]) -> Chart:
-    """Where a whole run's time went, as the mean of the repeats."""
+    """Where a whole run's time went, as the mean of the repeats. A script that was cut short has no whole."""
     rows = {}
     for one in series:
+        if one.spec.script and not one.spec.script.whole:
+            continue
         if runs := [run for run in one.timed or one.runs if run.phases and not run.source]:
             rows[one] = {name: fmean(run.phases.get(name, 0) for run in runs) for name in get_args(PhaseName)}
     return _stacked(phrase("chart.phases"), "phase", get_args(PhaseName), rows)

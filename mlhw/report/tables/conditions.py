@@ -13,17 +13,26 @@ from mlhw.units import MISSING
 
 # Shown only where they leave their default, since most runs have no use for them.
 _RARE_SETTINGS = ("nproc", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target")
+_SCRIPTS_SIDE_BY_SIDE = 3
 
 
 def set_up(series: Sequence[Series]) -> Table:
     """What was run. A setting that the source does not state says so, and never shows a default."""
-    scripts = [one for one in series if one.spec.script]
-    others = [one for one in series if one not in scripts]
-    ours, theirs = _settings(others) if others else {}, _script_settings(scripts)
-    if others:  # beside another run's settings, those found in a script could not be told from them
-        theirs = {name: theirs[name] for name in ("script", "arguments") if name in theirs}
+    found = {one: _found(one) for one in series if one.spec.script}
+    texts: dict[str, Iterable[Text | None]]
+    if others := [one for one in series if one not in found]:
+        # Beside another run's settings, those found in a script could not be told from them.
+        texts = _settings(others) | {
+            name: [facts[name] for facts in found.values()] for name in ("script", "arguments")
+        }
+    else:
+        texts = {name: [facts.get(name) for facts in found.values()] for name in _worth_a_row(found)}
+        if 1 < len(series) <= _SCRIPTS_SIDE_BY_SIDE:
+            columns = tuple((phrase(f"row.{name}"), *(text or MISSING for text in row)) for name, row in texts.items())
+            header = (phrase("column.setting"), *(one.label for one in series))
+            return Table(phrase("table.set_up"), header, columns, numeric=False)
     rows = []
-    for name, values in {**ours, **theirs}.items():
+    for name, values in texts.items():
         if distinct := {str(value): value for value in values if value}:
             rows.append((phrase(f"row.{name}"), joined(distinct.values(), "semicolon")))
     return Table(phrase("table.set_up"), (phrase("column.setting"), phrase("column.value")), tuple(rows), numeric=False)
@@ -32,8 +41,7 @@ def set_up(series: Sequence[Series]) -> Table:
 def _settings(series: Sequence[Series]) -> dict[str, Iterable[Text | None]]:
     texts: dict[str, Iterable[Text | None]] = {"model": map(sized_model, series), "dataset": map(_data, series)}
     for name in ("epochs", "batch_size", "optimizer", "lr", "precision", "preset", "threads", *_RARE_SETTINGS):
-        default = RunSpec.model_fields[name].default
-        if name not in _RARE_SETTINGS or any(one.setting(name) not in (None, default) for one in series):
+        if name not in _RARE_SETTINGS or _leaves_default(name, series):
             texts[name] = [_setting(one, name) for one in series]
     texts["options"] = [_options(one, series) for one in series]
     seeds = sorted({run.spec.seed for one in series for run in one.runs if "seed" not in run.unstated})
@@ -41,20 +49,17 @@ def _settings(series: Sequence[Series]) -> dict[str, Iterable[Text | None]]:
     return texts
 
 
-def _script_settings(series: Sequence[Series]) -> dict[str, list[Text]]:
-    """What each script was given, and what was found in it. Where they differ, each value names its series."""
-    found = {one: _found(one) for one in series}
-    texts = {}
-    for name in dict.fromkeys(name for facts in found.values() for name in facts):
-        known = {one: facts[name] for one, facts in found.items() if name in facts}
-        if name in _RARE_SETTINGS and all(one.setting(name) == RunSpec.model_fields[name].default for one in known):
-            continue
-        alike = len(set(map(str, known.values()))) == 1
-        texts[name] = [text if alike else phrase("cell.of", name=one.label, value=text) for one, text in known.items()]
-    return texts
+def _worth_a_row(found: dict[Series, dict[str, Text]]) -> list[str]:
+    names = dict.fromkeys(name for facts in found.values() for name in facts)
+    return [name for name in names if name not in _RARE_SETTINGS or _leaves_default(name, found)]
+
+
+def _leaves_default(name: str, series: Iterable[Series]) -> bool:
+    return any(one.setting(name) not in (None, RunSpec.model_fields[name].default) for one in series)
 
 
 def _found(series: Series) -> dict[str, Text]:
+    """What a script was given, and what was found in it."""
     script, steps, unknown = series.spec.script, series.lead.script_steps, phrase("cell.not_found")
     facts: dict[str, Text] = {
         "script": series.setting("model"),

@@ -59,6 +59,7 @@ def test_the_lab_report_of_a_script_on_a_cluster_and_on_colab(drawn, tmp_path):
     assert "Tesla T4 (colab) trains 10.0× faster than CPU (cluster)" in text
     assert "| CPU (cluster) | 3 | 100 ms | 64 | ≈ 10.0 s |" in text and "A scaled epoch was not measured" in text
     assert "Their own speed-up is about 30.0×, and that of the whole step 10.0×" in text
+    assert "| PyTorch | 2.9.1 | 2.8.0+cu126 |" in text.partition("| Setting | CPU (cluster) | Tesla T4 (colab) |")[2]
     assert "/content/train.py --lr=0.1 --data=/content/mnist" in text
     assert [word for word in ("preset", "not stated", "Steady epoch", "Seeds", "--seed") if word in text] == []
     assert [str(chart.title) for chart in drawn] == ["Time of a step", "Where one step's time goes"]
