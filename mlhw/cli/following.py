@@ -108,12 +108,7 @@ def _within_script(run: "lab.Run") -> tuple[str, float, int | None]:
     now = run.progress
     if now is None:
         return run.status, 0, None
-    parts = [now.activity] if now.activity else []
-    if now.epoch and run.spec.script and run.spec.script.whole:
-        parts.append(f"epoch {now.epoch:,}")
-    if now.step:
-        parts.append(f"step {now.step:,}" + (f" of {now.steps:,}" if now.steps else ""))
-    return ", ".join(parts) or run.status, now.step, now.steps or None
+    return now.activity or run.status, now.step, now.steps or None
 
 
 @contextmanager

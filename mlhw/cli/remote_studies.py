@@ -74,7 +74,8 @@ def _describe(carried: carried_scripts.Carried, archive: str) -> None:
     """Say which of the user's files are about to leave this machine, and which the script will miss."""
     names = list(carried.files)
     more = f" and {len(names) - _MOST_FILES_NAMED:,} more" if len(names) > _MOST_FILES_NAMED else ""
-    say_aside(f"{archive} holds {', '.join(names[:_MOST_FILES_NAMED])}{more}. Add any other data that is read to it.")
+    say_aside(f"{archive} holds {', '.join(names[:_MOST_FILES_NAMED])}{more}.")
+    say_aside("If the script reads other data of yours, name that in an argument, or add it to the zip.")
     for place, path in carried.left_out.items():
         say_aside(
             f"{path} is left out, since it is too large or a folder outside the script's. "

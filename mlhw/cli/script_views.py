@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from mlhw import paths, units
+from mlhw.spec import Script
 
 if TYPE_CHECKING:
     from mlhw.results import Run, ScriptSteps
-    from mlhw.spec import Script
 
 Fact = tuple[str, str]
 
@@ -31,16 +31,17 @@ def answer(run: "Run") -> Iterator[Fact]:
             yield "Speed", f"{units.figure(steps.samples_per_step / steps.step_s)} samples a second"
         else:
             yield "Speed", "unknown, since mlhw could not tell the batch. Give it with --samples-per-step."
-    peaks = {"on the GPU": run.peak_gpu_mib, "of RAM": run.peak_ram_mib}
-    if steps:
+        peaks = {"on the GPU": run.peak_gpu_mib, "of RAM": run.peak_ram_mib}
         yield "Peak memory", ", ".join(f"{units.memory(mib)} {where}" for where, mib in peaks.items() if mib)
     if steps and steps.shares:
         yield "One step", ", ".join(f"{part} {units.percent(share, 0)}" for part, share in steps.shares)
 
 
-def findings(run: "Run", script: "Script") -> Iterator[Fact]:
+def findings(run: "Run", script: Script) -> Iterator[Fact]:
     """What was run, and what it was seen to use."""
-    yield "Script", shlex.join(script.words)
+    from mlhw.workloads.scripts import command_words
+
+    yield "Script", shlex.join(command_words(script))
     yield "Folder", script.folder or ""
     yield "Python", script.python or ""
     steps, setup = run.script_steps, run.setup
@@ -49,7 +50,7 @@ def findings(run: "Run", script: "Script") -> Iterator[Fact]:
         yield "Models" if len(steps.models) > 1 else "Model", ", ".join(models)
         optimizers = ", ".join(steps.optimizers) or "none: the script updates the weights itself"
         yield "Optimizers" if len(steps.optimizers) > 1 else "Optimizer", optimizers
-        yield "Precision", setup.precision or "" if setup else ""
+        yield "Precision", (setup.precision or "") if setup else ""
         yield "Batch", _batch(steps)
         yield "Also", ", ".join(_features(steps, setup.loader_workers if setup else None))
     if setup:

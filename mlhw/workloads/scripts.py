@@ -30,6 +30,12 @@ def launcher_of(script: Script) -> str | None:
     return next((name for name, module in LAUNCHERS.items() if script.path in (name, module)), None)
 
 
+def command_words(script: Script) -> list[str]:
+    """The script and its arguments, as they follow `mlhw measure`."""
+    launcher = launcher_of(script)
+    return [launcher, *script.args] if launcher else script.words
+
+
 def without_folders(arg: str) -> str:
     """An argument in which a path is cut to its last part, as `--data=/scratch/mnist` is to `--data=mnist`."""
     flag, equals, value = arg.rpartition("=")

@@ -17,7 +17,7 @@ from mlhw.lab.studies import comparisons, saved_studies
 from mlhw.lab.studies.slurm import SlurmOptions, find_cluster, sbatch_script, submit_study
 from mlhw.spec import RunSpec, Study
 from mlhw.store import queue
-from tests import stand_in_engine
+from tests import own_script, stand_in_engine
 from tests.stand_in_engine import HELD_EPOCHS
 from tests.support import mlhw, mlhw_json, until
 
@@ -60,6 +60,28 @@ def task_of(run_id):
 
 def ended(run_id):
     return queueing.wait(run_id, timeout_s=180)
+
+
+def test_a_script_is_measured_in_a_job_with_its_submitters_environment(slurm, tmp_path, home):
+    script = own_script.write(tmp_path / "mine")
+    arguments = [
+        "train.py",
+        "--slurm",
+        "--cpus",
+        1,
+        "--repeats",
+        1,
+        "--steps",
+        5,
+        "--json",
+        "--",
+        "--rows=data/rows.txt",
+    ]
+    done = mlhw("study", *arguments, cwd=script.parent, env={"GREETING": "from the login node"})
+    (run,) = json.loads(done.stdout)["runs"]
+    assert (run["status"], run["steps"], run["threads"]) == ("succeeded", 5, 1)
+    assert "from the login node" in paths.output_path(run["id"]).read_text()
+    assert not (home / "environments").exists() and not (script.parent / "best.txt").exists()
 
 
 def test_a_study_reaches_a_verdict_though_one_job_is_cancelled_and_one_killed(slurm, tmp_path, home, monkeypatch):

@@ -16,8 +16,10 @@ from mlhw.jobs.engine_process import EngineProcess
 from mlhw.jobs.slurm import records
 from mlhw.jobs.supervisor import supervise
 from mlhw.machine.locks import timing_lock
+from mlhw.machine.snapshot import snapshot
 from mlhw.results import Notice, Run, SavedStudy
 from mlhw.spec import RunSpec
+from mlhw.workloads.scripts import launcher_of
 
 _TERMINATED = Ended(status="interrupted", error="Its Slurm job was ended by SIGTERM.")
 _SHARED_NODE = Notice(
@@ -87,6 +89,9 @@ def run_task(run_id: str) -> Run:
     cluster = os.environ.get("MLHW_MACHINE") or os.environ.get("SLURM_CLUSTER_NAME", "slurm")
     partition = os.environ.get("SLURM_JOB_PARTITION")
     os.environ["MLHW_MACHINE"] = "-".join(part for part in (cluster, partition) if part)
+    # Where Slurm binds no cores, a script's torch would take the whole node's. A launcher shares them out itself.
+    if run.spec.script and not launcher_of(run.spec.script) and (threads := snapshot().default_threads):
+        os.environ["OMP_NUM_THREADS"] = str(threads)
     watch.engine = EngineProcess()
     return supervise(watch.engine, log, watch)
 

@@ -10,7 +10,7 @@ from mlhw.jobs import bundles, logs
 from mlhw.lab.runs import history, published
 from mlhw.lab.studies import saved_studies as studies
 from mlhw.results import ComparisonOptions, Run, SavedStudy
-from mlhw.spec import Record
+from mlhw.spec import Record, Study
 from mlhw.store import runs
 from mlhw.store import studies as stored_studies
 
@@ -56,7 +56,9 @@ def import_bundle(path: str | Path) -> Imported:
     present = {run.id for run in bundle.runs} | runs.known(members) | shipped
     saved = [study.keeping(present) for study in bundle.studies if study.id not in shipped]
     held = [(here, study) for study in saved if (here := stored_studies.get(study.id))]
-    replanned = {study.id: study.plan for here, study in held if _launched_later(study, here, bundle.runs)}
+    replanned = {
+        study.id: _later_plan(study, here) for here, study in held if _launched_later(study, here, bundle.runs)
+    }
     added = add_runs(bundle.runs, saved, skip=shipped)
     for study_id, plan in replanned.items():
         studies.replace_plan(study_id, plan)
@@ -70,6 +72,13 @@ def _launched_later(arriving: SavedStudy, here: SavedStudy, bundled: Sequence[Ru
         return False
     theirs = [run.created_at for run in bundled if run.id in arriving.runs and run.id not in here.runs]
     return bool(theirs) and all(run.created_at < max(theirs) for run in history.get_runs(here.runs))
+
+
+def _later_plan(arriving: SavedStudy, here: SavedStudy) -> Study | None:
+    """The bundle's plan. A script stays the one on this machine, with its folder and interpreter."""
+    if arriving.plan and here.plan and any(job.script for job in here.plan.experiments):
+        return arriving.plan.but(experiments=here.plan.experiments)
+    return arriving.plan
 
 
 def _differences(here: SavedStudy, arriving: SavedStudy, *, replanned: bool) -> Iterator[str]:

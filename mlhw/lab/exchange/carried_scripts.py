@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mlhw import paths
 from mlhw.errors import InputError
+from mlhw.lab.studies.script_plans import absolute
 from mlhw.spec import Script, Study
 from mlhw.workloads.fingerprints import local_files, own_files
 from mlhw.workloads.scripts import located
@@ -74,12 +74,14 @@ class _Luggage:
 
     def _argument(self, value: str, folder: Path) -> str:
         """Take along what an argument names, if it is a path. Returns the argument that names it there."""
-        path, is_absolute = _normal(folder / paths.expand(value)), value.startswith(("/", "~/"))
+        path, is_absolute = absolute(folder, value), value.startswith(("/", "~/"))
         if not path.name or not (is_absolute or os.path.exists(path)):  # noqa: PTH110 - pathlib's may raise
             return value
         is_inside = path.is_relative_to(self._root)
-        place = path if is_inside else folder / path.name
-        if not folder.is_relative_to(path):  # such as ".", which would take everything
+        if folder.is_relative_to(path):  # such as ".", which would take everything
+            place = path if is_inside else self._root
+        else:
+            place = path if is_inside else folder / path.name
             self._take(path, place, is_inside=is_inside)
         if is_inside and not is_absolute:
             return value

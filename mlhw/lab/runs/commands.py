@@ -6,7 +6,7 @@ from typing import Any
 
 from mlhw.spec import RunSpec, Script
 from mlhw.workloads import bench_options, is_classical
-from mlhw.workloads.scripts import launcher_of
+from mlhw.workloads.scripts import command_words
 
 
 def command_for(spec: RunSpec) -> str:
@@ -40,10 +40,9 @@ def _script_command(spec: RunSpec, script: Script) -> str:
     settings = {"device": spec.device, "threads": spec.threads, "time_limit": spec.time_limit}
     settings |= {field: value for field, value in script if field not in ("path", "args", "module")}
     flags = flags_for({field: value for field, value in settings.items() if value})
-    launcher = launcher_of(script)
-    start = ["-m", script.path] if script.module and not launcher else [launcher or script.path]
-    separator = ["--"] if script.args[:1] == ("--",) else []  # the command drops one
-    return shlex.join(["mlhw", "measure", *flags, *start, *separator, *script.args])
+    if script.args[:1] == ("--",):  # the command drops one
+        script = script.but(args=("--", *script.args))
+    return shlex.join(["mlhw", "measure", *flags, *command_words(script)])
 
 
 def _benchmark_settings(spec: RunSpec) -> dict[str, Any]:

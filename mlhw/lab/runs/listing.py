@@ -11,7 +11,7 @@ from mlhw.results import RunRow
 from mlhw.spec import SCRIPT_DATA, Script
 from mlhw.store import runs, studies
 from mlhw.workloads import titles
-from mlhw.workloads.scripts import launcher_of, without_folders
+from mlhw.workloads.scripts import command_words, without_folders
 
 # An id is random letters, so a shorter word would find runs by chance.
 LEAST_ID_LETTERS = 4
@@ -79,7 +79,7 @@ def _searched(row: RunRow, shown: Captions) -> str:
 
 def _command(script: Script) -> str:
     """The script with its arguments, which tell its runs apart, and without the folders of any."""
-    return shlex.join([titles.short_name(launcher_of(script) or script.path), *map(without_folders, script.args)])
+    return shlex.join(map(without_folders, command_words(script)))
 
 
 @lru_cache(maxsize=1024)

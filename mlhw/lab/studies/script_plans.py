@@ -9,7 +9,7 @@ from mlhw import paths
 from mlhw.errors import InputError
 from mlhw.lab.runs.script_checks import refuse_own_settings
 from mlhw.spec import LAUNCHERS, LEFT_TO_SCRIPT, STUDY_AXES, Script, Study
-from mlhw.workloads.scripts import launcher_of, located, without_folders
+from mlhw.workloads.scripts import launcher_of, located
 from mlhw.workloads.titles import short_name
 
 KEYS = tuple(field for field in Script.model_fields if field != "path")  # in a file, they stand beside `script`
@@ -59,10 +59,6 @@ def flattened(written: dict[str, Any]) -> dict[str, Any]:
 
 def beside(folder: Path, script: Script) -> Script:
     """The script of a study file in this folder, with its paths made absolute. Its files need not exist."""
-
-    def absolute(base: Path, path: str) -> Path:
-        return Path(os.path.normpath(base / paths.expand(path)))
-
     working = absolute(folder, script.folder or "")
     if not (script.module or script.path in LAUNCHERS):
         inside = absolute(working, script.path)
@@ -75,12 +71,26 @@ def beside(folder: Path, script: Script) -> Script:
     return script.but(folder=str(working))
 
 
+def absolute(folder: Path, path: str) -> Path:
+    """A path as a script in this folder means it. Links are kept."""
+    return Path(os.path.normpath(folder / paths.expand(path)))
+
+
 def identity(script: Script) -> dict[str, Any]:
     """What is the same of a script on every machine: not its interpreter, nor the folders of it and its arguments."""
     settings = script.model_dump(mode="json", exclude={"path", "args", "module", "folder", "python"})
-    args = [without_folders(arg) for arg in script.args]
+    args = [_anywhere(arg, Path(script.folder or "").absolute()) for arg in script.args]
     stated = {name: value for name, value in settings.items() if value}
     return {"path": launcher_of(script) or short_name(script.path), "args": args, **stated}
+
+
+def _anywhere(arg: str, folder: Path) -> str:
+    """The argument with only the last part of a path. The script's folder and those above it have no lasting name."""
+    flag, equals, value = arg.rpartition("=")
+    if "/" not in value and value != "..":
+        return arg
+    path = absolute(folder, value)
+    return flag + equals + ("." if folder.is_relative_to(path) else path.name)
 
 
 def _words(args: object) -> list[object]:

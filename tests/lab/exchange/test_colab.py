@@ -4,6 +4,7 @@ import ast
 import io
 import json
 import os
+import shutil
 import subprocess
 import sysconfig
 import venv
@@ -20,7 +21,9 @@ from mlhw.errors import InputError
 from mlhw.lab.exchange import colab, wheels
 from mlhw.lab.exchange.own_runs import import_file
 from mlhw.lab.studies import plans, saved_studies, study_files
-from mlhw.spec import RunSpec, Study
+from mlhw.spec import RunSpec, Script, Study
+from mlhw.workloads.fingerprints import script_fingerprint
+from tests import own_script
 from tests.support import mlhw_json
 
 QUICK = plans.load_study("quick")
@@ -55,10 +58,17 @@ def test_the_notebook_installs_the_wheel_runs_the_plan_and_saves_a_bundle(colab_
     rows = "".join(f"{n % 7},{n % 2 + n / 100},{'ab'[n % 2]}\n" for n in range(40))
     paths.write_atomically(mine / "own.csv", f"x,y,label\n{rows}")
     plan = mine / "año.toml"
-    plan.write_text('model = "mlp"\ndataset = "own.csv"\ntarget = "label"\nepochs = 2\nthreads = [1]\nrepeats = 1\n')
+    fingerprint = script_fingerprint(Script(path=str(own_script.write(mine))))
+    plan.write_text(
+        "threads = [1]\nrepeats = 1\n"
+        '[[experiments]]\nmodel = "mlp"\ndataset = "own.csv"\ntarget = "label"\nepochs = 2\n'
+        f'[[experiments]]\nscript = "train.py"\nargs = "--rows {mine}/data/rows.txt"\n'
+        'python = "env/python"\nsteps = 5\n'
+    )
     written = mlhw_json("study", plan, "--colab", content)
     assert plans.study_id(plans.load_study(content / "año.toml")) == written["id"]
     (content / "own.csv").write_bytes((mine / "own.csv").read_bytes())  # the upload that the notebook asks for
+    shutil.rmtree(mine)
     torch_before = sorted(colab_python.parents[1].glob("lib/*/site-packages/torch*"))
 
     book = nbformat.read(content / "año.ipynb", as_version=4)
@@ -66,7 +76,9 @@ def test_the_notebook_installs_the_wheel_runs_the_plan_and_saves_a_bundle(colab_
     NotebookClient(book, kernel_name="colab", startup_timeout=180).execute(cwd=str(content))
 
     assert import_file(content / "año-colab.zip").studies == (written["id"],)
-    (run,) = (run for run in saved_studies.study_runs(written["id"]) if run.spec.device == "cpu")
+    run, of_script, *_ = (run for run in saved_studies.study_runs(written["id"]) if run.spec.device == "cpu")
+    assert of_script.status == "succeeded", of_script.error
+    assert (of_script.script_steps.steps, of_script.setup.model_fingerprint) == (5, fingerprint)
     assert (run.status, len(run.epochs)) == ("succeeded", 2)
     assert run.machine.name.endswith("-colab")
     assert f"torch=={run.machine.versions['torch']}" in (content / "keep-torch.txt").read_text().split()
