@@ -4,9 +4,10 @@ import streamlit as st
 
 from mlhw.errors import MlhwError
 from mlhw.lab import estimates
+from mlhw.safe_text import for_markdown, for_terminal
 from mlhw.spec import RunSpec
 from ui.advisor import answer, detail, form
-from ui.common import errors, live
+from ui.common import errors, links, live
 
 st.title("Advisor")
 left, aside = st.columns([3, 2], gap="large")
@@ -15,6 +16,12 @@ try:
         question = form.ask()
     with left, st.spinner("Tracing the model. The first time takes a few seconds."):
         found = estimates.answer(question, measure=False)
+except estimates.NotTracedError as untraced:
+    with left:
+        st.info(for_markdown(untraced.reason), icon=":material/terminal:")
+        st.code(for_terminal(untraced.command), None, wrap_lines=True)
+        links.link("advisor", "Start afresh, without the run", ":material/restart_alt:")
+    st.stop()
 except MlhwError as error:
     with left:
         errors.show(error)

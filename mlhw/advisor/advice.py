@@ -8,7 +8,7 @@ from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_f
 from mlhw.advisor.assumptions import assumed
 from mlhw.advisor.builds import BuildPlan, Check
 from mlhw.advisor.decision import Decision, decide
-from mlhw.advisor.offers import SET_UP_S, Offer, cpu_offers, own_offers, purchase_offers, rental_offers
+from mlhw.advisor.offers import SET_UP_S, Offer, cpu_offers, own_offers, purchase_offers, rental_offers, with_article
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
 from mlhw.advisor.reasons import SET_UP_TEXT, takes
@@ -22,9 +22,10 @@ from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.predictor.prediction import predict
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.spec import Record
-from mlhw.units import dollars, duration, figure, memory
+from mlhw.units import counted, dollars, duration, figure, memory
 
 WORTH_A_TIP = 1.3
+NOTICEABLE_WAIT = 0.05
 SHORT_JOB_S = 60
 CPU_SLOWDOWN = 100  # allowed for a CPU that has not been timed
 TINY_JOB_S = SET_UP_S / CPU_SLOWDOWN  # on a GPU: such a CPU still ends before a rental is set up
@@ -88,7 +89,7 @@ def advice_for(
     focus = answers[gpu.name]
     cards = [offer for offer in offers if offer.kind == "buy" and not offer.split]
     plans = _builds(question, work, here.prices, decision)
-    notes = [*decision.caveats, *_free_notebook(decision, question, answers[NOTEBOOK_GPU])]
+    notes = [*_input_wait(focus, work), *decision.caveats, *_free_notebook(decision, question, answers[NOTEBOOK_GPU])]
     notes += [*_tips(profile, work, decision, question, here.prices), *profile.notes, *here.notes]
     notes += [f"PyTorch no longer runs on your {own.title}." for own in here.own_gpus if own.torch_support == "no"]
     return Advice(
@@ -197,15 +198,33 @@ def _tips(profile: ModelProfile, work: Workload, decision: Decision, question: Q
         tips.append(f"{text}, and renting is then cheaper." if turns else f"{text}.")
     if choice.time.job_s <= SHORT_JOB_S:
         return tips  # there is no time worth saving
-    if work.job.precision == "fp32":
+    if work.job.precision == "fp32" and (profile.script is None or profile.script.other_precision):
         as_run = predict(profile, work.job.but(accumulation=choice.time.accumulation), find_gpu(choice.gpu))
         gain = as_run.step.step_ms / as_run.with_job(precision="amp").step.step_ms
         if gain >= WORTH_A_TIP:
             tips.append(f"Mixed precision would be about {gain:.1f}× as fast on that GPU.")
+    if work.job.input_sample_s is not None:
+        return tips
     images_per_s = work.samples / choice.time.epoch_s
     if len(profile.input_shape) == 3 and profile.input_shape[-1] >= PHOTO_PX and images_per_s >= BUSY_LOADER_PER_S:
         tips.append(f"The loader must supply {figure(images_per_s, 2)} images a second, or it sets the pace instead.")
     return tips
+
+
+def _input_wait(answer: GpuAnswer, work: Workload) -> list[str]:
+    """What a script's measured input costs on one GPU."""
+    job, wait = work.job, answer.time.input_wait if answer.time else None
+    if job.input_sample_s is None or wait is None:
+        return []
+    card = with_article(find_gpu(answer.name).title)
+    loaded = f"with {counted(job.loader_workers, 'worker')}" if job.loader_workers else "with no workers"
+    measured = f"{duration(job.input_sample_s * job.batch_size, 2)} a step, measured {loaded}"
+    if wait < NOTICEABLE_WAIT:
+        return [f"Your loader would keep up with {card}: it takes {measured}."]
+    return [
+        f"A{card[1:]} would wait for your loader {min(wait, 0.99):.0%} of the time: it takes {measured}. The times and "
+        "costs include that wait. Speed up the loader before you pay for a faster GPU."
+    ]
 
 
 def _free_notebook(decision: Decision, question: Question, on_it: GpuAnswer) -> list[str]:

@@ -31,6 +31,7 @@ class Timing(Record):
     job_low_s: float
     job_high_s: float
     bound: str | None
+    input_wait: float | None = None  # the share of the time spent waiting for a script's measured input
     provenance: Literal["measured", "predicted"] = "predicted"
 
 
@@ -92,7 +93,7 @@ def timing_of(prediction: Prediction, work: Workload) -> Timing:
     """The predicted time for all of a workload's samples and epochs."""
     step = prediction.step
     fields = {"n_gpus": prediction.n_gpus, "accumulation": prediction.job.parts, "bound": step.bound}
-    return timing_from_epoch(step.epoch(work.samples), work, step_ms=step.step_ms, **fields)
+    return timing_from_epoch(step.epoch(work.samples), work, step_ms=step.step_ms, input_wait=step.input_wait, **fields)
 
 
 def timing_from_epoch(epoch: TimeRange, work: Workload, **fields: Any) -> Timing:
@@ -126,7 +127,7 @@ def answer_for(prediction: Prediction, work: Workload) -> GpuAnswer:
         peak_high_mib=memory.high_mib,
         usable_mib=gpu.usable_mib,
         memory=_parts_of(memory),
-        largest_batch=largest_batch(profile, job, gpu),
+        largest_batch=largest_batch(profile, job, gpu) if profile.scales else None,
         time=time,
         scaling=tuple(timing_of(replace(prediction, n_gpus=count), work) for count in counts),
         accumulated=accumulated,

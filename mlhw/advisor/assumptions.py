@@ -87,8 +87,14 @@ def assumed(question: Question, work: Workload, sample: str | None) -> tuple[str
         phrases.append(f"batch {job.batch_size}, which the run's source does not give")
     if "preset" in work.unstated:
         phrases.append("a textbook loop, since the run's own is unknown")
-    if timed and not question.hours_per_week:
+    return (*phrases, *(assumed_terms(question) if timed else ()))
+
+
+def assumed_terms(question: Question) -> list[str]:
+    """What the question left open about money."""
+    phrases = []
+    if not question.hours_per_week:
         phrases.append("a single run, not weekly use")
-    if timed and question.budget is None:
+    if question.budget is None:
         phrases.append("no limit on the budget")
-    return tuple(phrases)
+    return phrases

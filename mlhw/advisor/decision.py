@@ -106,6 +106,8 @@ def _why_keep(mine: Offer, other: Offer | None, question: Question, *, keeps_up:
         return f"{job}." if short else None
     rival = f"{'renting' if other.kind == 'rent' else 'buying'} {with_article(other.title)}"
     if mine.time.job_s <= 1.1 * other.time.job_s:
+        if other.time.bound == "input" and other.time.input_wait:
+            return f"{job}, and {rival} would be no faster: the script's loader sets the pace."
         if mine.kind == "cpu" and other.time.bound in HOST_BOUNDS:
             return f"{job}, and {rival} would be no faster: the job is too small to keep a GPU busy."
         return f"{job}, and {rival} would be no faster."

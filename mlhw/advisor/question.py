@@ -38,7 +38,10 @@ class Question(Record):
         description="A built-in model, torchvision:NAME, timm:NAME, transformers:CONFIG_OR_ID, FILE.py:FACTORY, or a "
         "parameter count such as 12B for a lower bound on memory.",
     )
-    run: str | None = Field(None, description="Take the job from this stored run. Other settings override it.")
+    run: str | None = Field(
+        None,
+        description="Take the job from this stored run. Other settings override it.",
+    )
     dataset: str | None = Field(None, description="A dataset's name or path. It sets the input, classes and samples.")
     target: str | None = Field(None, description="The column of a table to predict.")
     samples: int | None = Field(None, ge=1, le=MAX_SAMPLES, description="Samples in one epoch.")
@@ -85,6 +88,7 @@ class Workload(Record):
     dataset_gb: float | None = None
     data_fingerprint: str | None = None
     unstated: tuple[str, ...] = ()  # settings that a published or imported run does not give
+    optimizer_title: str | None = None  # a script's own optimizers
     parameters: int | None = None  # set only where nothing else is known of the model
 
     @property
@@ -98,7 +102,7 @@ class Workload(Record):
         if job.n_classes and not self.dataset:
             model += f" ({job.n_classes:,} classes)"
         parts = [model, f"batch {job.batch_size:,}", PRECISION_TEXT[job.precision]]
-        parts.append(OPTIMIZER_TEXT[job.optimizer] if job.training else "inference")
+        parts.append((self.optimizer_title or OPTIMIZER_TEXT[job.optimizer]) if job.training else "inference")
         if job.parts > 1:
             parts.append(f"accumulated in {job.parts} parts")
         if job.checkpointing and job.training:

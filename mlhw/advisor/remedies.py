@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from mlhw.advisor.answers import timing_of
 from mlhw.advisor.question import Workload
+from mlhw.advisor.script_work import why_unchangeable
 from mlhw.advisor.tutorial.guide import guide
 from mlhw.predictor.capacity import MemoryFit, fits, largest_batch, parts_that_fit
 from mlhw.predictor.job import Job
@@ -33,6 +34,9 @@ def remedies_for(asked: Prediction, work: Workload, smaller: Mapping[str, ModelP
     changes = changes_to(job, batch_size=_smaller_batch(asked), parts=_more_parts(asked), model=model)
     found = []
     for kind, name in zip(CATCHES, guide().vram.remedies, strict=True):  # both are in the guide's order
+        if reason := asked.profile.script and why_unchangeable(asked.profile.script, kind):
+            found.append(Remedy(name=name, change=reason))
+            continue
         if kind not in changes:
             found.append(Remedy(name=name, change=_why_not(kind, job)))
             continue

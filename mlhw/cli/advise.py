@@ -6,14 +6,28 @@ import typer
 
 from mlhw import lab
 from mlhw.advisor.question import Question
-from mlhw.cli.flags import JsonFlag, given, with_flags
+from mlhw.cli.flags import JsonFlag, given, spec_option, with_flags
 from mlhw.cli.output import out, print_json, table
+from mlhw.errors import InputError
 from mlhw.report import tables
 from mlhw.safe_text import for_terminal
+from mlhw.spec import Script
 
 
 @with_flags(Question)
 def advise(
+    script: Annotated[
+        str | None, typer.Option(help="Your own training script, to trace. Its arguments go last, after `--`.")
+    ] = None,
+    args: Annotated[list[str] | None, typer.Argument(metavar="-- ARGS", help="The script's own arguments.")] = None,
+    module: Annotated[
+        bool, typer.Option("--module", "-m", help="The script is a module, as with `python -m`.")
+    ] = False,
+    python: Annotated[str | None, spec_option("python", record=Script)] = None,
+    folder: Annotated[str | None, spec_option("folder", record=Script)] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(help="Seconds to wait for a script's step. [default: 120]", show_default=False)
+    ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Also list every GPU, the builds and this machine.")
     ] = False,
@@ -21,7 +35,13 @@ def advise(
     **settings: Any,
 ) -> None:
     """Will a job fit, how long will it take, and should you rent or buy? Needs no GPU."""
-    found = lab.advise(**given(settings))
+    if script is None and (args or module or python or folder):
+        stray = repr(args[0]) if args else "--module, --python or --folder"
+        raise InputError(f"{stray} needs a script. Name one with --script train.py, or a model with --model.")
+    if script is not None:
+        fields = {"path": script, "args": args or (), "module": module, "python": python, "folder": folder}
+        settings["script"] = Script.parse(fields)
+    found = lab.advise(**given(settings | {"time_limit": time_limit}))
     if as_json:
         print_json(found)
         return

@@ -14,8 +14,10 @@ from typing import IO, Any
 from mlhw.errors import InputError
 from mlhw.predictor.job import Variant
 from mlhw.predictor.profiles import CpuRates, Subject
+from mlhw.spec import Script
 
 TIME_LIMIT_S = 300.0
+_CLEAN_UP_S = 10.0
 
 
 class Tracer(AbstractContextManager["Tracer"]):
@@ -32,15 +34,27 @@ class Tracer(AbstractContextManager["Tracer"]):
         """The profile as `dump_profile` writes it. Raises `InputError` with the reason if there is none."""
         return b64decode(self._ask({"subject": subject, "variants": variants}, f"Tracing {subject.model}")["profile"])
 
+    def trace_script(self, script: Script, time_limit_s: float) -> bytes:
+        """A script's profile. The child keeps to the limit itself, for each step, and ends the script in any case."""
+        request = {"script": script.model_dump(), "time_limit_s": time_limit_s}
+        try:
+            return b64decode(self._ask(request, f"Tracing {script.name}", limited=False)["profile"])
+        finally:
+            if self._child:
+                self._child.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    self._child.wait(_CLEAN_UP_S)
+
     def measure_cpu(self, threads: int) -> CpuRates:
         return CpuRates(**self._ask({"threads": threads}, "Probing the CPU"))
 
-    def _ask(self, request: dict[str, Any], activity: str) -> dict[str, Any]:
+    def _ask(self, request: dict[str, Any], activity: str, *, limited: bool = True) -> dict[str, Any]:
         child = self._child or self._start()
         assert child.stdin is not None and child.stdout is not None
         deadline = time.monotonic() + TIME_LIMIT_S
         timer = threading.Timer(TIME_LIMIT_S, child.kill)
-        timer.start()
+        if limited:
+            timer.start()
         try:
             with suppress(BrokenPipeError):
                 print(json.dumps(request), file=child.stdin, flush=True)
@@ -49,7 +63,7 @@ class Tracer(AbstractContextManager["Tracer"]):
             timer.cancel()
         if not line.endswith("\n"):
             last_words = self._stop()
-            if time.monotonic() >= deadline:
+            if limited and time.monotonic() >= deadline:
                 raise InputError(f"{activity} took over {TIME_LIMIT_S:g} s and was stopped. Try a smaller input.")
             raise InputError(f"{activity} ended its process, with status {child.returncode}. {last_words}".strip())
         answer: dict[str, Any] = json.loads(line)

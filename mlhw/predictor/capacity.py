@@ -42,7 +42,7 @@ def largest_batch(profile: ModelProfile, job: Job, gpu: GpuSpec) -> int:
 def parts_that_fit(profile: ModelProfile, job: Job, gpu: GpuSpec) -> int | None:
     """The accumulation that makes the same batch fit, doubling from the job's own. None if none does."""
     parts = job.parts
-    while job.training and parts < min(job.batch_size, MAX_PARTS):
+    while job.training and profile.scales and parts < min(job.batch_size, MAX_PARTS):
         parts = min(2 * parts, job.batch_size, MAX_PARTS)
         if fits(profile, varied(job, accumulation=parts), gpu):
             return parts

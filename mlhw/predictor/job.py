@@ -54,6 +54,7 @@ class Job(Record):
     input_copy: bool = Field(False, description="Each step copies its batch from the host to the GPU.")
     textbook_loader: bool = Field(False, description="A DataLoader fetches and converts the samples one by one.")
     loader_workers: int = Field(0, ge=0, le=256)
+    input_sample_s: float | None = Field(None, ge=0, description="A script's measured time to supply one sample.")
     fused_optimizer: bool = Field(False, description="The update is one pass over the weights.")
     replay: Literal["off", "auto", "on"] = Field(
         "off", description="Replay a recorded step, on a GPU as a CUDA graph. auto does so where memory allows."

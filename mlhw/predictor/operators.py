@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mlhw.predictor.job import Job, parameter_bytes
 from mlhw.predictor.profiles import ModelProfile, Op
+from mlhw.predictor.weights import adds_checkpointing, casts_weights, trainable_bytes
 
 MATMULS = ("matmul", "batched_matmul", "attention", "recurrent")
 CONVOLUTIONS = ("conv_1x1", "conv", "conv_3x3", "conv_stem", "conv_grouped", "conv_by_group")
@@ -64,33 +65,34 @@ class Work(NamedTuple):
 def work_of(profile: ModelProfile, job: Job) -> Work:
     traced = profile.pass_for(job.variant)
     recomputed = 0.0
-    if job.checkpointing and job.training:
+    if adds_checkpointing(profile, job):
         recomputed = sum(end - start for start, end in traced.checkpoint_segments()) / traced.forward_end
     size, parts = job.part_size, job.parts
-    kernels = [_kernel(op, job, size, op.calls * parts * (1 if op.backward else 1 + recomputed)) for op in traced.ops]
-    biases = [_bias(op, kernel, size) for op, kernel in zip(traced.ops, kernels, strict=True)]
+    cast = casts_weights(profile, job)
+    calls = [(op, op.calls * parts * (1 if op.backward else 1 + recomputed)) for op in traced.ops]
+    calls += [(op, op.calls) for op in traced.once]
+    kernels = [_kernel(op, job, size, count, cast=cast) for op, count in calls]
+    biases = [_bias(op, kernel, size) for (op, _), kernel in zip(calls, kernels, strict=True)]
     kernels += [bias for bias in biases if bias]
     optimizers = _FUSED_OPTIMIZERS if job.fused_optimizer else _OPTIMIZERS
     operators, accesses = optimizers[job.optimizer if job.training else "none"]
     tensors = sum(count for _, count in profile.parameter_sizes)
-    trainable_bytes = profile.trainable_parameters * parameter_bytes(job)
+    trained_bytes = trainable_bytes(profile, job)
     if parts > 1:
-        each = 3 * trainable_bytes / tensors
+        each = 3 * trained_bytes / tensors
         kernels.append(Kernel("elementwise", True, job.half_weights, False, tensors * (parts - 1), each))
     if operators:
-        each = trainable_bytes * accesses / operators
+        each = trained_bytes * accesses / operators
         kernels.append(Kernel("optimizer", True, job.half_weights, False, operators, each))
     input_bytes = job.batch_size * prod(profile.input_shape) * (8 if profile.takes_tokens else parameter_bytes(job))
     return Work(tuple(kernels), traced.views * parts, tensors * operators, input_bytes)
 
 
-def _kernel(op: Op, job: Job, batch: int, calls: float) -> Kernel:
-    dims = [size if size >= 0 else -size * batch for size in op.dims]
-    moved = (op.fixed_bytes + op.sample_bytes * batch) / (2 if job.half_weights else 1)
+def _kernel(op: Op, job: Job, batch: int, calls: float, *, cast: bool) -> Kernel:
+    dims = op.dims_at(batch)
+    moved = (op.fixed_bytes + op.sample_bytes * batch) / (2 if cast else 1)
     channels_last = op.strided or job.memory_format == "nhwc"
-    base = Kernel(
-        _memory_kind(op.name, op.strided), op.backward, op.half or job.half_weights, channels_last, calls, moved
-    )
+    base = Kernel(_memory_kind(op.name, op.strided), op.backward, op.half or cast, channels_last, calls, moved)
     if op.name in ("mm", "addmm", "bmm", "baddbmm"):
         return _product(base, "matmul" if dims[0] == 1 else "batched_matmul", *dims)
     if op.name in ("convolution", "convolution_backward"):
@@ -123,7 +125,7 @@ def _bias(op: Op, kernel: Kernel, batch: int) -> Kernel | None:
     """The kernel for a convolution's bias, if it has one: cuDNN adds it forward, and sums it backward, apart."""
     if kernel.kind not in CONVOLUTIONS:
         return None
-    samples, inputs, outputs, groups, area, _, area_out, gradients = (n if n >= 0 else -n * batch for n in op.dims)
+    samples, inputs, outputs, groups, area, _, area_out, gradients = op.dims_at(batch)
     weight_bytes = inputs // groups * outputs * area * (2 if op.half else 4)
     if op.fixed_bytes <= weight_bytes * (2 if gradients & 2 else 1):
         return None

@@ -17,7 +17,7 @@ from mlhw.predictor.memory.timeline import tensor_bytes
 from mlhw.predictor.profiles import CpuRates, ModelProfile
 from mlhw.predictor.timing.cpu_step import best_cpu_step
 from mlhw.predictor.timing.gpu_step import predict_step
-from mlhw.predictor.timing.step import StepPrediction
+from mlhw.predictor.timing.step import StepPrediction, with_measured_input
 
 __all__ = ["MemoryPrediction", "Prediction", "memory_lower_bound", "predict", "tensors_mib"]
 
@@ -34,6 +34,11 @@ class Prediction:
 
     @cached_property
     def step(self) -> StepPrediction:
+        return with_measured_input(self.device_step, self.job)
+
+    @cached_property
+    def device_step(self) -> StepPrediction:
+        """The step without a script's measured input."""
         if isinstance(self.device, CpuRates):
             return best_cpu_step(self.profile, self.job, self.device)
         step = predict_step(self.profile, self.job, self.device, self.n_gpus)
@@ -69,7 +74,7 @@ def predict(
     if not observations or not isinstance(device, GpuSpec):
         return Prediction(profile, job, device, n_gpus)
     plain = Prediction(profile, as_it_ran(observations, device.name, job), device, n_gpus)
-    return replace(plain, correction=correction_for(observations, device.name, job, plain.step))
+    return replace(plain, correction=correction_for(observations, device.name, job, plain.device_step))
 
 
 def tensors_mib(profile: ModelProfile, job: Job) -> float:

@@ -6,7 +6,7 @@ checkpointing and cast weights all follow from it by arithmetic (see `prediction
 
 import json
 import lzma
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from math import isqrt
 from typing import Any, NamedTuple
@@ -30,6 +30,12 @@ ALL_VARIANTS = tuple(
     for autocast in (False, True)
     for eager in (False, True)
 )
+
+
+def role_of(*, gradient: bool, workspace: bool) -> int:
+    if workspace:
+        return WORKSPACE
+    return GRADIENT if gradient else ACTIVATION
 
 
 class Subject(NamedTuple):
@@ -58,10 +64,13 @@ class Op(NamedTuple):
     backward: bool
     half: bool
     strided: bool  # its tensors are not laid out alike, so a kernel cannot read them as one flat run
-    dims: tuple[int, ...]
+    dims: tuple[float, ...]
     fixed_bytes: int
     sample_bytes: int
     calls: int
+
+    def dims_at(self, batch: int) -> list[int]:
+        return [int(size) if size >= 0 else max(1, round(-size * batch)) for size in self.dims]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +95,7 @@ class Pass:
     tensors: Tensors
     forward_end: int
     blocks: tuple[tuple[int, int], ...]  # start and end times of the repeated blocks that checkpointing would recompute
+    once: tuple[Op, ...] = ()  # what a script does once a step, however many parts it has, such as clipping gradients
 
     def checkpoint_segments(self) -> tuple[tuple[int, int], ...]:
         """The model's repeated blocks or, where it has none, about √n equal runs of its n operators."""
@@ -93,6 +103,33 @@ class Pass:
             return self.blocks
         edges = np.linspace(0, self.forward_end, max(2, isqrt(self.forward_end)) + 1).astype(int).tolist()
         return tuple(pairwise(edges))
+
+
+@dataclass(frozen=True)
+class ScriptFacts:
+    """What the trace of a user's script found, where a named model leaves it to the job."""
+
+    batch_size: int | None  # samples in one step, over all its parts. None if no input showed it
+    accumulation: int
+    has_loader: bool  # or else the batch is read from the shape of the model's input
+    samples: int | None  # in one epoch
+    precision: str
+    tf32: str
+    optimizer: str  # the job's optimizer that is nearest to its own
+    optimizer_names: tuple[str, ...]
+    fused_optimizer: bool
+    optimizer_states: float  # their bytes, over those of the trained weights
+    trainable_bytes: int
+    frozen_bytes: int
+    checkpointing: bool  # its passes already hold the recomputation
+    copies_input: bool
+    scales: bool  # its passes hold for another batch size
+    other_precision: bool  # it was also traced with autocast switched the other way
+    one_backward: bool  # in each pass, so that the effect of checkpointing can be worked out
+
+    @property
+    def half_weights(self) -> bool:
+        return self.precision in ("fp16", "bf16")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +145,7 @@ class ModelProfile:
     uses_attention: bool
     passes: dict[Variant, Pass]
     notes: tuple[str, ...] = ()  # sentences on whatever makes this profile approximate
+    script: ScriptFacts | None = None
 
     @property
     def trainable_parameters(self) -> int:
@@ -116,6 +154,11 @@ class ModelProfile:
     @property
     def parameters(self) -> int:
         return self.trainable_parameters + self.frozen_parameters
+
+    @property
+    def scales(self) -> bool:
+        """Whether it holds for any batch size."""
+        return self.script is None or self.script.scales
 
     def has(self, variant: Variant) -> bool:
         return self._canonical(variant) in self.passes
@@ -150,6 +193,9 @@ def dump_profile(profile: ModelProfile) -> bytes:
         for variant, step in profile.passes.items()
     ]
     document = vars(profile) | {"format": FORMAT, "passes": passes}
+    del document["script"]
+    if profile.script:
+        document["script"] = asdict(profile.script)
     return lzma.compress(json.dumps(document, separators=(",", ":")).encode(), preset=4)
 
 
@@ -163,6 +209,8 @@ def load_profile(content: bytes) -> ModelProfile:
         document["parameter_sizes"] = tuple(map(tuple, document["parameter_sizes"]))
         document["input_shape"] = tuple(document["input_shape"])
         document["notes"] = tuple(document["notes"])
+        if facts := document.get("script"):
+            document["script"] = ScriptFacts(**facts | {"optimizer_names": tuple(facts["optimizer_names"])})
         return ModelProfile(**document)
     except (lzma.LZMAError, EOFError, KeyError, TypeError) as error:
         raise ValueError(f"the profile is damaged: {error}") from error
@@ -176,9 +224,14 @@ def _dump_tensors(tensors: Tensors) -> dict[str, list[int]]:
 def _load_pass(raw: dict[str, Any]) -> Pass:
     columns = {name: np.cumsum(steps, dtype=np.int64) for name, steps in raw["tensors"].items()}
     return Pass(
-        ops=tuple(Op._make([*op[:4], tuple(op[4]), *op[5:]]) for op in raw["ops"]),
+        ops=_load_ops(raw["ops"]),
         views=raw["views"],
         tensors=Tensors(**columns),
         forward_end=raw["forward_end"],
         blocks=tuple(map(tuple, raw["blocks"])),
+        once=_load_ops(raw.get("once", [])),
     )
+
+
+def _load_ops(rows: list[list[Any]]) -> tuple[Op, ...]:
+    return tuple(Op._make([*op[:4], tuple(op[4]), *op[5:]]) for op in rows)

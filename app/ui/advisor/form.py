@@ -23,6 +23,8 @@ FINE_TUNE, PRE_TRAIN = "Fine-tune a classifier", "Pre-train"
 def ask() -> Question:
     """Draw the form and return its question. `InputError` comes only after the last field, so it can be corrected."""
     run_id = st.query_params.get("run")
+    if run_id and _is_scripts(run_id):
+        return _ask_about_script(run_id)
     offered = list(estimates.offered_models().values())
     model = st.selectbox(
         "Model",
@@ -58,17 +60,44 @@ def ask() -> Question:
         usual = _allowed_workload(Question.parse(stated))
     except InputError as error:
         problem = error
-    assumed = {**dict(usual.job), "samples": usual.samples, "epochs": usual.epochs} if usual else {}
+    assumed = _assumed(usual) if usual else {}
     with fields.numbers() as numbers:
         with main:
             stated |= _main_fields(numbers, usual, assumed)
         with more:
-            stated |= _other_fields(numbers, assumed)
+            stated |= _other_fields(numbers, assumed, inference=True)
         if run_id:
             links.link("advisor", "Start afresh, without the run", ":material/restart_alt:")
     if problem:
         raise problem
     return Question.parse(stated)
+
+
+def _ask_about_script(run_id: str) -> Question:
+    """The form for a measured script, which decides its own model and data. Without a trace there is none."""
+    stated: dict[str, Any] = {"run": run_id}
+    usual = estimates.workload_for(Question.parse(stated))
+    st.markdown(f"**Script:** {for_markdown(usual.title)}")
+    assumed = _assumed(usual)
+    main, more = st.container(), st.expander("More settings")
+    with fields.numbers() as numbers:
+        with main:
+            stated |= _main_fields(numbers, None, assumed)
+        with more:
+            stated |= _other_fields(numbers, assumed, inference=False)
+        links.link("advisor", "Start afresh, without the run", ":material/restart_alt:")
+    return Question.parse(stated)
+
+
+def _is_scripts(run_id: str) -> bool:
+    try:
+        return runs.get_run(run_id).spec.script is not None
+    except InputError:  # the usual form says so, once it is drawn
+        return False
+
+
+def _assumed(usual: Workload) -> dict[str, Any]:
+    return {**dict(usual.job), "samples": usual.samples, "epochs": usual.epochs}
 
 
 def _allowed_workload(question: Question) -> Workload:
@@ -153,7 +182,7 @@ def _size_field(numbers: Numbers, usual: Workload | None) -> dict[str, Any]:
     return {"image_size": numbers.whole("Image size (px)", 8, 2048, None, **_looks("image_size", side, "pixels"))}
 
 
-def _other_fields(numbers: Numbers, assumed: dict[str, Any]) -> dict[str, Any]:
+def _other_fields(numbers: Numbers, assumed: dict[str, Any], *, inference: bool) -> dict[str, Any]:
     with st.grid(min_column_width=130):
         optimizer = st.selectbox(
             "Optimizer",
@@ -174,5 +203,6 @@ def _other_fields(numbers: Numbers, assumed: dict[str, Any]) -> dict[str, Any]:
         ("whole_computer", "I would need a whole computer", False, "computer"),
         ("spot", "Count spot and marketplace prices", False, "spot"),
     ):
-        stated[field] = st.checkbox(label, default, help=help_for(field, Question), key=key, bind="query-params")
+        if inference or field != "inference":
+            stated[field] = st.checkbox(label, default, help=help_for(field, Question), key=key, bind="query-params")
     return stated

@@ -11,7 +11,8 @@ from typing import Any
 from mlhw.errors import MlhwError
 from mlhw.machine.locks import timing_lock, try_lock
 from mlhw.predictor.job import Variant
-from mlhw.predictor.profiles import Subject, dump_profile
+from mlhw.predictor.profiles import ModelProfile, Subject, dump_profile
+from mlhw.spec import Script
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -24,15 +25,22 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             return asdict(measure_cpu(request["threads"]))
         finally:
             os.close(lock)
+    try:
+        return {"profile": b64encode(dump_profile(_profile(request))).decode()}
+    except MlhwError as error:
+        return {"error": str(error)}
+
+
+def _profile(request: dict[str, Any]) -> ModelProfile:
+    if "script" in request:
+        from mlhw.engine.trace.script_subject import trace_script
+
+        return trace_script(Script.parse(request["script"]), request["time_limit_s"])
     from mlhw.engine.trace.subject import trace_subject
 
     model, shape, *rest = request["subject"]
     variants = [Variant(*variant) for variant in request["variants"]]
-    try:
-        profile = trace_subject(Subject(model, None if shape is None else tuple(shape), *rest), variants)
-    except MlhwError as error:
-        return {"error": str(error)}
-    return {"profile": b64encode(dump_profile(profile)).decode()}
+    return trace_subject(Subject(model, None if shape is None else tuple(shape), *rest), variants)
 
 
 def main() -> None:

@@ -2,7 +2,11 @@
 
 The step runs at a batch size that is a large prime, so any size that the prime divides is one that
 grows with the batch. One trace therefore holds the step for every batch size.
+
+This module also loads in a user's own interpreter, so it needs nothing but torch.
 """
+
+from __future__ import annotations
 
 import weakref
 from collections import Counter
@@ -10,27 +14,26 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from mlhw.engine.trace import shapes
-from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Op, Pass, Tensors
 
 BRANCH_NOTE = "The model reads a tensor's value to choose its path; one path was assumed."
-_HALF = (torch.float16, torch.bfloat16)
+HALF = (torch.float16, torch.bfloat16)
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "nll_loss_forward")
 
 
 @dataclass
-class _Allocation:
+class Allocation:
     size_bytes: int
     is_float32: bool
     born: int
     last_forward_use: int
     freed: int | None = None
-    role: int = ACTIVATION
+    is_workspace: bool = False
+    is_gradient: bool = False
 
 
 class QuickMode(TorchDispatchMode):
@@ -51,7 +54,7 @@ class QuickMode(TorchDispatchMode):
 
 
 class Recorder(QuickMode):
-    """Collects one pass. Set `forward_end` when backward starts, and call `finish` last."""
+    """Collects one pass. Set `forward_end` when backward starts."""
 
     def __init__(self, batch: int) -> None:
         super().__init__()
@@ -59,11 +62,11 @@ class Recorder(QuickMode):
         self.now = 0
         self.forward_end: int | None = None
         self.notes: set[str] = set()
-        self._calls: Counter[tuple[Any, ...]] = Counter()
-        self._views = 0
+        self.calls: Counter[tuple[Any, ...]] = Counter()
+        self.views = 0
         self._last_name = ""
-        self._allocations: list[_Allocation] = []
-        self._live: dict[int, tuple[_Allocation, Any]] = {}
+        self.allocations: list[Allocation] = []
+        self._live: dict[int, tuple[Allocation, Any]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -73,7 +76,7 @@ class Recorder(QuickMode):
         kind = shapes.traits(func)
         if kind.is_view:
             if kind.name != "detach":
-                self._views += 1
+                self.views += 1
             return func(*args, **kwargs)
         if kind.name in ("_local_scalar_dense", "equal"):
             return self._guess_value(kind.name, inputs[0])
@@ -81,6 +84,12 @@ class Recorder(QuickMode):
             args = tree_map_only(torch.Tensor, lambda tensor: tensor.to(shapes.META) if tensor.dim() else tensor, args)
         result = shapes.call(func, args, kwargs)
         outputs = list(shapes.tensors_in([result]))
+        self._record(kind, args, inputs, outputs)
+        return result
+
+    def _record(
+        self, kind: shapes.Traits, args: tuple[Any, ...], inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+    ) -> None:
         self._last_name = kind.name
         if "empty" not in kind.name and outputs:
             touched = _touched(kind.name, inputs, outputs)
@@ -91,71 +100,53 @@ class Recorder(QuickMode):
             for tensor in outputs:
                 self.track(tensor)
         if kind.name.startswith("convolution"):
-            output, source, weight = args[:3] if "backward" in kind.name else (result, *args[:2])
+            output, source, weight = args[:3] if "backward" in kind.name else (outputs[0], *args[:2])
             self._add_workspace(output, source, weight)
         self.now += 1
-        return result
 
     def add_op(self, name: str, dims: tuple[int, ...], touched: list[torch.Tensor], *, strided: bool) -> None:
         fixed_bytes = sample_bytes = 0
         for tensor in touched:
-            size, power = self._per_sample(_distinct_bytes(tensor))
+            size, power = self.per_sample(distinct_bytes(tensor))
             if power:
                 sample_bytes += size
             else:
                 fixed_bytes += size
-        half = any(tensor.dtype in _HALF for tensor in touched)
-        scaled = tuple([-size if power else size for size, power in map(self._per_sample, dims)])
+        half = any(tensor.dtype in HALF for tensor in touched)
+        scaled = tuple([-size if power else size for size, power in map(self.per_sample, dims)])
         backward = self.forward_end is not None
-        self._calls[name, backward, half, strided, scaled, fixed_bytes, sample_bytes] += 1
+        self.calls[name, backward, half, strided, scaled, fixed_bytes, sample_bytes] += 1
 
     def track(self, tensor: torch.Tensor) -> None:
         storage = tensor.untyped_storage()
-        key = storage._cdata
-        if key in self._live or not storage.nbytes():
+        if storage._cdata in self._live or not storage.nbytes():
             return
         # A padded tensor's storage ends short of its last row, which would hide that it grows with the batch.
         size_bytes = storage.nbytes() if storage.nbytes() % self.batch == 0 else tensor.nbytes
-        record = _Allocation(size_bytes, tensor.dtype == torch.float32, self.now, self.now)
+        self._watch(storage, Allocation(size_bytes, tensor.dtype == torch.float32, self.now, self.now))
+
+    def allocation_of(self, tensor: torch.Tensor) -> Allocation | None:
+        entry = self._live.get(tensor.untyped_storage()._cdata)
+        return entry[0] if entry else None
+
+    def _watch(self, storage: torch.UntypedStorage, record: Allocation) -> None:
+        key = storage._cdata
 
         def freed(_: object) -> None:
             record.freed = self.now
             self._live.pop(key, None)
 
-        self._allocations.append(record)
+        self.allocations.append(record)
         self._live[key] = (record, weakref.ref(storage, freed))
-
-    def finish(self, gradients: list[torch.Tensor], blocks: list[tuple[int, int]]) -> Pass:
-        for gradient in gradients:
-            if entry := self._live.get(gradient.untyped_storage()._cdata):
-                entry[0].role = GRADIENT
-        rows = [
-            (
-                *self._per_sample(record.size_bytes),
-                record.is_float32,
-                record.role,
-                record.born,
-                record.last_forward_use,
-                self.now + 1 if record.freed is None else record.freed,
-            )
-            for record in self._allocations
-        ]
-        return Pass(
-            ops=tuple(Op._make([*key, calls]) for key, calls in self._calls.items()),
-            views=self._views,
-            tensors=Tensors(*np.array(rows, dtype=np.int64).T),
-            forward_end=self.now if self.forward_end is None else self.forward_end,
-            blocks=tuple(blocks),
-        )
 
     def _add_workspace(self, result: torch.Tensor, source: torch.Tensor, weight: torch.Tensor) -> None:
         """Count cuDNN's copies of both feature maps in its own layout. Depthwise convolutions do not go through it."""
         size_bytes = source.nbytes + result.nbytes
         if weight.shape[1] > 1 and size_bytes % self.batch == 0 and not shapes.is_channels_last(source):
             is_float32 = source.dtype == torch.float32
-            self._allocations.append(_Allocation(size_bytes, is_float32, self.now, self.now, self.now + 1, WORKSPACE))
+            self.allocations.append(Allocation(size_bytes, is_float32, self.now, self.now, self.now + 1, True))
 
-    def _per_sample(self, size: int) -> tuple[int, int]:
+    def per_sample(self, size: int) -> tuple[int, int]:
         """Split a size into `rest * batch**power`, and return the rest and the power."""
         power = 0
         while size and size % self.batch == 0:
@@ -165,8 +156,8 @@ class Recorder(QuickMode):
     def _note_uses(self, inputs: list[torch.Tensor]) -> None:
         if self.forward_end is None:
             for tensor in inputs:
-                if entry := self._live.get(tensor.untyped_storage()._cdata):
-                    entry[0].last_forward_use = self.now
+                if record := self.allocation_of(tensor):
+                    record.last_forward_use = self.now
 
     def _guess_value(self, name: str, tensor: torch.Tensor) -> bool | int | float:
         """A value for a meta tensor that the model reads: all(...) is taken to hold, and any(...) to find nothing."""
@@ -178,11 +169,11 @@ class Recorder(QuickMode):
         return 1.0 if tensor.is_floating_point() else 1
 
 
-def _distinct_bytes(tensor: torch.Tensor) -> int:
+def distinct_bytes(tensor: torch.Tensor) -> int:
     strides = tensor.stride()
     if 0 not in strides:
         return tensor.numel() * tensor.itemsize
-    return prod(n for n, step in zip(tensor.shape, strides, strict=True) if step) * tensor.itemsize
+    return prod(n for n, step in zip(tensor.shape, strides) if step) * tensor.itemsize
 
 
 def _touched(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -220,7 +211,7 @@ def _geometry(
 
 
 def _layout(tensor: torch.Tensor) -> tuple[tuple[int, int], ...]:
-    return tuple([pair for pair in zip(tensor.shape, tensor.stride(), strict=True) if pair[0] > 1])
+    return tuple([pair for pair in zip(tensor.shape, tensor.stride()) if pair[0] > 1])
 
 
 def _convolution_dims(source: torch.Tensor, result: torch.Tensor, weight: torch.Tensor, groups: int) -> tuple[int, ...]:

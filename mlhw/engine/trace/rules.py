@@ -4,6 +4,8 @@ The meta device has no autocast, and torch gives it the slow, memory-hungry form
 attention and recurrent layers. The lists follow "CUDA op-specific behavior" in torch.amp's docs.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +17,6 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from mlhw.engine.trace.recorder import Recorder
-from mlhw.predictor.job import Variant
 
 RECURRENT_NOTE = (
     "Recurrent layers are approximate: cuDNN's scratch memory is estimated, and no published measurement covers them."
@@ -40,14 +41,18 @@ _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 class DeviceRules(TorchFunctionMode):
     """Gives meta tensors the kernels and casts that CUDA would choose, or with `cuda=False` the CPU."""
 
-    def __init__(self, recorder: Recorder, variant: Variant, *, cuda: bool) -> None:
+    def __init__(self, recorder: Recorder, *, autocast: bool = False, eager: bool = False, cuda: bool = True) -> None:
         super().__init__()
         self.saw_attention = False
         self.recorder = recorder
-        self.variant = variant
-        self._autocast = [variant.autocast]
+        self._eager_attention = eager
+        self._autocast = [autocast]
         self._cuda = cuda
         self._half_weights: dict[int, Tensor] = {}
+
+    def autocast_dtype(self) -> torch.dtype | None:
+        """The half precision that operators are cast to just now, if any."""
+        return torch.float16 if self._autocast[-1] else None
 
     def drop_cast_weights(self) -> None:
         """Free the half-precision copies of the weights, as autocast does when its block ends."""
@@ -67,7 +72,7 @@ class DeviceRules(TorchFunctionMode):
             mock.patch.multiple(
                 torch.autocast,
                 __init__=start,
-                __enter__=lambda block: self._autocast.append(block.enabled and self.variant.autocast),
+                __enter__=lambda block: self._autocast.append(block.enabled and self._autocast[0]),
                 __exit__=leave,
             ),
             mock.patch.multiple(
@@ -84,12 +89,12 @@ class DeviceRules(TorchFunctionMode):
             # A mode sees only the outermost call, and this one hides the attention inside it.
             with self, mock.patch.object(functional, "has_torch_function", lambda _: False):
                 return func(*args, **kwargs)
-        if self._autocast[-1]:
+        if half := self.autocast_dtype():
             if name in _TO_HALF or name in _TO_FLOAT:
-                dtype = torch.float16 if name in _TO_HALF else torch.float32
+                dtype = half if name in _TO_HALF else torch.float32
                 args = self._cast(args, dtype)
                 kwargs = {key: self._cast(value, dtype) for key, value in kwargs.items()}
-            elif args and getattr(args[0], "dtype", None) == torch.float16:
+            elif args and getattr(args[0], "dtype", None) == half:
                 widened = _widening(name, func, args, kwargs)
                 if widened is not None:
                     return widened
@@ -102,11 +107,11 @@ class DeviceRules(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _cast(self, value: Any, dtype: torch.dtype) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)([self._cast(item, dtype) for item in value])
+        if isinstance(value, (list, tuple)):
+            return (list if isinstance(value, list) else tuple)([self._cast(item, dtype) for item in value])
         if not isinstance(value, Tensor) or not value.is_floating_point():
             return value
-        if dtype == torch.float16 and isinstance(value, torch.nn.Parameter):
+        if dtype != torch.float32 and isinstance(value, torch.nn.Parameter):
             if id(value) not in self._half_weights:
                 self._half_weights[id(value)] = value.to(dtype)
             return self._half_weights[id(value)]
@@ -135,7 +140,7 @@ class DeviceRules(TorchFunctionMode):
             attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill_(attn_mask, -1)
         # The fused kernels take only four dimensions, with each head's numbers side by side.
         fusable = all(t.dim() == 4 and t.stride(-1) == 1 for t in (query, key, value))
-        if fusable and not self.variant.eager_attention:
+        if fusable and not self._eager_attention:
             if self._cuda and query.shape[-1] * query.itemsize % 16 == 0:
                 if attn_mask is not None:
                     attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
@@ -156,7 +161,7 @@ class DeviceRules(TorchFunctionMode):
 
     def _recurrent(self, gates: int, args: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if not isinstance(args[3], bool):
-            raise NotImplementedError("packed sequences have no fixed shape; pad them instead")
+            return self._packed(gates, args)
         self.recorder.notes.add(RECURRENT_NOTE)
         source, state, weights, *_, bidirectional, batch_first = args
         states = list(state) if gates == _GATES["lstm"] else [state]
@@ -168,16 +173,26 @@ class DeviceRules(TorchFunctionMode):
         last = output.select(time_dim, -1)[:, :hidden]
         return output, *(last.expand(layers, -1, -1).clone() for _ in states)
 
+    def _packed(self, gates: int, args: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        """A recurrent layer on packed sequences, as one on sequences that all have the longest's length."""
+        source, batch_sizes, *rest = args
+        if batch_sizes.is_meta:
+            raise NotImplementedError("packed sequences have no fixed shape; pad them instead")
+        steps, batch = len(batch_sizes), int(batch_sizes[0])
+        padded = functional.pad(source, (0, 0, 0, steps * batch - len(source))).view(steps, batch, -1)
+        output, *states = self._recurrent(gates, (padded, *rest, False))
+        return output.flatten(0, 1)[: len(source)], *states
+
 
 def _widening(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Run an operator that reads half precision and writes float32 with no copy between. None for any other."""
     dim = args[1] if len(args) > 1 else kwargs.get("dim")
     if name in ("softmax", "log_softmax") and isinstance(dim, int):
         fused = torch._softmax if name == "softmax" else torch._log_softmax
-        return fused(args[0], dim, True)
+        return fused(args[0], dim, True) if args[0].dtype == torch.float16 else fused(args[0].float(), dim, False)
     if name == "sum" and kwargs.get("dtype") is None:
         return func(*args, **kwargs | {"dtype": torch.float32})
-    if name == "cross_entropy" and not args[1].is_floating_point():
+    if name == "cross_entropy" and len(args) > 1 and args[0].dim() > 1 and not args[1].is_floating_point():
         return functional.nll_loss(args[0].log_softmax(1).float(), args[1])
     return None
 

@@ -4,6 +4,8 @@ Most of torch's meta kernels are Python and take about a millisecond, while a ne
 few with the same shapes over and over.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -43,7 +45,7 @@ def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             yield from tensors_in(value)
 
 
@@ -81,7 +83,7 @@ def _in_cudnn_layout(result: Any, args: tuple[Any, ...]) -> Any:
 def _describe(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return _Layout(value.shape, value.stride(), value.dtype)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return tuple([_describe(item) for item in value])
     # 1 and 1.0 are equal as keys, but promote differently.
     return str(value) if isinstance(value, float) else value

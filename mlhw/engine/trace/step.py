@@ -2,23 +2,24 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
+from mlhw.engine.trace.blocks import blocks_of
 from mlhw.engine.trace.recorder import QuickMode, Recorder
 from mlhw.engine.trace.rules import DeviceRules
 from mlhw.engine.trace.shapes import META, tensors_in
 from mlhw.predictor.job import Variant
-from mlhw.predictor.profiles import ALL_VARIANTS, ModelProfile, Pass
+from mlhw.predictor.profiles import ALL_VARIANTS, ModelProfile, Op, Pass, Tensors, role_of
 
 _PRIMES = (10007, 10009, 10037, 10039)
 _LANGUAGE_HEADS = ("LMHeadModel", "ForCausalLM", "ForMaskedLM", "ForConditionalGeneration")
-_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 def build_weightless(factory: Callable[[], nn.Module]) -> nn.Module:
@@ -58,8 +59,8 @@ def profile_module(
         fused = variant._replace(eager_attention=False)
         if not uses_attention and fused in passes:
             continue
-        rules = DeviceRules(Recorder(batch), variant, cuda=cuda)
-        traced = _trace(model, (batch, *input_shape), dtype, rules)
+        rules = DeviceRules(Recorder(batch), autocast=variant.autocast, eager=variant.eager_attention, cuda=cuda)
+        traced = _trace(model, (batch, *input_shape), dtype, rules, training=variant.training)
         uses_attention |= rules.saw_attention
         passes[variant if uses_attention else fused] = traced
         notes |= rules.recorder.notes
@@ -83,28 +84,51 @@ def _move_parameter(_module: nn.Module, _name: str, parameter: Any) -> Any:
     return nn.Parameter(parameter.to(META), parameter.requires_grad)
 
 
-def _trace(model: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rules: DeviceRules) -> Pass:
-    recorder, variant = rules.recorder, rules.variant
-    model.train(variant.training)
+def _trace(model: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rules: DeviceRules, *, training: bool) -> Pass:
+    recorder = rules.recorder
+    model.train(training)
     model.zero_grad()
     starts: list[int] = []
     ends: list[int] = []
     with ExitStack() as stack:
-        for block in _blocks(model):
+        for block in blocks_of(model):
             stack.enter_context(block.register_forward_pre_hook(lambda *_: starts.append(recorder.now)))
             stack.enter_context(block.register_forward_hook(lambda *_: ends.append(recorder.now)))
-        stack.enter_context(torch.set_grad_enabled(variant.training))
+        stack.enter_context(torch.set_grad_enabled(training))
         stack.enter_context(recorder)
         inputs = torch.empty(shape, dtype=dtype, device=META)
         with rules, rules.emulated_autocast():
-            output = model(inputs, **_keywords(model, inputs, training=variant.training))
-            loss = _loss(output) if variant.training else None
+            output = model(inputs, **_keywords(model, inputs, training=training))
+            loss = _loss(output) if training else None
         rules.drop_cast_weights()
         if loss is not None:
             recorder.forward_end = recorder.now
             loss.backward()
-    gradients = [p.grad for p in model.parameters() if p.grad is not None]
-    return recorder.finish(gradients, list(zip(starts, ends, strict=True)))
+    for parameter in model.parameters():
+        if parameter.grad is not None and (record := recorder.allocation_of(parameter.grad)):
+            record.is_gradient = True
+    return _pass_of(recorder, list(zip(starts, ends, strict=True)))
+
+
+def _pass_of(recorder: Recorder, blocks: list[tuple[int, int]]) -> Pass:
+    rows = [
+        (
+            *recorder.per_sample(record.size_bytes),
+            record.is_float32,
+            role_of(gradient=record.is_gradient, workspace=record.is_workspace),
+            record.born,
+            record.last_forward_use,
+            recorder.now + 1 if record.freed is None else record.freed,
+        )
+        for record in recorder.allocations
+    ]
+    return Pass(
+        ops=tuple(Op._make([*key, calls]) for key, calls in recorder.calls.items()),
+        views=recorder.views,
+        tensors=Tensors(*np.array(rows, dtype=np.int64).T),
+        forward_end=recorder.now if recorder.forward_end is None else recorder.forward_end,
+        blocks=tuple(blocks),
+    )
 
 
 def _keywords(model: nn.Module, inputs: torch.Tensor, *, training: bool) -> dict[str, Any]:
@@ -138,21 +162,3 @@ def _loss(output: Any) -> torch.Tensor:
         for head in heads
     ]
     return sum(losses[1:], losses[0])
-
-
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The repeated units of the network: residual blocks, or transformer layers."""
-    for child in module.children():
-        if _is_block(module, child) and not _holds_stage(child):
-            yield child
-        else:
-            yield from _blocks(child)
-
-
-def _is_block(parent: nn.Module, child: nn.Module) -> bool:
-    composite = next(child.children(), None) is not None
-    return composite and isinstance(parent, _CONTAINERS) and not isinstance(child, _CONTAINERS)
-
-
-def _holds_stage(module: nn.Module) -> bool:
-    return any(sum(_is_block(inner, child) for child in inner.children()) > 1 for inner in module.modules())

@@ -13,11 +13,13 @@ from .records import (
     set_card_prices, set_part_prices, set_rentals, set_running,
 )  # fmt: skip
 from .remedies import ran_out_of_memory, remedies_for
+from .script_profiles import NotTracedError
 
 __all__ = [
     "DEFAULT_SEQ_LEN", "HOURS_IN_A_WEEK", "IMAGENET_BATCH", "IMAGENET_SAMPLES", "MARKET_TEXT", "MAX_BUDGET_USD",
     "MAX_SAMPLES", "MEMORY_GPU", "OPTIMIZER_TEXT", "PRECISION_TEXT", "Advice", "Build", "Forecast", "GpuAnswer",
-    "Level", "MemoryPrediction", "Offer", "Prices", "Question", "Rental", "Timing", "Topic", "Workload", "accuracy",
+    "Level", "MemoryPrediction", "NotTracedError", "Offer", "Prices", "Question", "Rental", "Timing", "Topic",
+    "Workload", "accuracy",
     "answer", "cached_cpu_rates", "edits_path", "epoch_checks", "epoch_on_this_cpu", "find_gpu", "forecast", "gpus",
     "guide", "is_ready", "is_traced", "load_prices", "offered_models", "part_key", "predictable_gpus",
     "ran_out_of_memory", "remedies_for", "reset_prices", "set_card_prices", "set_part_prices", "set_rentals",

@@ -1,38 +1,107 @@
 """Answer a question: gather the model's profile, this machine, the prices and earlier runs, and ask the advisor."""
 
+import math
+import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import psutil
 
 from mlhw import paths, workloads
+from mlhw.advisor import script_work
 from mlhw.advisor.advice import Advice, Situation, advice_for, classical_advice, lower_bound_advice
 from mlhw.advisor.prices import load_prices
 from mlhw.advisor.question import Question, Workload
 from mlhw.advisor.tutorial.rating import Rating, rate_machine
 from mlhw.errors import InputError
-from mlhw.lab.estimates import profiles, this_cpu
+from mlhw.lab.estimates import profiles, script_profiles, script_runs, this_cpu
 from mlhw.lab.estimates.earlier_runs import observations
 from mlhw.lab.estimates.questions import workload_for
+from mlhw.lab.runs import history
 from mlhw.machine.snapshot import snapshot
 from mlhw.predictor.catalog import GpuSpec, find_gpu, gpu_of_card
 from mlhw.predictor.profiles import ModelProfile
-from mlhw.results import Machine
+from mlhw.results import Machine, Run
+from mlhw.spec import Script
 from mlhw.workloads.registry import smaller_relatives
 
 
-def advise(model: str | None = None, **settings: Any) -> Advice:
+def advise(
+    model: str | None = None,
+    *,
+    script: str | PathLike[str] | Script | None = None,
+    args: Sequence[str] = (),
+    python: str | None = None,
+    time_limit: float = script_profiles.TIME_LIMIT_S,
+    **settings: Any,
+) -> Advice:
     """Whether a job fits each GPU, how long it takes, and whether to keep, rent or buy.
 
     The settings are those of `mlhw advise`, such as `seq_len=512, budget=2000, hours_per_week=10`, or `run=ID`.
     A model's first use traces it, and a machine's first use times its CPU: a few seconds each.
+
+    `script` is your own training script, which is run with `args`, by the interpreter `python`, for a few steps that
+    compute nothing. It is stopped if it takes no step in `time_limit` seconds. For a module, pass a `Script`.
     """
-    return answer(Question.parse({"model": model, **settings}))
+    question = Question.parse({"model": model, **settings})
+    if not 0 < time_limit < math.inf:
+        raise InputError(f"time_limit cannot be {time_limit}. Give a number of seconds.")
+    run = history.get_run(question.run) if question.run else None
+    if script is None and (args or python):
+        raise InputError("Arguments and --python are for a script. Name it with --script, or leave them out.")
+    if script is None and not (run and run.spec.script):
+        return answer(question)
+    if run and not run.spec.script:
+        raise InputError(f"Run {run.id} did not measure a script. Leave out --run or --script.")
+    script_work.check_question(question)
+    _own_gpus(question, snapshot())  # a mistyped GPU is refused before the wait for a trace
+    if script is not None:
+        profile = script_profiles.trace(_script_of(script, args, python), run, time_limit)
+    else:
+        assert run is not None
+        profile = script_profiles.profile_of_run(run, may_trace=True, time_limit_s=time_limit)
+    return _answer_for_script(question, profile, run, measure=True)
+
+
+def _script_of(script: str | PathLike[str] | Script, args: Sequence[str], python: str | None) -> Script:
+    if isinstance(args, str):
+        raise InputError(f"args must be a list of words, such as {args.split()!r}.")
+    named = script if isinstance(script, Script) else Script.parse({"path": os.fspath(script)})
+    return named.but(args=[*named.args, *map(str, args)], python=os.fspath(python) if python else named.python)
+
+
+def _answer_for_script(question: Question, profile: ModelProfile, run: Run | None, *, measure: bool) -> Advice:
+    machine = snapshot()
+    work = script_work.script_workload(question, profile, run)
+    notes = script_runs.notes_on(run, profile) if run else []
+    cpu = this_cpu.answer_from_script(profile, work, run, machine) if run else None
+    try:
+        cpu = cpu or this_cpu.answer(profile, work, [], machine, measure=measure)
+    except InputError as error:
+        notes.append(f"This CPU is left out. {error}")
+    here = Situation(
+        prices=load_prices(),
+        cpu=cpu,
+        own_gpus=_own_gpus(question, machine),
+        observations=[*(script_runs.observations_of(run, profile, work) if run else ()), *observations()],
+        ratings=_ratings(machine),
+        notes=notes,
+    )
+    found = advice_for(question, work, profile, here, {})
+    return found.but(assumptions=script_work.assumed_for_script(question, work, profile, run))
 
 
 def answer(question: Question, *, measure: bool = True) -> Advice:
-    """The advice for a question. Without `measure`, an untimed CPU is left out, and only its own model is traced."""
+    """The advice for a question. Without `measure`, an untimed CPU is left out, and only its own model is traced.
+
+    It never runs a script: a script's run needs a trace that was kept.
+    """
+    if question.run and (run := history.get_run(question.run)).spec.script:
+        script_work.check_question(question)
+        return _answer_for_script(question, script_profiles.profile_of_run(run, may_trace=False), run, measure=measure)
     machine = snapshot()
     own_gpus = _own_gpus(question, machine)
     work = workload_for(question)

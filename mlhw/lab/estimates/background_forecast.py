@@ -42,7 +42,7 @@ _lock = threading.Lock()
 
 def is_traced(spec: RunSpec) -> bool:
     """Whether the job's time on a catalogue GPU can be had at once."""
-    return workloads.is_classical(spec.model) or profiles.is_instant(_job(spec))
+    return bool(spec.script) or workloads.is_classical(spec.model) or profiles.is_instant(_job(spec))
 
 
 def is_ready(spec: RunSpec) -> bool:
@@ -50,7 +50,7 @@ def is_ready(spec: RunSpec) -> bool:
 
     Raises `InputError` with the reason if the attempt failed, or cannot be made now.
     """
-    if workloads.is_classical(spec.model):
+    if spec.script or workloads.is_classical(spec.model):
         return True
     job = _job(spec)
     subject = repr((profiles.subject_of(job), workloads.model_fingerprint(job.model)))

@@ -13,6 +13,7 @@ from mlhw.predictor.catalog import gpu_of_run
 from mlhw.predictor.job import Job, job_of, runnable_on
 from mlhw.predictor.prediction import predict
 from mlhw.results import Run, RunRow
+from mlhw.spec import SCRIPT_DATA
 from mlhw.workloads import is_classical, is_users_code, model_fingerprint
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.loop_options import AUTO, options_for
@@ -31,13 +32,15 @@ def earlier_runs(wanted: Callable[[RunRow], bool]) -> list[Run]:
     rows = [
         row
         for row in history.list_runs(limit=LATEST_ROWS)
-        if (row.status, row.provenance, row.task) == ("succeeded", "measured", "train") and wanted(row)
+        if (row.status, row.provenance, row.task) == ("succeeded", "measured", "train")
+        and row.dataset != SCRIPT_DATA
+        and wanted(row)
     ]
     runs = history.get_runs([row.id for row in rows[:LATEST_RUNS]])
-    return [run for run in runs if run.source is None and _is_sound(run)]
+    return [run for run in runs if run.source is None and run.spec.script is None and is_sound(run)]
 
 
-def _is_sound(run: Run) -> bool:
+def is_sound(run: Run) -> bool:
     return not run.pauses and not any(note.code in _UNRELIABLE for note in run.notices)
 
 

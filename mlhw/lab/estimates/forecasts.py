@@ -80,6 +80,7 @@ def forecast(spec: RunSpec, gpu: str | None = None, *, trace: bool = True) -> Fo
     """
     if spec.task != "train":
         raise InputError("Only training runs are forecast.")
+    _refuse_script(spec)
     card = find_gpu(gpu) if gpu else None
     data = datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
     if card is None and (earlier := _runs_of(spec, data)):
@@ -109,6 +110,7 @@ def forecast_beside(run: Run, gpu: str, *, trace: bool = True) -> Forecast:
     and if the model's files have changed since.
     """
     spec = run.spec
+    _refuse_script(spec)
     _refuse_classical(spec)
     check_model_unchanged(run)
     data = run.setup.data if run.setup else None
@@ -118,6 +120,11 @@ def forecast_beside(run: Run, gpu: str, *, trace: bool = True) -> Forecast:
     if job.replay == "on" and options_for(spec)["capture"] == AUTO:
         job = job.but(replay="auto")  # a card too small for the graph would do without it
     return _on_gpu(spec, data, job, find_gpu(gpu), trace=trace)
+
+
+def _refuse_script(spec: RunSpec) -> None:
+    if spec.script:
+        raise InputError("A script's run is not forecast. `mlhw advise --script` predicts its time on any GPU.")
 
 
 def _refuse_classical(spec: RunSpec) -> None:

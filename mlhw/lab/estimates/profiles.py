@@ -37,7 +37,7 @@ def find_or_trace(subject: Subject, variants: Sequence[Variant], tracer: Tracer)
     content = tracer.trace(subject, sorted({*variants, *(found.passes if found else ())}))
     with suppress(OSError):  # a home that cannot be written costs only the next trace
         paths.write_atomically(_cache_file(subject), content)
-    return _loaded(content)
+    return loaded(content)
 
 
 def subject_of(job: Job) -> Subject:
@@ -93,12 +93,12 @@ def _stored(subject: Subject) -> ModelProfile | None:
         files.insert(0, shipped_file(subject))
     for file in files:
         with suppress(OSError, ValueError):  # a damaged cache entry is traced again
-            return _loaded(file.read_bytes())
+            return loaded(file.read_bytes())
     return None
 
 
 @lru_cache(maxsize=64)
-def _loaded(content: bytes) -> ModelProfile:
+def loaded(content: bytes) -> ModelProfile:
     """The profile in a file's content. The same content gives the same object, on which the predictions are cached."""
     return load_profile(content)
 

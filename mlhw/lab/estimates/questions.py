@@ -1,10 +1,11 @@
 """From a question to the work that it is about: look up its stored run, its model and its dataset."""
 
 from mlhw import datasets, workloads
-from mlhw.advisor import models
+from mlhw.advisor import models, script_work
 from mlhw.advisor.assumptions import workload_of
 from mlhw.advisor.question import Question, Workload
 from mlhw.errors import InputError
+from mlhw.lab.estimates import script_profiles
 from mlhw.lab.runs import history
 from mlhw.results import Run
 from mlhw.spec import RunSpec
@@ -15,6 +16,9 @@ from mlhw.workloads.registry import Model
 def workload_for(question: Question) -> Workload:
     """The job that a question means. Nothing is traced."""
     run = history.get_run(question.run) if question.run else None
+    if run and run.spec.script:
+        script_work.check_question(question)
+        return script_work.script_workload(question, script_profiles.profile_of_run(run, may_trace=False), run)
     name = workloads.with_absolute_path(models.name_of(_model_named(question, run)))
     if models.parameter_count(name):
         return workload_of(question, name, None, None)
@@ -35,7 +39,7 @@ def _model_named(question: Question, run: Run | None) -> str:
     if question.model:
         return question.model
     if run is None:
-        raise InputError("Name a model, such as --model torchvision:resnet50, or a stored run with --run.")
+        raise InputError("Name a model, such as --model torchvision:resnet50, a --script, or a stored run with --run.")
     if workloads.is_users_code(run.spec.model):
         raise InputError(
             f"Run {run.id} used a Python file, which a stored run may not start. Add --model {run.spec.model}."

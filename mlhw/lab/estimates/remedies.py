@@ -55,6 +55,8 @@ class _Device:
 
 def ran_out_of_memory(run: Run) -> bool:
     """Whether this is a failure that remedies exist for."""
+    if run.spec.script:
+        return False  # its settings are its own, so no flag of ours would change them
     is_network = run.spec.task in ("train", "probe") and not workloads.is_classical(run.spec.model)
     return is_network and run.status == "failed" and run.error_kind == "out_of_memory"
 
@@ -85,6 +87,8 @@ def remedies_for(run: Run) -> list[Remedy]:
 
 def explain_failure(run: Run) -> str | None:
     """For a run that ran out of memory: what would fit, as lines for a terminal. None for any other run."""
+    if run.spec.script and run.error_kind == "out_of_memory":
+        return f"`mlhw advise --run {run.id}` predicts which GPUs would hold it, and with --gpu NAME what to change."
     if not ran_out_of_memory(run):
         return None
     remedies = remedies_for(run)

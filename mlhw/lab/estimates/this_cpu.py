@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from mlhw.advisor.answers import CpuAnswer, Timing, timing_from_epoch, timing_of
 from mlhw.advisor.question import Workload
+from mlhw.lab.estimates import script_runs
 from mlhw.lab.estimates.cpu_rates import rates_here
 from mlhw.lab.estimates.earlier_runs import runs_of_job
 from mlhw.predictor.capacity import MemoryFit
@@ -53,13 +55,27 @@ def answer(
         unlike = "" if work.job.precision == "fp32" else "in float32, unlike the GPUs"
     else:
         return None
+    return _with_fit(profile, work, machine, threads=threads, time=time, unlike=unlike, notes=notes)
+
+
+def answer_from_script(profile: ModelProfile, work: Workload, run: Run, machine: Machine) -> CpuAnswer | None:
+    """The work as a script's run measured it, or None if that was another step or another CPU."""
+    time = script_runs.time_on_this_cpu(run, profile, work, machine)
+    if time is None or run.setup is None:
+        return None
+    is_float32 = run.setup.precision in ("fp32", "tf32")
+    unlike = "in float32, unlike the GPUs" if is_float32 and work.job.precision not in ("fp32", "tf32") else ""
+    notes = (f"The CPU's time is scaled from the steps that run {run.id} measured.",)
+    return _with_fit(profile, work, machine, threads=run.setup.threads or 1, time=time, unlike=unlike, notes=notes)
+
+
+def _with_fit(profile: ModelProfile, work: Workload, machine: Machine, **fields: Any) -> CpuAnswer:
     peak_mib = tensors_mib(profile, work.job.but(precision="fp32"))
     share = peak_mib / (machine.ram_mib or math.inf)
     fit: MemoryFit = "yes"
     if share > TIGHT_RAM_SHARE:
         fit = "tight" if share <= 1 else "no"
-    name = machine.cpu_model or "This CPU"
-    return CpuAnswer(name=name, threads=threads, fit=fit, peak_mib=peak_mib, time=time, unlike=unlike, notes=notes)
+    return CpuAnswer(name=machine.cpu_model or "This CPU", fit=fit, peak_mib=peak_mib, **fields)
 
 
 def answer_if_tuned(profile: ModelProfile, work: Workload, machine: Machine) -> CpuAnswer | None:

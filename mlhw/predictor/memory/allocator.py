@@ -9,10 +9,11 @@ from math import ceil
 
 import numpy as np
 
-from mlhw.predictor.job import Job, parameter_bytes
+from mlhw.predictor.job import Job
 from mlhw.predictor.memory.footprint import MIB, OPTIMIZER_STATES
 from mlhw.predictor.memory.timeline import Timeline, keeps_gradients, live_peak_bytes, needs_optimizer_scratch, timeline
 from mlhw.predictor.profiles import WORKSPACE, ModelProfile
+from mlhw.predictor.weights import frozen_bytes, trainable_bytes
 
 _SMALL = MIB  # up to this, tensors share 2 MiB segments with hardly any waste
 _SHARED_BELOW = 10 * MIB
@@ -80,7 +81,7 @@ def reserved_bytes(profile: ModelProfile, job: Job) -> float:
     """What the allocator holds after two steps."""
     line = timeline(profile, job)
     size = np.ceil(line.size_bytes * np.where(line.role == WORKSPACE, _WORKSPACE_SHARE, 1) / 512) * 512
-    width = parameter_bytes(job)
+    width = round(trainable_bytes(profile, job) / max(1, profile.trainable_parameters))
     large_weights = [n * width for n, count in profile.parameter_sizes if n * width > _SMALL for _ in range(count)]
     copies = 2 if keeps_gradients(job) else 1
     states = OPTIMIZER_STATES[job.optimizer] if job.training else 0
@@ -101,7 +102,7 @@ def reserved_bytes(profile: ModelProfile, job: Job) -> float:
 
     small = live_peak_bytes(line._replace(size_bytes=np.where(size <= _SMALL, size, 0)))
     small += (profile.trainable_parameters * width - sum(large_weights)) * (copies + states)
-    return pool.reserved_bytes + small + profile.frozen_parameters * width + profile.buffer_bytes
+    return pool.reserved_bytes + small + frozen_bytes(profile, job) + profile.buffer_bytes
 
 
 def _run_pass(pool: Pool, tensors: list[int], requests: list[int]) -> list[int]:

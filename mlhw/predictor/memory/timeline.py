@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlhw.predictor.job import Job, parameter_bytes
+from mlhw.predictor.job import Job
 from mlhw.predictor.memory.footprint import OPTIMIZER_STATES
 from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Ints, ModelProfile, Pass
+from mlhw.predictor.weights import adds_checkpointing, casts_weights, frozen_bytes, trainable_bytes
 
 
 class Timeline(NamedTuple):
@@ -43,7 +44,7 @@ def timeline(profile: ModelProfile, job: Job) -> Timeline:
     traced = profile.pass_for(job.variant)
     tensors = traced.tensors
     size = tensors.size_bytes * float(job.part_size) ** tensors.batch_power
-    if job.half_weights:
+    if casts_weights(profile, job):
         size = np.where(tensors.is_float32, size / 2, size)
     freed, role = tensors.freed, tensors.role
     if keeps_gradients(job):
@@ -51,16 +52,17 @@ def timeline(profile: ModelProfile, job: Job) -> Timeline:
         freed = np.where(role == GRADIENT, tensors.born + 2, freed)
         role = np.where(role == GRADIENT, ACTIVATION, role)
     line = Timeline(size, tensors.born, freed, role)
-    return _checkpointed(line, traced) if job.checkpointing and job.training else line
+    return _checkpointed(line, traced) if adds_checkpointing(profile, job) else line
 
 
 @lru_cache(maxsize=4096)
 def tensor_bytes(profile: ModelProfile, job: Job) -> TensorBytes:
     """The most that the step's tensors take at one time, by kind."""
-    width = parameter_bytes(job)
-    weights = profile.parameters * width + profile.buffer_bytes
-    gradients = profile.trainable_parameters * width if job.training else 0
-    optimizer = gradients * OPTIMIZER_STATES[job.optimizer]
+    weights = trainable_bytes(profile, job) + frozen_bytes(profile, job) + profile.buffer_bytes
+    gradients = trainable_bytes(profile, job) if job.training else 0
+    is_scripts_own = profile.script is not None and job.optimizer == profile.script.optimizer
+    states = profile.script.optimizer_states if profile.script and is_scripts_own else OPTIMIZER_STATES[job.optimizer]
+    optimizer = gradients * states
     in_pass = live_peak_bytes(timeline(profile, job)) + (gradients if keeps_gradients(job) else 0)
     at_update = 2 * gradients if needs_optimizer_scratch(job) else gradients
     return TensorBytes(weights, gradients, optimizer, max(in_pass, at_update) - gradients)

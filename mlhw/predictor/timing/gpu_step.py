@@ -7,7 +7,7 @@ from typing import Any
 from mlhw.errors import InputError
 from mlhw.predictor.catalog import GpuSpec, slice_text
 from mlhw.predictor.coefficients import coefficients
-from mlhw.predictor.job import UNSTATED, Job, parameter_bytes
+from mlhw.predictor.job import UNSTATED, Job
 from mlhw.predictor.memory.footprint import MIB, ROOM_FOR_TRIALS
 from mlhw.predictor.memory.timeline import tensor_bytes
 from mlhw.predictor.operators import DEPTHWISE, work_of
@@ -15,6 +15,7 @@ from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.rates import CURRENT_RELEASE, architecture_of, release_of
 from mlhw.predictor.timing.one_gpu import one_gpu_time
 from mlhw.predictor.timing.step import StepPrediction, is_picture, with_loader
+from mlhw.predictor.weights import trainable_bytes
 from mlhw.time_range import TimeRange
 
 # Dozens of model families were timed on this release, and at most five on any other named one.
@@ -53,7 +54,7 @@ def predict_step(profile: ModelProfile, job: Job, gpu: GpuSpec, n_gpus: int = 1)
     widths = [width, *(extra for extra, _ in gaps)]
     if n_gpus > 1 and job.training:
         scaling = coefficients()["scaling"]
-        gradient_bytes = profile.trainable_parameters * parameter_bytes(job)
+        gradient_bytes = trainable_bytes(profile, job)
         together_s = data_parallel_s(step_s, gradient_bytes, n_gpus, link_of(gpu), scaling)
         bound = "communication" if together_s > 2 * step_s else bound
         widths.append(scaling["log_width"] * slowdown_scale(together_s / step_s))

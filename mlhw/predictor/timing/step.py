@@ -1,6 +1,6 @@
 """The predicted time of one step, and what a data loader adds to it, on any device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Literal
 
@@ -9,6 +9,7 @@ from mlhw.predictor.profiles import ModelProfile
 from mlhw.time_range import TimeRange
 
 Bound = Literal["compute", "bandwidth", "launch", "input", "communication"]
+_LOADER_DOUBT = 1.15  # our judgement
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class StepPrediction:
     samples_per_step: int  # over all the GPUs
     notes: tuple[str, ...] = ()
     replayed: bool = False  # a recorded step, so on a GPU a CUDA graph
+    input_wait: float | None = None  # the share of the time spent waiting for a measured loader
 
     @property
     def step_ms(self) -> float:
@@ -34,6 +36,18 @@ class StepPrediction:
 def is_picture(profile: ModelProfile) -> bool:
     """Whether a textbook loader would pass each sample through PIL. Digits' 8×8 images are loaded as rows."""
     return len(profile.input_shape) == 3 and min(profile.input_shape[1:]) > 8
+
+
+def with_measured_input(step: StepPrediction, job: Job) -> StepPrediction:
+    """The step with a script's own input, which a faster device does not shorten."""
+    if job.input_sample_s is None:
+        return step
+    sample_s, time = job.input_sample_s * max(1, job.loader_workers), step.time
+    fed_s, bound = with_loader(time.seconds, step.bound, sample_s, job)
+    low_s, high_s = (with_loader(limit_s, step.bound, sample_s, job)[0] for limit_s in (time.low_s, time.high_s))
+    # The loader was timed briefly, and on another host, so its time is no surer than this.
+    fed = TimeRange(fed_s, min(low_s, fed_s / _LOADER_DOUBT), max(high_s, fed_s * _LOADER_DOUBT))
+    return replace(step, time=fed, bound=bound, input_wait=1 - time.seconds / fed_s)
 
 
 def with_loader(step_s: float, bound: Bound, sample_s: float, job: Job) -> tuple[float, Bound]:

@@ -60,6 +60,8 @@ def fit_sentence(answer: GpuAnswer) -> str:
     if answer.fit != "no":
         text += f", in about {duration(answer.time.job_s, 2)} ({range_text(answer.time)})"
     largest = answer.largest_batch
+    if largest is None:
+        return f"{text}."
     if largest == MAX_BATCH_SIZE:
         return f"{text}. Any batch fits."
     return f"{text}. The largest batch that fits is {largest:,}." if largest else f"{text}. No batch is sure to fit."
@@ -139,7 +141,7 @@ def gpu_rows(advice: Advice) -> Rows:
         row = {"GPU": gpu.title, "Fit": fit_text(answer), "Needs": memory(answer.peak_mib)}
         row["Usable"] = memory(answer.usable_mib)
         if answer.time:
-            row["Largest batch"] = f"{answer.largest_batch:,}"
+            row["Largest batch"] = MISSING if answer.largest_batch is None else f"{answer.largest_batch:,}"
             row["Step"] = MISSING if answer.fit == "no" else duration(answer.time.step_ms / 1000, 2)
             row["Job"] = MISSING if answer.fit == "no" else duration(answer.time.job_s, 2)
         rows.append(row | {"PyTorch": "" if gpu.supported else TORCH_TEXT[gpu.torch_support]})

@@ -1,0 +1,191 @@
+"""Put the tracer into a script's process, as soon as it has imported torch."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from mlhw.engine.script.inside import channel
+from mlhw.engine.trace.inside import cuda
+from mlhw.engine.trace.inside.calls import Calls
+from mlhw.engine.trace.inside.device import StandIn
+from mlhw.engine.trace.inside.downloads import skip_weights
+from mlhw.engine.trace.inside.ledger import Ledger
+from mlhw.engine.trace.inside.steps import Steps
+
+OLDEST_TORCH = (2, 4)
+patched: Any = torch
+_for_good = ExitStack()  # the modes are never left
+
+
+def install(settings: dict[str, Any]) -> None:
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_TORCH:
+        channel.send("too old", version=str(torch.__version__), oldest=".".join(map(str, OLDEST_TORCH)))
+        raise SystemExit
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    steps = Steps(Ledger(), settings)
+    device = StandIn(steps)
+    cuda.pretend()
+    skip_weights(steps.notes)
+    steps.loaders.install()
+    Calls(steps).install()
+    _make_weights_weightless(steps.ledger, device)
+    _follow_backward(steps, device)
+    _follow_optimizers(steps)
+    _run_eagerly(steps)
+    _reach_threads(device)
+    _follow_checkpointing(steps)
+    _follow_autocast(steps, device)
+    atexit.register(_at_exit, steps)
+    _for_good.enter_context(steps.ledger)
+    _for_good.enter_context(device)
+
+
+def _at_exit(steps: Steps) -> None:
+    with torch._C.DisableTorchFunction():
+        steps.at_exit()
+
+
+def _make_weights_weightless(ledger: Ledger, device: StandIn) -> None:
+    new = nn.Parameter.__new__
+
+    def make(cls: Any, data: Any = None, requires_grad: bool = True) -> Any:
+        with torch._C.DisableTorchFunction():
+            weight = new(cls, device.weightless(torch.empty(0) if data is None else data), requires_grad)
+            ledger.add_weight(weight)
+        return weight
+
+    patched.nn.Parameter.__new__ = make
+    lazy = patched.nn.parameter.UninitializedTensorMixin
+
+    def materialize_weightless(tensor: Any, shape: Any, _device: Any = None, dtype: Any = None) -> None:
+        with torch._C.DisableTorchFunction():
+            made = torch.empty(shape, dtype=dtype or tensor.dtype, device="meta")
+            torch.utils.swap_tensors(tensor, tensor.cls_to_become(made) if tensor.requires_grad else made)
+            if tensor.requires_grad:
+                ledger.add_weight(tensor)
+
+    lazy.materialize = materialize_weightless
+
+
+def _follow_backward(steps: Steps, device: StandIn) -> None:
+    run, ledger = patched.autograd._engine_run_backward, steps.ledger
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        # torch.autograd.grad, as for a gradient penalty, ends no pass.
+        ends_a_pass = not ledger.in_backward and not ledger.muted and kwargs.get("accumulate_grad")
+        if ends_a_pass:
+            device.drop_cast_weights()
+            with torch._C.DisableTorchFunction():
+                steps.before_backward()
+        ledger.in_backward += 1
+        try:
+            with device:  # it stepped aside to make this call, and checkpointing runs the model again within it
+                return run(*args, **kwargs)
+        finally:
+            ledger.in_backward -= 1
+            if ends_a_pass:
+                device.drop_cast_weights()
+                with torch._C.DisableTorchFunction():
+                    steps.after_backward()
+
+    patched.autograd._engine_run_backward = run_backward
+
+
+def _follow_checkpointing(steps: Steps) -> None:
+    def describe(tensor: torch.Tensor) -> dict[str, Any]:
+        steps.step.checkpointing = True
+        return {"shape": tensor.shape, "dtype": tensor.dtype}  # and not the device, which has two names here
+
+    patched.utils.checkpoint._allowed_determinism_checks_to_fns["default"] = describe
+
+
+def _follow_autocast(steps: Steps, device: StandIn) -> None:
+    def block_ended() -> None:
+        if not steps.experiment.autocast:  # or else ours goes on, round the script's disabled one
+            device.drop_cast_weights()
+
+    patched.clear_autocast_cache = block_ended
+
+
+def _follow_optimizers(steps: Steps) -> None:
+    """Leave an optimizer's own operators out, since the predictor works them out from its kind."""
+    start, ledger = torch.optim.Optimizer.__init__, steps.ledger
+
+    def register(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        start(optimizer, *args, **kwargs)
+        steps.optimizers.add(optimizer)
+
+    def enter(change: int) -> None:
+        steps.updating += change
+        ledger.muted += change
+
+    def unmuted(closure: Any) -> Any:
+        def run() -> Any:
+            levels = steps.updating
+            enter(-levels)
+            try:
+                return closure()
+            finally:
+                enter(levels)
+
+        return run
+
+    def before(_optimizer: Any, args: Any, kwargs: Any) -> Any:
+        enter(1)
+        if callable(kwargs.get("closure")):  # Lightning runs the whole step in it
+            return args, {**kwargs, "closure": unmuted(kwargs["closure"])}
+        return ((args[0], unmuted(args[1]), *args[2:]), kwargs) if len(args) > 1 and callable(args[1]) else None
+
+    def after(optimizer: Any, *_: Any) -> None:
+        enter(-1)
+        if not steps.updating:
+            with torch._C.DisableTorchFunction():
+                steps.after_update(optimizer)
+
+    patched.optim.Optimizer.__init__ = register
+    register_optimizer_step_pre_hook(before)
+    register_optimizer_step_post_hook(after)
+
+
+def _run_eagerly(steps: Steps) -> None:
+    def leave(model: Any = None, **options: Any) -> Any:
+        if model is None:
+            return leave
+        steps.compiled |= isinstance(model, nn.Module) and not options.get("disable")
+        return model
+
+    patched.compile = leave
+    patched.nn.Module.compile = lambda module, *_, **options: leave(module, **options) and None
+
+    # Under inference mode, operators would arrive whole that are otherwise taken apart first.
+    def enter(block: Any) -> None:
+        block.previous = torch.is_grad_enabled()
+        torch.set_grad_enabled(not block.mode)
+
+    patched.inference_mode.__enter__ = enter
+    patched.inference_mode.__exit__ = lambda block, *_: torch._C._set_grad_enabled(block.previous)
+
+
+def _reach_threads(device: StandIn) -> None:
+    """A mode holds for one thread, and a script may move its batches in another."""
+    start = threading.Thread.start
+
+    def start_with_device(thread: Any) -> None:
+        run = thread.run
+
+        def run_with_device() -> None:
+            with device:
+                run()
+
+        thread.run = run_with_device
+        start(thread)
+
+    threading.Thread.start = start_with_device  # type: ignore[method-assign,assignment]
