@@ -49,7 +49,7 @@ def environment_path(run_id: str) -> Path:
     return home() / "environments" / f"{run_id}.json"
 
 
-def scratch_prefix(pid: int) -> str:
+def scratch_prefix(pid: int | Literal["*"]) -> str:
     """How the names begin of the temporary folders that take the writes of this process's scripts."""
     return f"mlhw-script-{pid}-"
 

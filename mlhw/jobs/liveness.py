@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from mlhw import units
+from mlhw import paths, units
 from mlhw.events import PROGRESSING, Ended
+from mlhw.machine.processes import last_lines
 from mlhw.results import STALLED, Notice, Run
 from mlhw.spec import Record
 
@@ -41,6 +42,8 @@ def overtime(run: Run, elapsed_s: float) -> Ended | None:
     if limit_s is None or not run.started_at or elapsed_s < limit_s:
         return None
     error = f"It was stopped at its time limit of {limit_s:g} s{_where(run)}. Raise --time-limit to let it go on."
+    if run.spec.script and not run.script_steps and (lines := last_lines(paths.output_path(run.id))):
+        error += f" Its last lines:\n{lines}"
     return Ended(status="interrupted", error=error, error_kind="time_limit")
 
 

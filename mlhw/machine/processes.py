@@ -1,8 +1,14 @@
-"""End a process with everything that it started."""
+"""End a process with everything that it started, and read what it last printed."""
 
+import os
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+_LAST_LINES, _LAST_BYTES = 12, 4000
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 
 
 def kill_tree(pid: int) -> None:
@@ -14,3 +20,13 @@ def kill_tree(pid: int) -> None:
         for process in (root, *descendants):
             with suppress(psutil.Error):
                 process.kill()
+
+
+def last_lines(output: Path) -> str:
+    """The end of a process's output file, as a terminal would show it. Empty if there is none."""
+    text = ""
+    with suppress(OSError), output.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
+        text = _COLOURS.sub("", file.read().decode(errors="replace"))
+    lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
+    return "\n".join([line for line in lines if line.strip()][-_LAST_LINES:])

@@ -30,6 +30,7 @@ class Following:
         self._fetch_s: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_KEPT_FETCHES))
         self._warming: list[Step] | None = []  # None once warm-up is over
         self._warm: deque[Step] = deque(maxlen=KEPT_STEPS if script.whole else None)
+        self._warm_s = 0.0
         self._synchronized: list[Step] = []
         self._uncut: list[Step] = []  # of a whole run, those that no epoch has yet
         self._cutter = EpochCutter()
@@ -62,6 +63,8 @@ class Following:
     @property
     def has_enough(self) -> bool:
         """Whether a brief measurement has timed its steps."""
+        if not steps.may_be_enough(len(self._warm), self._warm_s, self.script.steps):
+            return False
         workers = max((loader["workers"] for loader in self._loaders.values()), default=0)
         return steps.is_enough(steps.like_most(self._warm), self.script.steps, workers)
 
@@ -71,10 +74,10 @@ class Following:
         slow = sum(step.seconds for step in self._synchronized) >= steps.LONGEST_TIMED_S and self._split()
         return self._on_gpu and len(self._split()) < SPLIT_STEPS and not slow
 
-    def findings(self) -> Findings | None:
-        """From the ordinary steps after warm-up or, if the script ended before it had enough, from its latest."""
+    def findings(self, latest: int = 0) -> Findings | None:
+        """From the steps after warm-up, or just the `latest` of them. If it ended sooner, from its last steps."""
         asked = self.script.steps
-        timed = steps.like_most(self._warm)[: None if self.script.whole else asked]
+        timed = steps.like_most(list(self._warm)[-latest:])[: None if self.script.whole else asked]
         if self._warming:
             timed = steps.like_most(self._warming[1:]) or self._warming[-1:]
             timed = timed[-(asked or max(1, len(timed) // 2)) :]
@@ -87,15 +90,15 @@ class Following:
 
     def new_epochs(self, found: Findings, *, at_end: bool = False) -> list[Epoch]:
         """The epochs of a whole run that have ended since the last call."""
-        loader = found.loader["key"] if found.loader else None
-        stated = self.script.steps_per_epoch
+        loader = found.loader["key"] if found.loader and not self.script.steps_per_epoch else None
         uncut, self._uncut = self._uncut, []
-        if not (loader or stated):
+        if not (loader or found.steps_per_epoch):
             return []
         usual = sorted(found.timed, key=lambda step: step.seconds)[len(found.timed) // 2]
-        ended = [epoch for step in uncut for epoch in self._cutter.add(step, usual, loader, stated)]
+        ended = [epoch for step in uncut for epoch in self._cutter.add(step, usual, loader, found.steps_per_epoch)]
         # A last epoch that was left early would pass for a fast one. One step less is a dropped remainder.
-        if at_end and found.steps_per_epoch and self._cutter.steps >= max(1, found.steps_per_epoch - 1):
+        length = self._cutter.last_steps or found.steps_per_epoch
+        if at_end and length and self._cutter.steps >= max(1, length - 1):
             ended += self._cutter.finish(self._after_last_update_s or 0.0)
         return ended
 
@@ -103,7 +106,7 @@ class Following:
         if not self.is_warm:
             return Progress(activity=f"Warming up, step {self.n_steps + 1:,}")
         if not self.script.whole:
-            timed = len(found.timed) if found else 0
+            timed = min(len(self._warm), self.script.steps or len(self._warm))
             activity = "Splitting a step" if self._synchronized else f"Timing step {timed + 1:,}"
             return Progress(epoch=1, step=timed, steps=self.script.steps or 0, activity=activity)
         cutter, length = self._cutter, found.steps_per_epoch if found else None
@@ -124,7 +127,7 @@ class Following:
 
     def _take_own(self, report: Report) -> None:
         if report["kind"] == "facts":
-            self.facts = report
+            self.facts = {**self.facts, **report}
         elif report["kind"] == "update":
             self._add(self._grouping.add(report))
         else:
@@ -139,9 +142,11 @@ class Following:
                 self._synchronized.append(step)
             elif self._warming is None:
                 self._warm.append(step)
+                self._warm_s += step.seconds
             else:
                 self._warming.append(step)
                 prefetched = max((loader["prefetched"] for loader in self._loaders.values()), default=0)
                 if (count := steps.warm_up_steps(self._warming, prefetched)) is not None:
                     self._warm.extend(self._warming[count:])
+                    self._warm_s = sum(step.seconds for step in self._warm)
                     self._warming = None

@@ -23,6 +23,7 @@ from mlhw.workloads.fingerprints import script_fingerprint
 
 _POLL_S = 0.25
 _FIGURES_EVERY_S = 1.0
+_LIVE_STEPS = 200  # more would take the engine CPU time that the script needs
 _FILES_NAMED = 3
 _WATCHER = "mlhw.engine.script.inside.watching.hooks"
 
@@ -39,6 +40,7 @@ def measure(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
         output=paths.output_path(run_id),
         protect=not script.whole,
     ) as process:
+        log.write(_what_becomes_of_files(process))  # now, so that a run that is cancelled says so too
         return _Measurement(spec, process, log, clock).run()
 
 
@@ -83,7 +85,7 @@ class _Measurement:
         before, self._signs_of_life = self._signs_of_life, (following.n_steps, self._process.output_bytes())
         if before == self._signs_of_life:
             return
-        found = following.findings() if following.is_warm else None
+        found = following.findings(_LIVE_STEPS) if following.is_warm else None
         if found:
             self._log_findings(found)
         starting = Progress(activity=f"Starting {Path(self._script.name).name}")
@@ -126,7 +128,7 @@ class _Measurement:
         if found:
             self._log_findings(found, at_end=True)
             self._log.write(*found.notices(), *self._caveats(found, is_done=is_done))
-        self._log.write(self._files_notice())
+        self._log.write(*_discarded_files(process))
         return ending.but(**{name: following.facts.get(name) for name in ("peak_ram_mib", "peak_gpu_mib")})
 
     def _caveats(self, found: Findings, *, is_done: bool) -> list[Notice]:
@@ -141,15 +143,17 @@ class _Measurement:
             notices.append(Notice(code="device_unused", text=text))
         return notices
 
-    def _files_notice(self) -> Notice:
-        if self._script.whole:
-            return Notice(code="files_written", text="The script was run whole, so it wrote its files as usual.")
-        changed = self._process.scratch / CHANGED
-        names = sorted(name for _, _, files in os.walk(changed) for name in files)
-        some = ", ".join(names[:_FILES_NAMED]) + (" and more" if len(names) > _FILES_NAMED else "")
-        wrote = f"What the script wrote ({some}) went" if names else "Anything that the script wrote would have gone"
-        uncovered = "uploads by its loggers"
-        if not self._process.enforced:
-            uncovered += ", or files that other programs or native code write"
-        text = f"Your files are unchanged. {wrote} to a scratch folder, now deleted. This does not cover {uncovered}."
-        return Notice(code="scratch", text=text.encode(errors="replace").decode())
+
+def _what_becomes_of_files(process: ScriptProcess) -> Notice:
+    if process.script.whole:
+        return Notice(code="files_written", text="With --whole, the script writes its files as usual.")
+    uncovered = "uploads by its loggers" + ("" if process.enforced else ", or writes by other programs or native code")
+    text = "Your files stay as they are: what the script writes goes to a scratch folder."
+    return Notice(code="scratch", text=f"{text} This does not cover {uncovered}.")
+
+
+def _discarded_files(process: ScriptProcess) -> list[Notice]:
+    names = sorted({name for _, _, files in os.walk(process.scratch / CHANGED) for name in files})
+    more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
+    text = f"Deleted with the scratch folder: the script's new {', '.join(names[:_FILES_NAMED])}{more}."
+    return [Notice(code="discarded_files", text=text.encode(errors="replace").decode())] if names else []

@@ -3,11 +3,11 @@
 import fcntl
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -19,14 +19,13 @@ from mlhw.engine.script import landlock
 from mlhw.engine.script.free_folders import compiler_cache, free_folders
 from mlhw.engine.script.inside import channel
 from mlhw.errors import InputError
-from mlhw.machine.processes import kill_tree
+from mlhw.machine.processes import kill_tree, last_lines
 from mlhw.spec import Script
 
 _STARTUP = Path(channel.__file__).with_name("startup")
 _CHECK = "import sys; print('ready' if 'mlhw.engine.script.inside.boot' in sys.modules else sys.version.split()[0])"
 _CHECK_S = 60
-_LAST_LINES, _LAST_BYTES = 12, 4000
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_ABANDONED_S = 60
 
 
 class ScriptProcess(AbstractContextManager["ScriptProcess"]):
@@ -51,6 +50,7 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
         self._folder = os.path.realpath(script.folder or ".")
         if not Path(self._folder).is_dir():
             raise InputError(f"The script's folder {script.folder} does not exist on this machine.")
+        _remove_abandoned_scratch()
         with ExitStack() as stack:
             self.scratch = Path(tempfile.mkdtemp(prefix=paths.scratch_prefix(os.getpid()))).resolve()
             stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
@@ -97,12 +97,7 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
         return os.fstat(self._output.fileno()).st_size
 
     def last_lines(self) -> str:
-        """The end of its output, as a terminal would show it."""
-        with self._output_path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
-            text = _COLOURS.sub("", file.read().decode(errors="replace"))
-        lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
-        return "\n".join([line for line in lines if line.strip()][-_LAST_LINES:])
+        return last_lines(self._output_path)
 
     @property
     def _python(self) -> str:
@@ -148,3 +143,12 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
             env=variables,
             cwd=self._folder,
         )
+
+
+def _remove_abandoned_scratch() -> None:
+    """Delete the scratch folders of engines that were killed together with their supervisors."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix('*')}*/{channel.ENGINE_LOCK}"):
+        with suppress(OSError), lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if lock.stat().st_uid == os.getuid() and time.time() - lock.stat().st_mtime > _ABANDONED_S:
+                shutil.rmtree(lock.parent)

@@ -69,10 +69,10 @@ def warm_up_steps(steps: Sequence[Step], prefetched: int) -> int | None:
     for count, step in enumerate(steps, start=1):
         later_s += step.seconds if count > 1 else 0
         batches += sum(step.batches.values())
-        if count >= WARM_UP_STEPS and later_s >= WARM_UP_S and batches >= prefetched:
-            return count
         if later_s >= LONGEST_WARM_UP_S:
             return count - 1
+        if count >= WARM_UP_STEPS and later_s >= WARM_UP_S and batches >= prefetched:
+            return count
     return None
 
 
@@ -91,6 +91,13 @@ def like_most(steps: Sequence[Step]) -> list[Step]:
     sizes = Counter(step.samples.total() for step in plain).most_common(1)
     full = sizes[0][0] if sizes and 2 * sizes[0][1] > len(plain) else 0  # batches of a token budget have no one size
     return [step for step in plain if step.samples.total() >= full]
+
+
+def may_be_enough(count: int, total_s: float, asked: int | None) -> bool:
+    """A quick test before `is_enough`, of all steps after warm-up. It takes three to tell what most are like."""
+    if count < 3 and total_s < LONGEST_TIMED_S:
+        return False
+    return count >= asked if asked else total_s >= TIMED_S
 
 
 def is_enough(timed: Sequence[Step], asked: int | None, loader_workers: int) -> bool:

@@ -28,8 +28,8 @@ _NATIVE = (
 
 
 def redirect_libraries(overlay: Overlay) -> None:
-    for module, *function in _NATIVE:
-        when_imported(module, partial(_redirect_native, overlay, *function))
+    for module, function, place, keyword, use in _NATIVE:
+        when_imported(module, partial(_redirect_native, overlay, function, place, keyword, use))
 
 
 def _redirect_native(overlay: Overlay, function: str, place: int, keyword: str, use: str, module: Any) -> None:

@@ -27,7 +27,9 @@ def redirect_writes(scratch: str, folder: str, free_folders: list[str]) -> None:
     sys.dont_write_bytecode = True
     overlay = Overlay(scratch, folder, free_folders)
     files = _Files(overlay)
-    replaced = dict.fromkeys(_READING, files.read) | dict.fromkeys(_CHANGING, files.change)
+    replaced: dict[str, Callable[..., Any]] = dict.fromkeys(_READING, files.read) | dict.fromkeys(
+        _CHANGING, files.change
+    )
     replaced |= {name: getattr(files, name) for name in ("open", "mkdir", "rmdir", "listdir", "scandir", "symlink")}
     replaced |= {"remove": files.unlink, "unlink": files.unlink, "rename": files.move, "replace": files.move}
     replaced["link"] = files.link

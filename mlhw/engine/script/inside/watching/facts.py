@@ -40,7 +40,7 @@ class Facts:
 
     def report(self) -> dict[str, Any]:
         models = self._outermost_models()
-        weights = {id(weight): weight for model in models for weight in model.parameters()}
+        weights: dict[int, torch.Tensor] = {id(weight): weight for model in models for weight in model.parameters()}
         # A sharded or mixed-precision optimizer holds copies, which are no further parameters.
         if not weights or weights.keys() & self.trained.keys():
             weights.update(self.trained)
@@ -57,6 +57,11 @@ class Facts:
             "compiled": compiled_graphs() > 0,
             "checkpointing": self.checkpointing,
             "versions": versions(),
+            **self.peaks(),
+        }
+
+    def peaks(self) -> dict[str, float | None]:
+        return {
             "peak_ram_mib": _peak_ram_mib(),
             "peak_gpu_mib": torch.cuda.max_memory_reserved(self.device) / 2**20 if self.device.type == "cuda" else None,
         }

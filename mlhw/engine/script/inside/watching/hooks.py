@@ -72,7 +72,8 @@ def _before_forward(model: Any, args: Any) -> None:
         return
     # A global hook is not given the keyword arguments, which are all that a transformers model gets.
     inputs = args or sys._getframe(1).f_locals.get("kwargs")
-    if _watcher.forward(model, inputs) and modules._global_forward_pre_hooks.pop(_HOOK, None):
+    if _watcher.forward(model, inputs):
+        modules._global_forward_pre_hooks.pop(_HOOK, None)
         model._forward_hooks[_HOOK] = _after_forward
         _entered.append(model)
 
@@ -151,6 +152,6 @@ def _keep_from_compiler(dynamo: Any) -> None:
     ours = [module for name, module in sys.modules.items() if name.startswith("mlhw.engine.script.inside.")]
     holders = [*ours, *(value for module in ours for value in vars(module).values() if inspect.isclass(value))]
     functions = [value for holder in holders for value in vars(holder).values() if inspect.isfunction(value)]
-    for function in [*functions, torch.autograd.backward]:
+    for function in [*functions, _hooked(print, print)]:  # all that `_hooked` makes share one code object
         if function.__globals__["__name__"].startswith("mlhw."):
             dynamo.eval_frame.skip_code(function.__code__)

@@ -39,6 +39,8 @@ class Stopwatch:
     def lap(self, report: dict[str, Any], device: torch.device) -> None:
         """End the stretch, and send `report` with its times."""
         self._device = device
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return  # asking about an event would spoil the script's CUDA graph
         if device.type == "mps":  # its queue is waited for once an update, since its events are not dependable
             self._synchronize()
         self.switch("between")

@@ -158,7 +158,7 @@ class Watcher:
         """The script has ended by itself. What followed its last update is the last epoch's evaluation."""
         if self._updates:
             self.stopwatch.flush()
-            channel.send("facts", **self.facts.report())
+            channel.send("facts", **self.facts.peaks())  # its models may be gone by now
             channel.send("finished", seconds=perf_counter() - self.stopwatch.began)
 
     def _begin(self) -> None:
