@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,11 @@ def commands(page):
     return found + re.findall(r"`mlhw ([a-z][^`|]*)`", page.read_text(encoding="utf-8"))
 
 
+def before_the_scripts_own(command, words):
+    """The words that are mlhw's. Those after `--`, or after the script that `measure` is given, are the script's."""
+    return list(takewhile(lambda word: word != "--" and not (command == "measure" and word.endswith(".py")), words))
+
+
 @each_page
 def test_every_command_and_flag_exists(page):
     for line in commands(page):
@@ -39,6 +45,7 @@ def test_every_command_and_flag_exists(page):
         while words and getattr(command, "commands", None):
             assert words[0] in command.commands, f"mlhw {line}"
             command = command.commands[words.pop(0)]
+        words = before_the_scripts_own(command.name, words)
         flags = {"--help", *(flag for option in command.params for flag in (*option.opts, *option.secondary_opts))}
         assert {word.partition("=")[0] for word in words if re.match("--?[a-z]", word)} <= flags, f"mlhw {line}"
 
@@ -84,5 +91,5 @@ def test_every_source_file_that_is_named_exists(page):
     if page.name == "architecture.md":
         named = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text)
     else:
-        named = re.findall(r"`((?:mlhw|app|data|scripts|tests|benchmarks)/[\w/.-]*)`", text)
+        named = re.findall(r"`((?:mlhw|app|data|scripts|tests|benchmarks|examples)/[\w/.-]*)`", text)
     assert [name for name in named if not any((folder / name).exists() for folder in (ROOT, ROOT / "mlhw"))] == []

@@ -44,7 +44,9 @@ def crash(process: ScriptProcess) -> str:
     if status == -signal.SIGKILL:
         sentences.append("If nobody did that, the machine probably ran out of RAM.")
     sentences += [hint for words, hint in _HINTS if re.search(words, lines)]
-    if "FileNotFoundError" in lines:
+    if "FileNotFoundError" in lines and any(name in lines for name in process.written_files()):
+        sentences.append("Native code may have missed a file in mlhw's scratch folder; `measure --whole` uses none.")
+    elif "FileNotFoundError" in lines:
         sentences.append(f"It ran in {process.script.folder}; --folder names another.")
     if process.enforced and re.search(_REFUSED, lines):
         sentences.append("mlhw refuses a write that it cannot send to its scratch folder; `measure --whole` allows it.")

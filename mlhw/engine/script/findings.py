@@ -57,6 +57,12 @@ class Findings:
         total_s = sum(spent_s.values())
         return Shares(**{part: seconds / total_s for part, seconds in spent_s.items()}) if total_s else None
 
+    @property
+    def options(self) -> dict[str, bool]:
+        """Which of the usual means of speed it already uses, so that none of them is suggested."""
+        used = {"pin_memory": self.loader["pin_memory"]} if self.loader else {}
+        return used if self._updates_by_hand else {**used, "fused_optimizer": self.facts["fused"]}
+
     def record(self, device: str) -> ScriptSteps:
         return ScriptSteps(
             device=device,
@@ -71,7 +77,7 @@ class Findings:
         )
 
     def notices(self) -> list[Notice]:
-        """Each thing that had to be assumed, or is unknown."""
+        """Each thing that had to be assumed."""
         said: dict[str, str] = {}
         if self.loader is None:
             said["no_loader"] = "The script has no DataLoader, so " + (
@@ -91,8 +97,6 @@ class Findings:
                 f"A batch is taken to be {given['samples']:,} samples, since the model's first input is "
                 f"{'×'.join(map(str, given['shape']))}. If that is wrong, give --samples-per-step."
             )
-        if self.steps_per_epoch is None:
-            said["epoch_unknown"] = "The length of an epoch is unknown. Give --steps-per-epoch."
         if self.facts["processes"] > 1:
             said["processes"] = (
                 f"The times and the memory are those of one of {self.facts['processes']} processes. Backward includes "

@@ -1,6 +1,5 @@
 """Measure a script of the user's own: start it, log what it reports, and stop it once its steps are timed."""
 
-import os
 import time
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from mlhw.engine.script.environment import device_of, environment_for
 from mlhw.engine.script.findings import Findings
 from mlhw.engine.script.following import Following
 from mlhw.engine.script.inside import channel
-from mlhw.engine.script.inside.files.overlay import CHANGED
 from mlhw.engine.script.process import ScriptProcess
 from mlhw.errors import InputError
 from mlhw.events import Ended, EventWriter
@@ -101,6 +99,7 @@ class _Measurement:
             device_name=facts["device_name"] or snapshot.cpu_model(),
             threads=facts["threads"],
             precision=facts["precision"],
+            options=found.options,
             loader_workers=found.loader["workers"] if found.loader else None,
             n_parameters=facts["n_parameters"],
             model_fingerprint=self._fingerprint,
@@ -153,7 +152,7 @@ def _what_becomes_of_files(process: ScriptProcess) -> Notice:
 
 
 def _discarded_files(process: ScriptProcess) -> list[Notice]:
-    names = sorted({name for _, _, files in os.walk(process.scratch / CHANGED) for name in files})
+    names = process.written_files()
     more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
     text = f"Deleted with the scratch folder: the script's new {', '.join(names[:_FILES_NAMED])}{more}."
     return [Notice(code="discarded_files", text=text.encode(errors="replace").decode())] if names else []

@@ -18,6 +18,7 @@ from mlhw import paths
 from mlhw.engine.script import landlock
 from mlhw.engine.script.free_folders import compiler_cache, free_folders
 from mlhw.engine.script.inside import channel
+from mlhw.engine.script.inside.files.overlay import CHANGED
 from mlhw.errors import InputError
 from mlhw.machine.processes import kill_tree, last_lines
 from mlhw.spec import Script
@@ -92,6 +93,10 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
             with suppress(ValueError):  # cut short by a full disk
                 found.append(json.loads(line))
         return found
+
+    def written_files(self) -> list[str]:
+        """The names of the files that it has written, as far as they went to the scratch folder."""
+        return sorted({name for _, _, files in os.walk(self.scratch / CHANGED) for name in files})
 
     def output_bytes(self) -> int:
         return os.fstat(self._output.fileno()).st_size

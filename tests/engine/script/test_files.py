@@ -80,9 +80,12 @@ print(safetensors.torch.load_file("notes.txt")["w"].item())
 numpy.array([4.0]).tofile("config.txt")
 numpy.memmap("config.txt", float, "r+")[0] += 1
 print(numpy.fromfile("config.txt")[0])
+import pandas
+pandas.DataFrame({"loss": [6.0]}).to_parquet("old.zip")
+print(pandas.read_parquet("old.zip").loss[0])
 """
     output, _ = run(project(tmp_path / "project"), source, {**os.environ, "PYTHONWARNINGS": "ignore"})
-    assert output.split() == ["1.0", "2.0", "3.0", "5.0"]
+    assert output.split() == ["1.0", "2.0", "3.0", "5.0", "6.0"]
 
 
 def test_the_kernel_refuses_what_other_programs_would_write(tmp_path):

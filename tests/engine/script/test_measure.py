@@ -71,6 +71,7 @@ def test_the_classifier_example_in_an_environment_without_mlhw(folder, tmp_path)
     steps = run.script_steps
     assert (steps.steps, steps.samples_per_step, steps.steps_per_epoch, steps.optimizers) == (6, 384, 4, ("Adam",))
     assert (run.setup.n_parameters, run.setup.threads, run.setup.loader_workers) == (544_522, 1, 1)
+    assert run.setup.options == {"pin_memory": False, "fused_optimizer": False}
     assert sum(run.phases.values()) == pytest.approx(run.wall_s)
     assert run.peak_ram_mib > 200  # the script's, which has torch, and not the engine's
     assert {path.name for path in folder.iterdir()} == {"best.pt", "classifier.py"}

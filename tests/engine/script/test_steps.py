@@ -86,11 +86,9 @@ def test_other_ranks_are_counted_but_not_timed():
 
 def test_what_is_unknown_is_said_and_can_be_stated():
     updates = [update(samples=0)] * 6
-    assert {notice.code for notice in follow(updates).findings().notices()} == {
-        "no_loader",
-        "batch_unknown",
-        "epoch_unknown",
-    }
+    unstated = follow(updates).findings()
+    assert (unstated.samples_per_step, unstated.steps_per_epoch) == (None, None)
+    assert [notice.code for notice in unstated.notices()] == ["no_loader", "batch_unknown"]
     stated = follow(updates, samples_per_step=32, steps_per_epoch=10).findings()
     assert (stated.record("cpu").epoch_s, stated.samples_per_step) == (10, 32)
     assert [notice.code for notice in stated.notices()] == ["no_loader"]

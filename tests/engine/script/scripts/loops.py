@@ -65,9 +65,9 @@ def slow_optimizer():
             time.sleep(WORK_S)
             super().step()
 
-    torch.optim.SGD(network().parameters())  # so that both classes' steps call the hooks
+    torch.optim.SGD(network().parameters(), lr=0.01)  # so that both classes' steps call the hooks
     model = network()
-    train(model, loader(), Thorough(model.parameters()))
+    train(model, loader(), Thorough(model.parameters(), lr=0.01))
 
 
 def slow_other():
@@ -89,7 +89,7 @@ def no_loader():
 
 def accumulate(batches):
     model = network()
-    optimizer = torch.optim.SGD(model.parameters())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for number, (x, y) in enumerate(batches, start=1):
         functional.cross_entropy(model(x), y).backward()
         if number % 3 == 0:
@@ -175,7 +175,7 @@ def closure():
 
 def teacher():
     model, frozen = network(), nn.Linear(6, 3).eval()  # 21 parameters more
-    optimizer = torch.optim.SGD(model.parameters())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for x, _ in loader():
         with torch.no_grad():
             target = frozen(x)
@@ -185,7 +185,7 @@ def teacher():
 
 def epochs():
     model = network()
-    optimizer = torch.optim.SGD(model.parameters())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for _ in range(3):
         train(model.train(), loader(), optimizer, after_step=lambda: time.sleep(WORK_S))
         with torch.no_grad():

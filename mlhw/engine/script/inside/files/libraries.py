@@ -24,6 +24,9 @@ _NATIVE = (
     ("cv2", "imwrite", 0, "filename", "replace"),
     ("cv2", "imread", 0, "filename", "read"),
     ("pyarrow", "memory_map", 0, "path", "by mode"),
+    ("pyarrow", "OSFile", 0, "path", "by mode"),
+    ("pyarrow.parquet.core", "read_table", 0, "source", "read"),
+    ("pyarrow.parquet.core", "ParquetWriter.__init__", 1, "where", "replace"),
 )
 
 
@@ -42,11 +45,11 @@ def _redirect_native(overlay: Overlay, function: str, place: int, keyword: str, 
         if not isinstance(path, (str, os.PathLike)) or os.fsdecode(path) in ("", ":memory:"):
             return path
         text = os.fsdecode(path)
-        if text.startswith("file:"):  # SQLite's form with options
+        if text.startswith("file:") or "://" in text:  # an address, not a path
             return path
-        if use == "read" or (use == "by mode" and mode == "r"):
+        if use == "read" or (use == "by mode" and mode in ("r", "rb")):
             return overlay.visible(text)
-        return overlay.writable(text, keep=use != "replace" and mode != "w")
+        return overlay.writable(text, keep=use != "replace" and mode not in ("w", "wb"))
 
     path_to_use = Redirected(lambda path, _: path, mapped)
 

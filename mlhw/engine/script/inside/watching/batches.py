@@ -59,5 +59,6 @@ def describe(loader: Any) -> dict[str, Any]:
         "batches": length_of(loader),
         "batch_size": getattr(sampler, "batch_size", None),
         "workers": loader.num_workers,
+        "pin_memory": bool(loader.pin_memory),
         "prefetched": loader.num_workers * (loader.prefetch_factor or 0),
     }

@@ -54,6 +54,7 @@ class Facts:
             "models": [{"name": _name(model), "n_parameters": _count(model.parameters())} for model in models],
             "n_parameters": _count(weights.values()),
             "optimizers": [type(optimizer).__name__ for optimizer in self.optimizers.values()],
+            "fused": all(group.get("fused") for one in self.optimizers.values() for group in one.param_groups),
             "compiled": compiled_graphs() > 0,
             "checkpointing": self.checkpointing,
             "versions": versions(),

@@ -12,6 +12,7 @@ import sys
 import warnings
 from functools import partial, wraps
 from time import perf_counter
+from types import CodeType
 from typing import Any
 
 import torch
@@ -151,7 +152,16 @@ def _keep_from_compiler(dynamo: Any) -> None:
     """Where compiled code falls back on Python, torch.compile would compile each function of ours that it meets."""
     ours = [module for name, module in sys.modules.items() if name.startswith("mlhw.engine.script.inside.")]
     holders = [*ours, *(value for module in ours for value in vars(module).values() if inspect.isclass(value))]
-    functions = [value for holder in holders for value in vars(holder).values() if inspect.isfunction(value)]
+    members = [
+        value.fget if isinstance(value, property) else value for holder in holders for value in vars(holder).values()
+    ]
+    functions = [member for member in members if inspect.isfunction(member)]
     for function in [*functions, _hooked(print, print)]:  # all that `_hooked` makes share one code object
         if function.__globals__["__name__"].startswith("mlhw."):
-            dynamo.eval_frame.skip_code(function.__code__)
+            _skip(dynamo, function.__code__)
+
+
+def _skip(dynamo: Any, code: CodeType) -> None:
+    dynamo.eval_frame.skip_code(code)
+    for inner in filter(inspect.iscode, code.co_consts):  # a comprehension is a function of its own
+        _skip(dynamo, inner)
