@@ -2,11 +2,13 @@ from copy import deepcopy
 
 import pytest
 
+from mlhw import lab
 from mlhw.advisor import prices
 from mlhw.advisor.tutorial.guide import guide
 from mlhw.lab import estimates
 from mlhw.lab.runs import published
 from tests.app.pages import text_of
+from tests.made_traces import measured, stand_in_tracer
 
 
 def test_the_page_never_runs_a_python_file(open_page, tmp_path):
@@ -104,3 +106,18 @@ def test_the_accuracy_headline_is_that_of_ordinary_code_in_the_shipped_figures(o
     assert "**For ordinary code on a recent PyTorch, expect step time to be off by 62–71%" in text_of(
         open_page("accuracy")
     )
+
+
+def test_a_scripts_run_gets_a_command_to_copy_and_after_it_an_answer_with_its_loaders_wait(
+    open_page, monkeypatch, tmp_path
+):
+    traced = stand_in_tracer(monkeypatch)
+    monkeypatch.setattr("mlhw.lab.estimates.is_ready", lambda _: True)
+    (tmp_path / "train.py").write_text("import torch\n")
+    run = measured(tmp_path / "train.py", loader_s=0.5, loader_workers=2)
+    app = open_page("advisor", run=run.id)
+    assert [block.value for block in app.code] == [f"mlhw advise --run {run.id}"] and traced == []
+    lab.advise(run=run.id)
+    app = open_page("advisor", run=run.id, gpu="RTX 4090")
+    assert "An RTX 4090 would wait for your loader" in text_of(app) and len(traced) == 1
+    assert {"Model", "Dataset", "Inference only"}.isdisjoint(field.label for field in (*app.selectbox, *app.checkbox))

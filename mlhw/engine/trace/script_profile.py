@@ -163,8 +163,8 @@ def _notes(facts: Report, script: ScriptFacts) -> list[str]:
         notes.append(f"A trace has no weights, so the values read at {_lines(facts['made_up_at'])} were made up.")
     if facts["made_up_shapes_at"]:
         notes.append(
-            f"The sizes at {_lines(facts['made_up_shapes_at'])} depend on values that were made up: a mask was taken "
-            "to select everything."
+            f"The sizes at {_lines(facts['made_up_shapes_at'])} depend on values that were made up, and may be far "
+            "off: a mask was taken to select everything."
         )
     if (loader := facts["loader"]) and loader["seen"]:
         notes.append(

@@ -17,6 +17,7 @@ from mlhw.spec import Script
 _PLUGIN = "mlhw.engine.trace.inside.plugin"
 _POLL_S = 0.05
 _ASKER = os.getppid()  # if that process is killed, nobody else would stop the script
+_AFTER_A_TRACE_S = 15.0  # to wait for a further step, which could only bring a longer batch
 _PATIENCE = 12  # updates for which to wait for an optimizer that has not yet been used
 # TorchScript would hide a function's calls, and a logger must not upload the made-up losses.
 _ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_JIT": "0", "WANDB_MODE": "disabled", "MPLBACKEND": "Agg"}
@@ -63,7 +64,8 @@ def _attempt(script: Script, time_limit_s: float, **settings: Any) -> _Attempt:
             news = process.reports()
             attempt.reports += news
             if any(report["kind"] in ("step", "trace") for report in news):
-                deadline = time.monotonic() + time_limit_s
+                limit_s = min(time_limit_s, _AFTER_A_TRACE_S) if attempt.of_kind("facts") else time_limit_s
+                deadline = time.monotonic() + limit_s
             if has_ended or attempt.of_kind("done") or time.monotonic() > deadline:
                 attempt.failure = _why_none(process, attempt, time_limit_s)
                 return attempt

@@ -63,7 +63,7 @@ def advise(
     else:
         assert run is not None
         profile = script_profiles.profile_of_run(run, may_trace=True, time_limit_s=time_limit)
-    return _answer_for_script(question, profile, run, measure=True)
+    return answer_for_script(question, profile, run, measure=True)
 
 
 def _script_of(script: str | PathLike[str] | Script, args: Sequence[str], python: str | None) -> Script:
@@ -73,7 +73,7 @@ def _script_of(script: str | PathLike[str] | Script, args: Sequence[str], python
     return named.but(args=[*named.args, *map(str, args)], python=os.fspath(python) if python else named.python)
 
 
-def _answer_for_script(question: Question, profile: ModelProfile, run: Run | None, *, measure: bool) -> Advice:
+def answer_for_script(question: Question, profile: ModelProfile, run: Run | None, *, measure: bool) -> Advice:
     machine = snapshot()
     work = script_work.script_workload(question, profile, run)
     notes = script_runs.notes_on(run, profile) if run else []
@@ -101,7 +101,7 @@ def answer(question: Question, *, measure: bool = True) -> Advice:
     """
     if question.run and (run := history.get_run(question.run)).spec.script:
         script_work.check_question(question)
-        return _answer_for_script(question, script_profiles.profile_of_run(run, may_trace=False), run, measure=measure)
+        return answer_for_script(question, script_profiles.profile_of_run(run, may_trace=False), run, measure=measure)
     machine = snapshot()
     own_gpus = _own_gpus(question, machine)
     work = workload_for(question)

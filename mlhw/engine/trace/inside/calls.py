@@ -29,6 +29,7 @@ class Calls:
         self._steps, self._ledger = steps, steps.ledger
         self._call: Any = nn.Module._call_impl
         self._blocks: set[int] = set()
+        self._inputs: Any = None  # those that we moved, kept as the script's own variables would keep them
         self._outputs: dict[Any, tuple[list[Any], Any]] = {}
 
     def install(self) -> None:
@@ -95,7 +96,8 @@ class Calls:
             for module in model.modules():
                 for name, buffer in module._buffers.items():
                     module._buffers[name] = buffer if buffer is None else buffer.to(META)
-        return map_tensors(lambda tensor: tensor.to(META) if tensor.dim() else tensor, arguments)
+        self._inputs = map_tensors(lambda tensor: tensor.to(META) if tensor.dim() else tensor, arguments)
+        return self._inputs
 
     def _remember(self, key: Any, output: Any) -> None:
         leaves, structure = _pytree.tree_flatten(output)

@@ -62,7 +62,8 @@ class StandIn(DeviceRules):
             answer = _ILLUSIONS.get(func.__self__) if args[0].is_meta else None  # type: ignore[attr-defined]
             return func(*args) if answer is None else answer
         if name == "__set__":
-            return self._set(func, *args)
+            with torch._C.DisableTorchFunction():
+                return self._set(func, *args)
         if name in ("device", "_parse_to"):
             return func(*args, **(kwargs or {}))
         try:

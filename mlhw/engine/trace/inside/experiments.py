@@ -134,5 +134,7 @@ class Enlarger:
             block.enlarged_by = self._factor
         with self._ledger.muting(hidden=True):
             repeated = torch.cat([tensor] * self._factor, axis)
+            if tensor.is_leaf and tensor.requires_grad:
+                repeated = repeated.detach().requires_grad_()
         self._done[id(tensor)] = (tensor, repeated)
         return repeated

@@ -80,8 +80,9 @@ class Ledger(Recorder):
 
     def add_weight(self, weight: Tensor) -> None:
         self.weights[id(weight)] = weight
-        if weight.is_floating_point():
-            self.values.forget(weight)
+        with torch._C.DisableTorchFunction():  # a lazy module's weight refuses to be looked at
+            if weight.is_floating_point():
+                self.values.forget(weight)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
@@ -117,7 +118,7 @@ class Ledger(Recorder):
         try:
             result = None if written and not func._schema.returns else shapes.call(func, args, kwargs)
         except (NotImplementedError, RuntimeError) as error:
-            if not isinstance(error, NotImplementedError) and torch.Tag.dynamic_output_shape not in func.tags:
+            if not isinstance(error, NotImplementedError) and not _may_need_values(func):
                 raise
             result = self._shaped_by_values(func, args, kwargs, inputs)
         else:
@@ -133,7 +134,7 @@ class Ledger(Recorder):
     def _shaped_by_values(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
         """The result of an operator such as `nonzero`, whose size only the values tell, or which meta tensors lack."""
         made_up = not self.values.are_real(inputs)
-        if made_up and torch.Tag.dynamic_output_shape in func.tags:
+        if made_up and _may_need_values(func):
             self.values.note(for_shape=True)
         return tree_map_only(Tensor, lambda real: self._lifted(real, made_up), self.values.on_cpu(func, args, kwargs))
 
@@ -180,6 +181,11 @@ class Ledger(Recorder):
     def _block(self, size_bytes: int, like: Tensor) -> Block:
         is_float32 = like.dtype == torch.float32
         return Block(size_bytes, is_float32, self.now, self.now, serial=next(self._serials), muted=self.muted > 0)
+
+
+def _may_need_values(func: Any) -> bool:
+    """Whether the size of its result may depend on values. A library's own operators, such as nms, do not say."""
+    return torch.Tag.dynamic_output_shape in func.tags or func.namespace != "aten"
 
 
 @cache

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import atexit
+import sys
 import threading
+import traceback
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,6 +21,8 @@ from mlhw.engine.trace.inside.device import StandIn
 from mlhw.engine.trace.inside.downloads import skip_weights
 from mlhw.engine.trace.inside.ledger import Ledger
 from mlhw.engine.trace.inside.steps import Steps
+from mlhw.engine.trace.inside.values import is_machinery
+from mlhw.engine.trace.shapes import META
 
 OLDEST_TORCH = (2, 4)
 patched: Any = torch
@@ -43,9 +47,17 @@ def install(settings: dict[str, Any]) -> None:
     _reach_threads(device)
     _follow_checkpointing(steps)
     _follow_autocast(steps, device)
+    sys.excepthook = _print_own_frames
     atexit.register(_at_exit, steps)
     _for_good.enter_context(steps.ledger)
     _for_good.enter_context(device)
+
+
+def _print_own_frames(kind: Any, error: BaseException, trace: Any) -> None:
+    """Only the end of the output is shown, and the script's own lines must be in it."""
+    frames = [frame for frame in traceback.extract_tb(trace) if not is_machinery(frame.filename)]
+    lines = "".join(traceback.format_exception_only(kind, error)).splitlines()[:4]
+    print("Traceback:\n", *traceback.format_list(frames), "\n".join(lines), sep="", file=sys.stderr)
 
 
 def _at_exit(steps: Steps) -> None:
@@ -62,17 +74,17 @@ def _make_weights_weightless(ledger: Ledger, device: StandIn) -> None:
             ledger.add_weight(weight)
         return weight
 
-    patched.nn.Parameter.__new__ = make
-    lazy = patched.nn.parameter.UninitializedTensorMixin
-
-    def materialize_weightless(tensor: Any, shape: Any, _device: Any = None, dtype: Any = None) -> None:
+    def make_lazy(cls: Any, requires_grad: bool | None = None, *_: Any, dtype: Any = None, **__: Any) -> Any:
+        is_weight = issubclass(cls, nn.Parameter)
         with torch._C.DisableTorchFunction():
-            made = torch.empty(shape, dtype=dtype or tensor.dtype, device="meta")
-            torch.utils.swap_tensors(tensor, tensor.cls_to_become(made) if tensor.requires_grad else made)
-            if tensor.requires_grad:
-                ledger.add_weight(tensor)
+            empty = torch.empty(0, dtype=dtype, device=META)
+            lazy = torch.Tensor._make_subclass(cls, empty, is_weight if requires_grad is None else requires_grad)
+        if is_weight:
+            ledger.add_weight(lazy)
+        return lazy
 
-    lazy.materialize = materialize_weightless
+    patched.nn.Parameter.__new__ = make
+    patched.nn.UninitializedParameter.__new__ = patched.nn.UninitializedBuffer.__new__ = make_lazy
 
 
 def _follow_backward(steps: Steps, device: StandIn) -> None:
@@ -104,6 +116,18 @@ def _follow_checkpointing(steps: Steps) -> None:
         steps.step.checkpointing = True
         return {"shape": tensor.shape, "dtype": tensor.dtype}  # and not the device, which has two names here
 
+    def checkpoint_as_model(function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Outside a model, it must get an enlarged batch before it saves its inputs."""
+        if not steps.is_inside and torch.is_grad_enabled():
+            with torch._C.DisableTorchFunction():
+                args, _ = steps.model_call(None, args, {})
+        steps.depth += 1
+        try:
+            return checkpoint(function, *args, **kwargs)
+        finally:
+            steps.depth -= 1
+
+    checkpoint, patched.utils.checkpoint.checkpoint = torch.utils.checkpoint.checkpoint, checkpoint_as_model
     patched.utils.checkpoint._allowed_determinism_checks_to_fns["default"] = describe
 
 

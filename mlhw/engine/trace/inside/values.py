@@ -121,6 +121,11 @@ def _is_small(tensor: Tensor) -> bool:
     return tensor.untyped_storage().nbytes() <= (_MOST_FLOAT_BYTES if tensor.is_floating_point() else _MOST_OTHER_BYTES)
 
 
+def is_machinery(file: str) -> bool:
+    """Whether a file is torch's or our own, so that its lines tell the user little."""
+    return file.startswith((_TORCH, _MLHW))
+
+
 def _asking_line() -> str | None:
     """The innermost line of the script or its libraries that is being run. None for torch's own routine reads."""
     frame: Any = sys._getframe()
@@ -130,7 +135,7 @@ def _asking_line() -> str | None:
             return None
         installed = "-packages" + os.sep
         is_python = file.startswith("<") or (file.startswith(_PYTHON) and installed not in file)
-        if not (is_python or file.startswith((_TORCH, _MLHW))):
+        if not (is_python or is_machinery(file)):
             return f"{file.rpartition(installed)[2] if installed in file else os.path.basename(file)}:{frame.f_lineno}"
         frame = frame.f_back
     return None
