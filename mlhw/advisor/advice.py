@@ -25,7 +25,7 @@ from mlhw.spec import Record
 from mlhw.units import counted, dollars, duration, figure, memory
 
 WORTH_A_TIP = 1.3
-NOTICEABLE_WAIT = 0.05
+NOTICEABLE_WAIT, COSTLY_WAIT = 0.05, 0.3  # shares of a GPU's time
 SHORT_JOB_S = 60
 CPU_SLOWDOWN = 100  # allowed for a CPU that has not been timed
 TINY_JOB_S = SET_UP_S / CPU_SLOWDOWN  # on a GPU: such a CPU still ends before a rental is set up
@@ -221,10 +221,9 @@ def _input_wait(answer: GpuAnswer, work: Workload) -> list[str]:
     measured = f"{duration(job.input_sample_s * job.batch_size, 2)} a step, measured {loaded}"
     if wait < NOTICEABLE_WAIT:
         return [f"Your loader would keep up with {card}: it takes {measured}."]
-    return [
-        f"A{card[1:]} would wait for your loader {min(wait, 0.99):.0%} of the time: it takes {measured}. The times and "
-        "costs include that wait. Speed up the loader before you pay for a faster GPU."
-    ]
+    text = f"A{card[1:]} would wait for your loader {min(wait, 0.99):.0%} of the time."
+    text += f" The loader takes {measured}, and the times and costs include the wait."
+    return [f"{text} Speed it up before you pay for a faster GPU." if wait >= COSTLY_WAIT else text]
 
 
 def _free_notebook(decision: Decision, question: Question, on_it: GpuAnswer) -> list[str]:

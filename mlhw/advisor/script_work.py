@@ -1,6 +1,7 @@
 """From a question and a script's trace to the job to predict. The script decides most of it, and flags the rest."""
 
 import math
+from collections import Counter
 from typing import Any
 
 from mlhw.advisor.assumptions import BATCH_SIZE, EPOCHS, SAMPLES, assumed_terms
@@ -41,14 +42,15 @@ def script_workload(question: Question, profile: ModelProfile, run: Run | None) 
     if job.optimizer != own.optimizer:
         job = job.but(fused_optimizer=False)
     _check_change(facts, own, job)
-    names = " and ".join(facts.optimizer_names) or "its own update of the weights"
+    counts = Counter(facts.optimizer_names).items()
+    names = " and ".join(name if count == 1 else f"{count} {name} optimizers" for name, count in counts)
     return Workload(
         job=job,
         title=profile.model,
         samples=question.samples or _epoch_samples(facts, run, own.batch_size) or SAMPLES,
         epochs=question.epochs or (len(run.epochs) if run else 0) or EPOCHS,
         dataset_gb=question.dataset_gb,
-        optimizer_title=names if job.optimizer == own.optimizer else None,
+        optimizer_title=(names or "its own update of the weights") if job.optimizer == own.optimizer else None,
     )
 
 

@@ -49,6 +49,8 @@ def trace_script(script: Script, time_limit_s: float) -> ModelProfile:
             attempt = _attempt(script, time_limit_s, trace_step=1, patience=0)
     if not (found := attempt.of_kind("facts")):
         raise InputError(attempt.failure)
+    if not found[-1]["trained_bytes"]:
+        raise InputError(f"{Path(script.name).name} trains nothing: no weight of its optimizer gets a gradient.")
     traces = [trace for trace in attempt.of_kind("trace") if trace["step"] == found[-1]["step"]]
     return profile_from(Path(script.name).name, found[-1], traces)
 

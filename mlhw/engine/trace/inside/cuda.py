@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections import defaultdict
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -99,7 +100,11 @@ def pretend() -> None:
             if hasattr(module, name):
                 setattr(module, name, _answering(answer))
     for name in ("Stream", "Event", "device", "device_of"):
-        setattr(torch.cuda, name, type(name, (_Done,), {}))
+        stand_in = type(name, (_Done,), {})
+        for base in getattr(torch.cuda, name).__bases__:
+            if isinstance(base, ABCMeta):  # older releases check for it
+                base.register(stand_in)
+        setattr(torch.cuda, name, stand_in)
     for name in _TYPES:
         setattr(torch.cuda, f"{name}Tensor", TypedTensor(name))
     for name in ("range_push", "range_pop", "mark"):

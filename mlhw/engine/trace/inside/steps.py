@@ -115,6 +115,8 @@ class Steps:
         if not self.step.parts:
             return
         self.step.optimizers.append(optimizer)
+        held = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self.step.with_gradients.update(id(weight) for weight in held if weight.grad is not None)
         self._idle_updates += 1
         channel.send("update")
         if not any(optimizer is known for known in self._updated):
