@@ -145,10 +145,12 @@ class ScriptSteps(Record):
     shares: Shares | None = None  # None if a GPU's run ended before the steps that split it
     samples_per_step: int | None = None  # over all its processes and accumulated batches
     steps_per_epoch: int | None = None
+    # An epoch's time over a step's, which a short last batch or the start of a loader makes differ from its steps.
+    epoch_in_steps: float | None = Field(None, gt=0, le=MAX_SECONDS)
     accumulation: int = 1  # batches in one step of one process
     processes: int = 1
     models: tuple[ScriptModel, ...] = ()
-    optimizers: tuple[str, ...] = ()  # the names of their classes; none if the script updates the weights itself
+    optimizers: tuple[str, ...] = ()  # the names of their classes; none if no step of one was seen
     compiled: bool = False
     checkpointing: bool = False
     # The time in which its input can supply one step: the work of a DataLoader's workers over their number, or else
@@ -158,7 +160,7 @@ class ScriptSteps(Record):
     @property
     def epoch_s(self) -> float | None:
         """An epoch's training time, scaled from the timed steps."""
-        return self.step_s * self.steps_per_epoch if self.steps_per_epoch else None
+        return self.step_s * (self.epoch_in_steps or self.steps_per_epoch) if self.steps_per_epoch else None
 
 
 class Sample(Record):

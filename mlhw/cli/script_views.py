@@ -48,7 +48,7 @@ def findings(run: "Run", script: Script) -> Iterator[Fact]:
     if steps:
         models = (f"{model.name} ({units.counted(model.n_parameters, 'parameter')})" for model in steps.models)
         yield "Models" if len(steps.models) > 1 else "Model", ", ".join(models)
-        optimizers = ", ".join(steps.optimizers) or "none: the script updates the weights itself"
+        optimizers = ", ".join(steps.optimizers) or "none was seen"
         yield "Optimizers" if len(steps.optimizers) > 1 else "Optimizer", optimizers
         yield "Precision", (setup.precision or "") if setup else ""
         yield "Batch", _batch(steps)

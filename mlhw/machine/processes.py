@@ -7,8 +7,9 @@ from pathlib import Path
 
 import psutil
 
-_LAST_LINES, _LAST_BYTES = 12, 4000
+LAST_LINES, _LINE_BYTES = 12, 400
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+_OUR_FRAMES = re.compile(r'^  File ".*/mlhw/engine/\w+/inside/.*\n(?:    .*\n)*', re.MULTILINE)  # in a traceback
 
 
 def kill_tree(pid: int) -> None:
@@ -22,11 +23,12 @@ def kill_tree(pid: int) -> None:
                 process.kill()
 
 
-def last_lines(output: Path) -> str:
+def last_lines(output: Path, count: int = LAST_LINES) -> str:
     """The end of a process's output file, as a terminal would show it. Empty if there is none."""
     text = ""
     with suppress(OSError), output.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
+        file.seek(max(0, file.seek(0, os.SEEK_END) - count * _LINE_BYTES))
         text = _COLOURS.sub("", file.read().decode(errors="replace"))
+    text = _OUR_FRAMES.sub("", text)
     lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
-    return "\n".join([line for line in lines if line.strip()][-_LAST_LINES:])
+    return "\n".join([line for line in lines if line.strip()][-count:])

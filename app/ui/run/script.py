@@ -66,7 +66,7 @@ def found_in(run: Run) -> dict[str, str | None]:
     return {
         "Device": setup.device_name,
         "Models": "; ".join(f"{model.name}, {model.n_parameters:,} parameters" for model in steps.models),
-        "Optimizers": ", ".join(steps.optimizers) or "None: it updates the weights itself",
+        "Optimizers": ", ".join(steps.optimizers) or "None was seen",
         "Precision": names.FOUND_PRECISIONS.get(setup.precision or "", setup.precision),
         "Samples a step": batch + parts,
         "Steps an epoch": f"{steps.steps_per_epoch:,}" if steps.steps_per_epoch else "Not found",

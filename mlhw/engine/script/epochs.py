@@ -1,7 +1,17 @@
-"""Cut the steps of a whole run into epochs."""
+"""Cut a script's steps into epochs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from mlhw.engine.script.steps import Step
-from mlhw.results import Epoch
+
+
+class Pass(NamedTuple):
+    """One epoch's steps, and their time."""
+
+    steps: int = 0
+    train_s: float = 0.0
+    eval_s: float = 0.0
 
 
 class EpochCutter:
@@ -12,30 +22,26 @@ class EpochCutter:
     """
 
     def __init__(self) -> None:
-        self.number = 1
-        self.steps = self.last_steps = 0
-        self.train_s = 0.0
-        self._eval_s = 0.0
+        self.current = Pass()
 
-    def add(self, step: Step, usual: Step, loader: str | None, length: int | None) -> list[Epoch]:
+    def add(self, step: Step, usual: Step, loader: str | None, length: int | None) -> list[Pass]:
         """Take in a step. Returns the epoch that it shows to have ended, if any."""
-        is_interrupted = any(step.extras[name] > usual.extras[name] for name in ("evaluations", "saves"))
+        start = step.starts.get(loader or "")
+        steps, train_s, eval_s = self.current
+        if start:
+            self.current = Pass(1, step.seconds - start.at_s)
+            return [Pass(steps, train_s + start.trained_s, eval_s + start.at_s - start.trained_s)] if steps else []
+        is_interrupted = steps and any(step.extras[name] > usual.extras[name] for name in ("evaluations", "saves"))
         aside_s = max(0.0, step.seconds - usual.seconds) if is_interrupted else 0.0
-        begins = loader in step.starts_s or self.steps == length  # some loaders repeat for ever
-        if self.steps == 0 or loader in step.starts_s:
-            aside_s = step.starts_s.get(loader or "", 0.0)
-        if self.steps:  # what came before the first epoch is no evaluation of it
-            self._eval_s += aside_s
-        ended = self.finish(0.0) if begins else []
-        self.steps += 1
-        self.train_s += step.seconds - aside_s
-        return ended
+        if steps == length:  # there is no loader, or it repeats for ever
+            self.current = Pass(1, step.seconds - aside_s)
+            return [Pass(steps, train_s, eval_s + aside_s)]
+        self.current = Pass(steps + 1, train_s + step.seconds - aside_s, eval_s + aside_s)
+        return []
 
-    def finish(self, after_s: float) -> list[Epoch]:
-        """End the current epoch, `after_s` after its last update."""
-        if not (self.steps and self.train_s > 0):
-            return []
-        epoch = Epoch(epoch=self.number, train_s=self.train_s, eval_s=self._eval_s + after_s)
-        self.last_steps = self.steps
-        self.number, self.steps, self.train_s, self._eval_s = self.number + 1, 0, 0.0, 0.0
-        return [epoch]
+
+def whole_passes(steps: Sequence[Step], usual: Step, loader: str) -> list[Pass]:
+    """The passes over a loader that began and ended within these steps."""
+    first = next((index for index, step in enumerate(steps) if loader in step.starts), len(steps))
+    cutter = EpochCutter()
+    return [ended for step in steps[first:] for ended in cutter.add(step, usual, loader, None)]

@@ -16,9 +16,14 @@ _HINTS = (
         r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs",
         "It needs a GPU. `mlhw advise --script` predicts it without one.",
     ),
+    (
+        r"unrecognized arguments:.* --(steps|whole|json|python|folder|device|threads|time-limit)\b",
+        "mlhw's own options go before the script's name.",
+    ),
     (r"EOFError: EOF when reading", "It asks for input, which mlhw cannot give it."),
 )
-_REFUSED = r"Permission denied|PermissionError"
+_REFUSED, _MISSING = "Permission denied", r"No such file|FileNotFoundError|ModuleNotFoundError"
+_LINES_SEARCHED = 200
 
 
 def why_no_step(process: ScriptProcess, torch: Mapping[str, Any] | None) -> str:
@@ -32,7 +37,7 @@ def why_no_step(process: ScriptProcess, torch: Mapping[str, Any] | None) -> str:
     if torch is None:
         return with_last_lines(process, f"{name} ended without using PyTorch, and mlhw follows only PyTorch training.")
     return with_last_lines(
-        process, f"{name} ended without a training step: no weights were updated. Check its arguments."
+        process, f"{name} ended without a training step: mlhw saw no update of any weights. Check its arguments."
     )
 
 
@@ -44,12 +49,12 @@ def crash(process: ScriptProcess) -> str:
     if status == -signal.SIGKILL:
         sentences.append("If nobody did that, the machine probably ran out of RAM.")
     sentences += [hint for words, hint in _HINTS if re.search(words, lines)]
-    if "FileNotFoundError" in lines and any(name in lines for name in process.written_files()):
-        sentences.append("Native code may have missed a file in mlhw's scratch folder; `measure --whole` uses none.")
-    elif "FileNotFoundError" in lines:
-        sentences.append(f"It ran in {process.script.folder}; --folder names another.")
-    if process.enforced and re.search(_REFUSED, lines):
+    if process.enforced and _REFUSED in process.last_lines(_LINES_SEARCHED):
         sentences.append("mlhw refuses a write that it cannot send to its scratch folder; `measure --whole` allows it.")
+    elif re.search(_MISSING, lines) and process.written_files():
+        sentences.append("It may have missed a file that went to mlhw's scratch folder; `measure --whole` uses none.")
+    if "FileNotFoundError" in lines:
+        sentences.append(f"It ran in {process.script.folder}; --folder names another.")
     return with_last_lines(process, " ".join(sentences))
 
 

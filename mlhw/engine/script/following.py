@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from mlhw.engine.script import steps
-from mlhw.engine.script.epochs import EpochCutter
-from mlhw.engine.script.findings import Findings, Report, main_loader
+from mlhw.engine.script.epochs import EpochCutter, Pass
+from mlhw.engine.script.findings import Findings, Report, feeding
 from mlhw.engine.script.steps import Grouping, Step
 from mlhw.results import Epoch, Progress
 from mlhw.spec import Script
@@ -27,14 +27,15 @@ class Following:
         self._pid: int | None = None
         self._grouping = Grouping()
         self._loaders: dict[str, Report] = {}
-        self._fetch_s: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_KEPT_FETCHES))
+        self._fetches: defaultdict[str, deque[Report]] = defaultdict(lambda: deque(maxlen=_KEPT_FETCHES))
         self._warming: list[Step] | None = []  # None once warm-up is over
         self._warm: deque[Step] = deque(maxlen=KEPT_STEPS if script.whole else None)
         self._warm_s = 0.0
         self._synchronized: list[Step] = []
         self._uncut: list[Step] = []  # of a whole run, those that no epoch has yet
         self._cutter = EpochCutter()
-        self._after_last_update_s: float | None = None
+        self._epochs: list[Pass] = []
+        self._after_last_update_s = 0.0
 
     def take(self, reports: Iterable[Report]) -> None:
         for report in reports:
@@ -45,8 +46,8 @@ class Following:
                 self.is_training = True
             elif kind == "loader":
                 self._loaders[report["key"]] = report
-            elif kind == "fetch" and not report["first"]:
-                self._fetch_s[report["key"]].append(report["seconds"])
+            elif kind == "fetch":
+                self._fetches[report["dataset"]].append(report)
             elif kind in ("facts", "update", "finished"):
                 self._pid = self._pid or report["pid"]
                 if report["pid"] == self._pid:
@@ -77,30 +78,34 @@ class Following:
     def findings(self, latest: int = 0) -> Findings | None:
         """From the steps after warm-up, or just the `latest` of them. If it ended sooner, from its last steps."""
         asked = self.script.steps
-        timed = steps.like_most(list(self._warm)[-latest:])[: None if self.script.whole else asked]
+        warm = list(self._warm)[-latest:]
+        timed = steps.like_most(warm)[: None if self.script.whole else asked]
         if self._warming:
             timed = steps.like_most(self._warming[1:]) or self._warming[-1:]
             timed = timed[-(asked or max(1, len(timed) // 2)) :]
-        timed = timed or list(self._warm)[-1:]
+        timed = timed or warm[-1:]
         if not timed:
             return None
-        loader = main_loader(timed, self._loaders)
-        fetch_s = self._fetch_s[loader["key"]] if loader else ()
-        return Findings(self.script, self.facts, timed, self._split() if self._on_gpu else timed, loader, fetch_s)
+        loaders = feeding(timed, self._loaders)
+        fetches = self._fetches[loaders[0]["dataset"]] if loaders else ()
+        split = self._split() if self._on_gpu else timed
+        return Findings(self.script, self.facts, timed, split, warm, loaders, fetches)
 
     def new_epochs(self, found: Findings, *, at_end: bool = False) -> list[Epoch]:
         """The epochs of a whole run that have ended since the last call."""
-        loader = found.loader["key"] if found.loader and not self.script.steps_per_epoch else None
+        loader, longest = found.epochs_loader, found.longest_epoch
         uncut, self._uncut = self._uncut, []
-        if not (loader or found.steps_per_epoch):
-            return []
-        usual = sorted(found.timed, key=lambda step: step.seconds)[len(found.timed) // 2]
-        ended = [epoch for step in uncut for epoch in self._cutter.add(step, usual, loader, found.steps_per_epoch)]
+        known = len(self._epochs)
+        self._epochs += [ended for step in uncut for ended in self._cutter.add(step, found.usual_step, loader, longest)]
         # A last epoch that was left early would pass for a fast one. One step less is a dropped remainder.
-        length = self._cutter.last_steps or found.steps_per_epoch
-        if at_end and length and self._cutter.steps >= max(1, length - 1):
-            ended += self._cutter.finish(self._after_last_update_s or 0.0)
-        return ended
+        last, length = self._cutter.current, self._epochs[-1].steps if self._epochs else found.steps_per_epoch
+        if at_end and length and last.steps >= max(1, length - 1):
+            self._epochs.append(last._replace(eval_s=last.eval_s + self._after_last_update_s))
+        return [
+            Epoch(epoch=number, train_s=ended.train_s, eval_s=ended.eval_s)
+            for number, ended in enumerate(self._epochs[known:], start=known + 1)
+            if ended.train_s > 0
+        ]
 
     def progress(self, found: Findings | None) -> Progress:
         if not self.is_warm:
@@ -109,13 +114,12 @@ class Following:
             timed = min(len(self._warm), self.script.steps or len(self._warm))
             activity = "Splitting a step" if self._synchronized else f"Timing step {timed + 1:,}"
             return Progress(epoch=1, step=timed, steps=self.script.steps or 0, activity=activity)
-        cutter, length = self._cutter, found.steps_per_epoch if found else None
+        length = found.steps_per_epoch if found else None
         if not length:
             return Progress(epoch=1, step=self.n_steps, activity=f"Step {self.n_steps:,}")
-        activity = f"Epoch {cutter.number:,}, step {cutter.steps:,} of {length:,}"
-        return Progress(
-            epoch=cutter.number, step=cutter.steps, steps=length, elapsed_s=cutter.train_s, activity=activity
-        )
+        number, (step, train_s, _) = len(self._epochs) + 1, self._cutter.current
+        activity = f"Epoch {number:,}, step {step:,} of {length:,}"
+        return Progress(epoch=number, step=step, steps=length, elapsed_s=train_s, activity=activity)
 
     @property
     def _on_gpu(self) -> bool:
@@ -127,7 +131,8 @@ class Following:
 
     def _take_own(self, report: Report) -> None:
         if report["kind"] == "facts":
-            self.facts = {**self.facts, **report}
+            highest = max(report.get("peak_gpu_mib") or 0, self.facts.get("peak_gpu_mib") or 0)  # scripts reset it
+            self.facts = {**self.facts, **report, "peak_gpu_mib": highest or None}
         elif report["kind"] == "update":
             self._add(self._grouping.add(report))
         else:

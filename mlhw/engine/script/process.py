@@ -20,7 +20,7 @@ from mlhw.engine.script.free_folders import compiler_cache, free_folders
 from mlhw.engine.script.inside import channel
 from mlhw.engine.script.inside.files.overlay import CHANGED
 from mlhw.errors import InputError
-from mlhw.machine.processes import kill_tree, last_lines
+from mlhw.machine.processes import LAST_LINES, kill_tree, last_lines
 from mlhw.spec import Script
 
 _STARTUP = Path(channel.__file__).with_name("startup")
@@ -101,8 +101,8 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
     def output_bytes(self) -> int:
         return os.fstat(self._output.fileno()).st_size
 
-    def last_lines(self) -> str:
-        return last_lines(self._output_path)
+    def last_lines(self, count: int = LAST_LINES) -> str:
+        return last_lines(self._output_path, count)
 
     @property
     def _python(self) -> str:

@@ -4,12 +4,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 # What a step may hold besides training. One that has more of any than most steps do is not timed.
 _EXTRAS = ("evaluations", "saves", "compiles", "skips")
 WARM_UP_STEPS, WARM_UP_S, LONGEST_WARM_UP_S = 2, 0.5, 20.0
 LEAST_STEPS, TIMED_S, LONGEST_TIMED_S = 5, 5.0, 30.0
+
+
+class Start(NamedTuple):
+    """When, within a step, a pass over a loader began."""
+
+    trained_s: float  # until then, the step still trained on the pass before
+    at_s: float
 
 
 @dataclass
@@ -22,15 +29,14 @@ class Step:
     extras: Counter[str] = field(default_factory=Counter)
     batches: Counter[str] = field(default_factory=Counter)  # by loader
     samples: Counter[str] = field(default_factory=Counter)
-    starts_s: dict[str, float] = field(default_factory=dict)  # when in the step a pass over a loader began
+    starts: dict[str, Start] = field(default_factory=dict)
     passes: int = 0  # backward passes for the optimizer with the fewest, so the batches that were accumulated
     input: Mapping[str, Any] | None = None  # the first that a model was given
     synchronized: bool = False
 
     def add(self, update: Mapping[str, Any]) -> None:
-        self.starts_s |= {
-            key: self.seconds + min(at_s, update["seconds"]) for key, at_s in update.get("starts", {}).items()
-        }
+        for key, times_s in update.get("starts", {}).items():
+            self.starts[key] = Start(*(self.seconds + min(at_s, update["seconds"]) for at_s in times_s))
         self.seconds += update["seconds"]
         self.optimizers.append(update["optimizer"])
         self.parts_s.update(update["parts"])
@@ -78,19 +84,32 @@ def warm_up_steps(steps: Sequence[Step], prefetched: int) -> int | None:
 
 def like_most(steps: Sequence[Step]) -> list[Step]:
     """The steps that are like most: without an evaluation, a save or an epoch's start, and with a full batch."""
-    if not steps:
-        return []
-    usual = {name: median_low(step.extras[name] for step in steps) for name in _EXTRAS}
-    usual["compiles"] = usual["compiles"] if len(steps) > 2 * LEAST_STEPS else 0
-    usual_starts = median_low(len(step.starts_s) for step in steps)
-    plain = [
-        step
-        for step in steps
-        if len(step.starts_s) <= usual_starts and all(step.extras[name] <= usual[name] for name in _EXTRAS)
-    ]
-    sizes = Counter(step.samples.total() for step in plain).most_common(1)
-    full = sizes[0][0] if sizes and 2 * sizes[0][1] > len(plain) else 0  # batches of a token budget have no one size
-    return [step for step in plain if step.samples.total() >= full]
+    # An accumulation that an epoch left unfinished goes on into the next.
+    whole = [step for step in steps if not any(step.batches[key] and at.trained_s for key, at in step.starts.items())]
+    full = _with_full_batches(_without_extras(whole or steps))
+    usual_starts = median_low(len(step.starts) for step in full) if full else 0
+    return [step for step in full if len(step.starts) <= usual_starts]
+
+
+def _without_extras(steps: Sequence[Step]) -> list[Step]:
+    """Each is held against those with as many optimizers, since a GAN's generator may have a step in five."""
+    kinds = {len(step.optimizers) for step in steps}
+    usual = {
+        (kind, name): median_low(step.extras[name] for step in steps if len(step.optimizers) == kind)
+        for kind in kinds
+        for name in _EXTRAS
+    }
+    if len(steps) <= 2 * LEAST_STEPS:  # it may yet stop compiling
+        usual |= {(kind, "compiles"): 0 for kind in kinds}
+    return [step for step in steps if all(step.extras[name] <= usual[len(step.optimizers), name] for name in _EXTRAS)]
+
+
+def _with_full_batches(steps: Sequence[Step]) -> list[Step]:
+    """All of them if batches have no one size, as under a budget of tokens, or if each serves several steps."""
+    sizes = Counter(step.samples.total() for step in steps)
+    common = [size for size, count in sizes.items() if 3 * count > len(steps)]
+    full = 0 if 0 in common else max(common, default=0)
+    return [step for step in steps if step.samples.total() >= full]
 
 
 def may_be_enough(count: int, total_s: float, asked: int | None) -> bool:

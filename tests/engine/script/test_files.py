@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 FILES = (
     *("best.pt", "log.txt", "runs/old/1.pt", "runs/last.pt", "data/train/0.txt", "obsolete.txt", "notes.txt"),
     *("config.txt", "precious.txt", "kept/a.txt", "kept/b.txt", "kept/c.txt", "kept/d.txt", "old.tar", "old.zip"),
+    "archive/e.txt",
 )
 
 
@@ -27,6 +28,7 @@ def project(folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"the user's {name}\n")
     (folder / "link_to_precious").symlink_to("precious.txt")
+    (folder / "current").symlink_to("kept")
     with sqlite3.connect(folder / "study.db") as database:
         database.executescript("create table trials (id); insert into trials values (1)")
     shutil.copy(Path(__file__).with_name("scripts") / "changes_files.py", folder / "train.py")
@@ -80,7 +82,9 @@ print(safetensors.torch.load_file("notes.txt")["w"].item())
 numpy.array([4.0]).tofile("config.txt")
 numpy.memmap("config.txt", float, "r+")[0] += 1
 print(numpy.fromfile("config.txt")[0])
-import pandas
+torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save("old.tar")
+import pandas, tokenizers
+tokenizers.Tokenizer(tokenizers.models.BPE()).save("precious.txt")
 pandas.DataFrame({"loss": [6.0]}).to_parquet("old.zip")
 print(pandas.read_parquet("old.zip").loss[0])
 """

@@ -25,6 +25,10 @@ EXPECTED = {
     "checkpointing": (13, 8, 13, 103, ("Adam",)),
     "by_hand": (10, 16, 12, 18, ()),  # the first two steps show how often it updates
     "time_first": (8, 5, None, 93, ("Adam",)),
+    "padded": (10, 4, 10, 103, ("Adam",)),
+    "second_loader": (13, 8, 13, 103, ("Adam",)),
+    "step_that_raises": (13, 8, 13, 103, ("Adam",)),
+    "own_gradients": (11, 8, 13, 103, ()),
     "closure": (8, 100, None, 103, ("LBFGS",)),
     "teacher": (13, 8, 13, 124, ("SGD",)),
     "compiled_model": (12, 8, 12, 103, ("Adam",)),

@@ -108,6 +108,8 @@ def test_a_script_that_gives_no_step_is_told_why_with_its_last_lines(folder):
         "print('\\x1b[31m1%\\r99%')": ("without using PyTorch", "lines:\n99%"),
         "import torch\nprint(torch.nn.Linear(1, 1)(torch.ones(1)).shape)": ("without a training step", "Size([1])"),
         "import os\nos.abort()": ("ended by a signal", "It printed nothing"),
+        "import argparse\nargparse.ArgumentParser().parse_args(['--steps', '3'])": ("options go before",),
+        "open('missing.csv')": ("It ran in", "<module>\n    open('missing.csv')\nFileNotFoundError"),
         "input()": ("It asks for input",),
     }
     for source, expected in cases.items():

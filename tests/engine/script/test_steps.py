@@ -13,7 +13,15 @@ FACTS = {
     "compiled": False,
     "checkpointing": False,
 }
-LOADER = {"kind": "loader", "pid": 1, "key": "rows", "batches": 100, "batch_size": 8, "workers": 0, "prefetched": 0}
+LOADER = {
+    "kind": "loader",
+    "key": "rows",
+    "dataset": "d",
+    "batches": 100,
+    "batch_size": 8,
+    "workers": 0,
+    "prefetched": 0,
+}
 
 
 def update(seconds=1.0, optimizer="a", samples=8, **more):
@@ -30,7 +38,8 @@ def follow(updates, *, facts=(), loader=(), **settings):
 
 
 @pytest.mark.parametrize(
-    "odd", [{"evaluations": 20}, {"saves": 1}, {"compiles": 1}, {"skips": 1}, {"starts": {"rows": 0.1}}, {"samples": 3}]
+    "odd",
+    [{"evaluations": 20}, {"saves": 1}, {"compiles": 1}, {"skips": 1}, {"starts": {"rows": [0, 0.1]}}, {"samples": 3}],
 )
 def test_a_step_that_is_unlike_the_rest_is_not_timed(odd):
     found = follow([update(9), *[update()] * 4, update(50, **odd), *[update()] * 3]).findings()
@@ -38,7 +47,7 @@ def test_a_step_that_is_unlike_the_rest_is_not_timed(odd):
 
 
 def test_what_every_step_does_is_part_of_it():
-    found = follow([update(2, evaluations=1, starts={"rows": 0})] * 8).findings()
+    found = follow([update(2, evaluations=1, starts={"rows": [0, 0]})] * 8).findings()
     assert (len(found.timed), found.step_s) == (6, 2)
 
 
@@ -69,7 +78,7 @@ def test_a_script_that_ends_during_warm_up_is_timed_without_its_first_step():
 
 
 def test_a_generator_that_steps_every_fifth_round_is_spread_over_the_steps():
-    five_rounds = [update(), update(5, "generator", samples=0), *[update()] * 4]
+    five_rounds = [update(), update(5, "generator", samples=0, evaluations=1), *[update()] * 4]
     found = follow(five_rounds * 5, steps=20).findings()
     assert (found.step_s, found.samples_per_step, found.steps_per_epoch) == (2, 8, 100)
 
@@ -95,13 +104,20 @@ def test_what_is_unknown_is_said_and_can_be_stated():
 
 
 def test_a_gpus_step_is_timed_without_waiting_and_split_in_steps_of_their_own():
-    timed = [update()] * 8
+    timed = [update(3)] * 8
     waiting = [update(3, synchronized=True, parts={"load": 0.75, "backward": 2.25})] * (SPLIT_STEPS + 1)
     before = follow(timed, facts={"device": "cuda:0"})
     assert (before.has_enough, before.lacks_split, before.findings().shares) == (True, True, None)
     after = follow(timed + waiting, facts={"device": "cuda:0"})
     found = after.findings()
-    assert (after.lacks_split, found.step_s, found.shares.input, found.shares.backward) == (False, 1, 0.25, 0.75)
+    assert (after.lacks_split, found.step_s, round(found.shares.input, 6), round(found.shares.backward, 6)) == (
+        False,
+        3,
+        0.25,
+        0.75,
+    )
+    overlapping = follow([update(2.25)] * 8 + waiting, facts={"device": "cuda:0"}).findings()
+    assert (overlapping.shares.input, overlapping.record("cuda:0").loader_s) == (pytest.approx(0), 0.75)
 
 
 def epochs_of(updates, **settings):
@@ -110,16 +126,55 @@ def epochs_of(updates, **settings):
 
 
 def test_an_epoch_is_a_pass_over_the_loader_and_what_follows_is_evaluation():
-    first = [update(3, starts={"rows": 1}), *[update()] * 4]
-    second = [update(11, starts={"rows": 10}, evaluations=9), update(), update(5, evaluations=2), update(), update()]
+    first = [update(3, starts={"rows": [0, 1]}), *[update()] * 4]
+    second = [
+        update(11, starts={"rows": [0, 10]}, evaluations=9),
+        update(),
+        update(5, evaluations=2),
+        update(),
+        update(),
+    ]
     assert epochs_of(first + second, loader={"batches": 5}) == [(6, 10), (5, 4 + 7)]
 
 
 def test_an_epoch_that_was_left_early_is_not_passed_off_as_a_fast_one():
-    begun = [update(starts={"rows": 0}), update()]
+    begun = [update(starts={"rows": [0, 0]}), update()]
     assert epochs_of([*begun, *[update()] * 3, *begun], loader={"batches": 5}) == [(5, 0)]
 
 
 def test_without_a_loader_epochs_are_cut_only_at_a_stated_length():
     assert epochs_of([update(samples=0)] * 8) == []
     assert epochs_of([update(samples=0)] * 8, steps_per_epoch=4) == [(4, 0), (4, 7)]
+
+
+BEGINS = {"starts": {"rows": [0, 0]}}
+
+
+def batches(count, seconds, **more):
+    return {**update(seconds, **more), "fetched": {"rows": [count, 8 * count]}}
+
+
+@pytest.mark.parametrize(
+    ("epoch", "length", "expected"),
+    [
+        ([update(8, **BEGINS), update(1, samples=1)], 2, (8, 2, 9)),  # a short second batch
+        ([batches(8, 8, **BEGINS), batches(2, 2)], 10, (64, 2, 10)),  # an accumulation's remainder
+        ([batches(6, 6, starts={"rows": [2, 2]}), batches(4, 4)], 10, (32, 2, 10)),  # one that goes on into the next
+        ([update(**BEGINS), update(), update()], 100, (8, 3, 3)),  # a loop that breaks off
+        ([update(**BEGINS)], 100, (8, 100, 100)),  # next(iter(loader))
+    ],
+)
+def test_the_batch_the_steps_and_the_time_of_short_epochs(epoch, length, expected):
+    found = follow(epoch * 8, loader={"batches": length}).findings().record("cpu")
+    assert (found.samples_per_step, found.steps_per_epoch, found.epoch_s) == pytest.approx(expected)
+
+
+def test_an_epoch_that_was_not_seen_whole_is_scaled_by_its_batches():
+    found = follow([batches(8, 8)] * 6).findings().record("cpu")
+    assert (found.steps_per_epoch, found.epoch_s) == (13, 100)
+
+
+def test_two_loaders_add_up_their_samples_and_end_with_the_shorter():
+    other = {**LOADER, "key": "more", "batches": 50}
+    found = follow([other, *[{**update(), "fetched": {"rows": [1, 8], "more": [1, 56]}}] * 6]).findings()
+    assert (found.samples_per_step, found.steps_per_epoch, found.notices()[0].code) == (64, 50, "loaders")

@@ -56,6 +56,13 @@ def main():
     Path("latest").symlink_to(Path("kept").absolute())
     Path("latest/a.txt").write_text("through a link of its own")
     Path("latest/b.txt").unlink()
+    print(Path("kept/d.txt").read_text(), Path("runs/../archive/e.txt").read_text())
+    Path("archive/e.txt").write_text("changed after it was read")
+    print(Path("runs/../archive/e.txt").read_text())
+    Path("current").unlink()
+    Path("current").symlink_to("runs/new")
+    Path("current/f.txt").write_text("through a link that was moved")
+    print(Path("current").readlink(), subprocess.run(["true"], cwd="runs/new").returncode)
     os.link("kept/c.txt", "hard")
     Path("hard").write_text("through a hard link")
     folder = os.open("kept", os.O_RDONLY)
@@ -67,7 +74,9 @@ def main():
         database.execute("insert into trials values (2)")
         print(database.execute("select * from trials").fetchall())
 
+    top = Path.cwd()
     os.chdir("runs/new/deep")  # as Hydra does
+    print(Path.cwd().relative_to(top))
     Path("here.txt").write_text(Path("../../../config.txt").read_text())
     os.chdir("../../..")
     print(refusal(os.mkdir, "kept"), refusal(os.rmdir, "kept"), refusal(open, "obsolete.txt"))

@@ -3,6 +3,8 @@
 They are forked from one, so that torch is imported once. Sleeps stand for the work whose share is to be found.
 """
 
+import contextlib
+import dataclasses
 import os
 import sys
 import time
@@ -158,6 +160,44 @@ def time_first():
             return self.rnn(self.embedding(tokens))[0][-1]
 
     train(Reader(), [(torch.randint(3, (7, 5)), Y[:5])] * 8)
+
+
+def padded():
+    rows = [torch.ones(11, 6)] * 40
+    groups = [range(start, start + 4) for start in range(0, 40, 4)]
+    batches = DataLoader(rows, batch_sampler=groups, collate_fn=nn.utils.rnn.pad_sequence)
+    train(network(), ((x[0], Y[:4]) for x in batches))
+
+
+def second_loader():
+    model, rows = network(), TensorDataset(X, Y)
+    checks = [DataLoader(rows, batch_size=50)]
+    train(model, loader(rows), after_step=lambda: checks and list(checks.pop()))
+
+
+def step_that_raises():
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    with contextlib.suppress(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    train(model, loader(), optimizer)
+
+
+def own_gradients():
+    @dataclasses.dataclass
+    class Unhashable(nn.Module):
+        def __post_init__(self):
+            super().__init__()
+            self.layers = network()
+
+        def forward(self, x):
+            return self.layers(x)
+
+    model = Unhashable()
+    weights = list(model.layers.parameters())
+    for x, y in loader():
+        for weight, gradient in zip(weights, torch.autograd.grad(functional.cross_entropy(model(x), y), weights)):  # noqa: B905
+            weight.data -= 0.1 * gradient
 
 
 def closure():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -16,7 +17,13 @@ _NATIVE = (
     ("torch.serialization", "load", 0, "f", "read"),
     ("torch.jit._serialization", "save", 1, "f", "replace"),
     ("torch.jit._serialization", "load", 0, "f", "read"),
+    ("torch.jit", "ScriptModule.save", 1, "f", "replace"),
     ("torch.jit", "RecursiveScriptModule.save", 1, "f", "replace"),
+    ("torch.jit", "ScriptFunction.save", 1, "filename", "replace"),
+    ("torchvision.io.image", "write_file", 0, "filename", "replace"),
+    ("torchvision.io.image", "read_file", 0, "path", "read"),
+    ("tokenizers", "Tokenizer.save", 1, "path", "replace"),
+    ("subprocess", "Popen.__init__", 10, "cwd", "read"),
     ("safetensors", "serialize_file", 1, "filename", "replace"),
     ("safetensors", "safe_open", 0, "filename", "read"),
     ("sqlite3.dbapi2", "connect", 0, "database", "edit"),
@@ -48,7 +55,7 @@ def _redirect_native(overlay: Overlay, function: str, place: int, keyword: str, 
         if text.startswith("file:") or "://" in text:  # an address, not a path
             return path
         if use == "read" or (use == "by mode" and mode in ("r", "rb")):
-            return overlay.visible(text)
+            return path if overlay.is_untouched(text) else overlay.visible(text)
         return overlay.writable(text, keep=use != "replace" and mode not in ("w", "wb"))
 
     path_to_use = Redirected(lambda path, _: path, mapped)
@@ -61,4 +68,5 @@ def _redirect_native(overlay: Overlay, function: str, place: int, keyword: str, 
             args = (*args[:place], path_to_use(args[place], mode), *args[place + 1 :])
         return original(*args, **kwargs)
 
-    setattr(holder, name, update_wrapper(redirected, original, updated=()))
+    with suppress(TypeError):  # a native class may be closed to changes
+        setattr(holder, name, update_wrapper(redirected, original, updated=()))

@@ -18,7 +18,7 @@ from mlhw.engine.script.inside.files.libraries import redirect_libraries
 from mlhw.engine.script.inside.files.overlay import Overlay, error
 from mlhw.engine.script.inside.files.redirected import Redirected
 
-_READING = ("stat", "lstat", "access", "readlink", "chdir", "statvfs", "getxattr", "listxattr")
+_READING = ("stat", "access", "statvfs", "getxattr", "listxattr")
 _CHANGING = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "mkfifo", "chflags")
 _SUPPORT_LISTS = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids)
 
@@ -32,12 +32,13 @@ def redirect_writes(scratch: str, folder: str, free_folders: list[str]) -> None:
     )
     replaced |= {name: getattr(files, name) for name in ("open", "mkdir", "rmdir", "listdir", "scandir", "symlink")}
     replaced |= {"remove": files.unlink, "unlink": files.unlink, "rename": files.move, "replace": files.move}
-    replaced["link"] = files.link
+    replaced |= {"lstat": files.read_link, "readlink": files.read_link}
+    replaced |= {name: getattr(files, name) for name in ("link", "chdir", "getcwd")}
     for name, redirected in replaced.items():
         if hasattr(os, name):
             _replace(os, name, Redirected(getattr(os, name), redirected))
     _replace(shutil, "rmtree", Redirected(shutil.rmtree, files.rmtree))
-    _replace(io, "open", _Open(io.open))
+    _replace(io, "open", _Open(io.open, overlay))
     redirect_libraries(overlay)
 
 
@@ -57,13 +58,21 @@ def _replace(module: Any, name: str, new: Any) -> None:
 class _Open(Redirected):
     """`open`, made to go through `os.open`. The file object keeps the name that the script gave."""
 
-    def __init__(self, original: Callable[..., Any]) -> None:
+    def __init__(self, original: Callable[..., Any], overlay: Overlay) -> None:
         super().__init__(original, original)
+        self._overlay = overlay
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        only_reads = (args[1] if len(args) > 1 else kwargs.get("mode", "r")) in ("r", "rb", "rt")
+        if only_reads and args and _is_untouched(self._overlay, args[0]):
+            return self._original(*args, **kwargs)
         if len(args) < 8 and kwargs.get("opener") is None:
             kwargs["opener"] = lambda path, flags: os.open(path, flags, 0o666)
         return self._original(*args, **kwargs)
+
+
+def _is_untouched(overlay: Overlay, path: Any) -> bool:
+    return not isinstance(path, int) and overlay.is_untouched(os.fsdecode(path))
 
 
 def _text(path: Any, dir_fd: int | None = None) -> str:
@@ -84,14 +93,27 @@ class _Files:
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
 
-    def read(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(path, int) or not os.fspath(path):
+    def read(self, original: Any, path: Any, *args: Any, follow: bool = True, **kwargs: Any) -> Any:
+        dir_fd = kwargs.pop("dir_fd", None)
+        if isinstance(path, int) or (dir_fd is None and _is_untouched(self._overlay, path)):
             return original(path, *args, **kwargs)
+        follow = follow and kwargs.get("follow_symlinks", True)
         try:
-            return original(self._overlay.visible(_text(path, kwargs.pop("dir_fd", None))), *args, **kwargs)
+            return original(self._overlay.visible(_text(path, dir_fd), follow=follow), *args, **kwargs)
         except OSError as problem:
             problem.filename = os.fspath(path)
             raise
+
+    def read_link(self, original: Any, path: Any, *, dir_fd: int | None = None) -> Any:
+        found = self.read(original, path, follow=False, dir_fd=dir_fd)
+        return os.fsencode(found) if isinstance(found, str) and isinstance(os.fspath(path), bytes) else found
+
+    def chdir(self, original: Any, path: Any) -> None:
+        self.read(original, path)
+        self._overlay.forget()
+
+    def getcwd(self, original: Any) -> str:
+        return self._overlay.unmapped(original())
 
     def change(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(path, int):
@@ -102,7 +124,9 @@ class _Files:
     def open(self, original: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
         if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
             return self.read(original, path, flags, mode, dir_fd=dir_fd)
-        return original(self._overlay.writable(_text(path, dir_fd), keep=not flags & os.O_TRUNC), flags, mode)
+        follow = not flags & (os.O_NOFOLLOW | os.O_EXCL)
+        used = self._overlay.writable(_text(path, dir_fd), keep=not flags & os.O_TRUNC, follow=follow)
+        return original(used, flags, mode)
 
     def mkdir(self, original: Any, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
         original(self._new(_text(path, dir_fd)), mode)
@@ -110,14 +134,8 @@ class _Files:
     def symlink(
         self, original: Any, src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None
     ) -> None:
-        name = _text(dst, dir_fd)
-        link = self._new(name)
-        if link != os.path.realpath(name):  # in the scratch folder, from which the target is not where it says
-            target = os.path.join(os.path.dirname(name), _text(src))
-            src = self._overlay.visible(target)
-            if not os.path.lexists(src):
-                src = self._overlay.writable(target)
-        original(src, link)
+        original(src, self._new(_text(dst, dir_fd)))
+        self._overlay.forget()
 
     def link(
         self, original: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None, **_: Any
@@ -129,7 +147,10 @@ class _Files:
 
     def unlink(self, _: Any, path: Any, *, dir_fd: int | None = None) -> None:
         name = _text(path, dir_fd)
-        if os.path.isdir(self._existing(name)) and not os.path.islink(self._existing(name)):
+        found = self._overlay.visible(name, follow=False)
+        if not os.path.lexists(found):
+            raise error(errno.ENOENT, name)
+        if os.path.isdir(found) and not os.path.islink(found):
             raise error(errno.EISDIR, name)
         self._overlay.remove(name)
 
@@ -141,7 +162,7 @@ class _Files:
 
     def rmtree(self, original: Any, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
         name = os.fsdecode(path) and _text(path, dir_fd)
-        found = name and self._overlay.visible(name)
+        found = name and self._overlay.visible(name, follow=False)
         if os.path.isdir(found) and not os.path.islink(found):
             self._overlay.remove(name)
         else:
@@ -153,24 +174,19 @@ class _Files:
         path = "." if path is None else os.fspath(path)
         names = self._overlay.names_in(_text(path))
         if names is None:
-            return self.read(original, path) if isinstance(path, str) else original(path)
+            names = self.read(original, os.fsdecode(path))
         return names if isinstance(path, str) else [os.fsencode(name) for name in names]
 
     def scandir(self, original: Any, path: Any = None) -> Any:
         if isinstance(path, int):
             return original(path)
         path = "." if path is None else os.fspath(path)
-        if self._overlay.names_in(_text(path)) is None and os.path.isdir(path):
+        is_as_spelt = os.path.realpath(_text(path)) == self._overlay.visible(_text(path)) and os.path.isdir(path)
+        if is_as_spelt and self._overlay.names_in(_text(path)) is None:
             return original(path)
         return Entries(Entry(path, name) for name in self.listdir(os.listdir, path))
 
-    def _existing(self, name: str) -> str:
-        found = self._overlay.visible(name)
-        if not os.path.lexists(found):
-            raise error(errno.ENOENT, name)
-        return found
-
     def _new(self, name: str) -> str:
-        if os.path.lexists(self._overlay.visible(name)):
+        if os.path.lexists(self._overlay.visible(name, follow=False)):
             raise error(errno.EEXIST, name)
         return self._overlay.writable(name, follow=False)

@@ -21,7 +21,7 @@ def first_tensor(value: Any, depth: int = 3) -> torch.Tensor | None:
 
 
 def samples_in(batch: Any, batch_size: int | None) -> int:
-    """The samples in a loader's batch, or 0 if they cannot be told. A loader's last batch may be short."""
+    """The samples in a batch that no sampler has listed, or 0 if they cannot be told. The last may be short."""
     tensor = first_tensor(batch)
     if tensor is None:
         return batch_size or 0
@@ -45,8 +45,8 @@ def length_of(sized: Any) -> int | None:
         return None
 
 
-def loader_key(dataset: Any) -> str:
-    """A name for the loaders of one dataset. It is the same in their workers, and for one that is made each epoch."""
+def dataset_key(dataset: Any) -> str:
+    """A name for a dataset that is the same in a loader's workers, and for one that is made anew each epoch."""
     return f"{type(dataset).__name__} {length_of(dataset)}"
 
 
@@ -54,10 +54,12 @@ def describe(loader: Any) -> dict[str, Any]:
     sampler = loader.batch_sampler
     while not getattr(sampler, "batch_size", None) and hasattr(sampler, "batch_sampler"):  # accelerate wraps it
         sampler = sampler.batch_sampler
+    dataset, batch_size = dataset_key(loader.dataset), getattr(sampler, "batch_size", None)
     return {
-        "key": loader_key(loader.dataset),
+        "key": f"{dataset} {batch_size}",
+        "dataset": dataset,
         "batches": length_of(loader),
-        "batch_size": getattr(sampler, "batch_size", None),
+        "batch_size": batch_size,
         "workers": loader.num_workers,
         "pin_memory": bool(loader.pin_memory),
         "prefetched": loader.num_workers * (loader.prefetch_factor or 0),

@@ -10,6 +10,7 @@ import atexit
 import inspect
 import sys
 import warnings
+from collections import deque
 from functools import partial, wraps
 from time import perf_counter
 from types import CodeType
@@ -18,16 +19,17 @@ from typing import Any
 import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils.data import dataloader, get_worker_info
+from torch.utils.data import IterableDataset, dataloader, get_worker_info
 from torch.utils.data._utils import fetch
 
 from mlhw.engine.script.inside import channel
 from mlhw.engine.script.inside.imports import when_imported
-from mlhw.engine.script.inside.watching.batches import loader_key
+from mlhw.engine.script.inside.watching.batches import dataset_key, length_of, samples_in
 from mlhw.engine.script.inside.watching.watcher import Watcher
 
 _HOOK = -1  # our key among a module's hooks. PyTorch counts its own up from 0
 _TIMED_FETCHES = 100  # by each of a loader's workers
+_MOST_BATCHES_AHEAD = 10_000
 _watcher = Watcher()
 _entered: list[Any] = []  # the model whose forward pass is running
 _is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compiling)
@@ -48,6 +50,7 @@ def install(settings: dict[str, Any]) -> None:
         (scaler, "step", _scaled_step),
         (torch.serialization, "_open_zipfile_writer", _save),
         (dataloader.DataLoader, "__iter__", _start_loader),
+        (dataloader._BaseDataLoaderIter, "_next_index", _draw_indices),
         (dataloader._BaseDataLoaderIter, "__next__", _load),
         (fetch._MapDatasetFetcher, "fetch", _fetch),
         (fetch._IterableDatasetFetcher, "fetch", _fetch),
@@ -92,18 +95,20 @@ def _backward(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     return _watcher.backward(tensors, partial(original, tensors, *args, **kwargs))
 
 
-def _gradient(original: Any, *args: Any, **kwargs: Any) -> Any:
-    return _watcher.gradient(partial(original, *args, **kwargs))
+def _gradient(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    run = partial(original, outputs, *args, **kwargs)
+    is_last = len(args) < 4 and not kwargs.get("create_graph")  # nothing more is derived from it
+    return _watcher.backward(outputs, run) if is_last and _watcher.sees_no_optimizer else _watcher.gradient(run)
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if not _is_compiling():
-        _watcher.start_update()
+        _watcher.start_update(sys._getframe(1))
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if not _is_compiling():
-        _watcher.end_update(optimizer)
+        _watcher.end_update(sys._getframe(1), optimizer)
 
 
 def _scaled_step(original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -124,27 +129,47 @@ def _save(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _start_loader(original: Any, loader: Any) -> Any:
     about = _watcher.start_loader(loader)
+    if getattr(loader, "_iterator", None) is not None:  # persistent workers, which may have been left in mid-epoch
+        _sizes_ahead(loader._iterator).clear()
     iterator = original(loader)
     iterator._mlhw_loader = about
     return iterator
+
+
+def _sizes_ahead(iterator: Any) -> deque[int]:
+    """The sizes of the batches that a loader has drawn the samples of, and has yet to deliver."""
+    sizes: deque[int] = vars(iterator).setdefault("_mlhw_sizes", deque(maxlen=_MOST_BATCHES_AHEAD))
+    return sizes
+
+
+def _draw_indices(original: Any, iterator: Any) -> Any:
+    indices = original(iterator)
+    if iterator._auto_collation and not isinstance(iterator._dataset, IterableDataset):
+        _sizes_ahead(iterator).append(length_of(indices) or 0)
+    return indices
 
 
 def _load(original: Any, iterator: Any) -> Any:
     about = getattr(iterator, "_mlhw_loader", None)
     if about is None or get_worker_info():
         return original(iterator)
-    return _watcher.load(about, partial(original, iterator))
+    batch = _watcher.load(partial(original, iterator))
+    sizes = _sizes_ahead(iterator)
+    _watcher.count_batch(about["key"], sizes.popleft() if sizes else samples_in(batch, about["batch_size"]))
+    return batch
 
 
-def _fetch(original: Any, fetcher: Any, *args: Any, **kwargs: Any) -> Any:
+def _fetch(original: Any, fetcher: Any, possibly_batched_index: Any) -> Any:
     """Time a worker's batches. The script waits for none of that while its step is the slower of the two."""
     done = getattr(fetcher, "_mlhw_fetches", 0)
     if done >= _TIMED_FETCHES or not get_worker_info():
-        return original(fetcher, *args, **kwargs)
+        return original(fetcher, possibly_batched_index)
     fetcher._mlhw_fetches = done + 1
     began = perf_counter()
-    batch = original(fetcher, *args, **kwargs)
-    channel.send("fetch", key=loader_key(fetcher.dataset), seconds=perf_counter() - began, first=not done)
+    batch = original(fetcher, possibly_batched_index)
+    if done:  # the first opens files and fills caches
+        size = length_of(possibly_batched_index)
+        channel.send("fetch", dataset=dataset_key(fetcher.dataset), size=size, seconds=perf_counter() - began)
     return batch
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -33,47 +36,56 @@ class Watcher:
         self._loaders: dict[str, dict[str, Any]] = {}
         self._stretch: dict[str, Any] = {}
         self._has_begun = False
-        self._optimizers_stepping = 0  # one may wrap another
+        self._update: FrameType | None = None
+        self._backward_ended = 0.0
         self._updates = self._updates_started = self._graphs = 0
         self._facts_due = 0.0
 
+    @property
+    def sees_no_optimizer(self) -> bool:
+        return self._manual is not None
+
     def start_loader(self, loader: Any) -> dict[str, Any]:
-        """A pass over a DataLoader begins. Returns what `load` must be given."""
+        """A pass over a DataLoader begins. Returns what is known of the loader."""
         about = batches.describe(loader)
         if self._loaders.get(about["key"]) != about:
             self._loaders[about["key"]] = about
             channel.send("loader", **about)
         self._begin()
-        self._stretch.setdefault("starts", {})[about["key"]] = round(perf_counter() - self.stopwatch.began, 7)
+        began = self.stopwatch.began
+        times_s = [round(max(0.0, moment - began), 7) for moment in (self._backward_ended, perf_counter())]
+        self._stretch.setdefault("starts", {})[about["key"]] = times_s
         return about
 
-    def load(self, about: dict[str, Any], fetch: Callable[[], Any]) -> Any:
+    def load(self, fetch: Callable[[], Any]) -> Any:
         """Fetch a batch. A fetch within forward or backward leaves them to go on afterwards."""
         before = self.stopwatch.part
         is_timed = threading.get_ident() == self._thread and before not in ("load", "backward")
         if is_timed:
             self.stopwatch.switch("load")
         try:
-            batch = fetch()
+            return fetch()
         finally:
             if is_timed:
                 self.stopwatch.switch("forward" if before == "forward" else "loaded")
-        fetched = self._stretch.setdefault("fetched", {}).setdefault(about["key"], [0, 0])
+
+    def count_batch(self, loader: str, samples: int) -> None:
+        fetched = self._stretch.setdefault("fetched", {}).setdefault(loader, [0, 0])
         fetched[0] += 1
-        fetched[1] += batches.samples_in(batch, about["batch_size"])
-        return batch
+        fetched[1] += samples
 
     def forward(self, model: nn.Module, args: Any) -> bool:
         """A module is called from the script's own code. Returns whether it is a model, whose inside can be ignored."""
-        if self.stopwatch.part == "backward":  # on a GPU, from a thread of autograd's
-            self.facts.checkpointing = True
-            return True
-        if threading.get_ident() != self._thread or self.stopwatch.part == "load":
+        if model.__hash__ is None:  # a dataclass, whose parameters PyTorch itself cannot list
             return False
         if model not in self._kinds:
             self._kinds[model] = (next(model.parameters(), None) is not None, batches.takes_time_first(model))
         has_weights, time_first = self._kinds[model]
         if not has_weights:  # a loss or a transform
+            return False
+        if self.stopwatch.part == "backward" and torch.is_grad_enabled():  # on a GPU, from a thread of autograd's
+            self.facts.checkpointing = True
+        if threading.get_ident() != self._thread or self.stopwatch.part in ("load", "backward"):
             return False
         learns = torch.is_grad_enabled()
         if not (learns and model.training):
@@ -99,13 +111,15 @@ class Watcher:
         self._begin()
         if self._manual:
             self._manual.before_backward(losses)
+        in_closure = self._is_updating()
         self.stopwatch.switch("backward")
         try:
             result = run()
         finally:
-            self.stopwatch.switch("optimizer" if self._optimizers_stepping else "between")
+            self.stopwatch.switch("optimizer" if in_closure else "between")
+        self._backward_ended = perf_counter()
         # An optimizer such as L-BFGS goes over one batch several times.
-        self._stretch["passes"] = 1 if self._optimizers_stepping else self._stretch.get("passes", 0) + 1
+        self._stretch["passes"] = 1 if in_closure else self._stretch.get("passes", 0) + 1
         if self._manual and self._manual.follows:
             self.facts.add_weights(self._manual.weights if not self._updates else ())
             self._report_update("by hand")
@@ -124,23 +138,23 @@ class Watcher:
 
     def scaled_update(self, optimizer: Any, run: Callable[[], Any]) -> Any:
         """A loss scaler's step, which leaves the optimizer's out after an overflow. Either way a step ends."""
-        self.start_update()
+        self.start_update(sys._getframe())
         started = self._updates_started
-        try:
-            return run()
-        finally:
-            self.end_update(optimizer, skipped=self._updates_started == started)
+        result = run()
+        self.end_update(sys._getframe(), optimizer, skipped=self._updates_started == started)
+        return result
 
-    def start_update(self) -> None:
-        self._optimizers_stepping += 1
+    def start_update(self, call: FrameType) -> None:
+        """An optimizer's step begins in `call`. Only the outermost counts, since one optimizer may wrap another."""
         self._updates_started += 1
-        if self.stopwatch.part != "backward":  # one may step from a gradient's hook
+        if self.stopwatch.part != "backward" and not self._is_updating():  # one may step from a gradient's hook
+            self._update = call
             self.stopwatch.switch("optimizer")
 
-    def end_update(self, optimizer: Any, *, skipped: bool = False) -> None:
-        self._optimizers_stepping = max(0, self._optimizers_stepping - 1)
-        if self._optimizers_stepping or self.stopwatch.part == "backward":
+    def end_update(self, call: FrameType, optimizer: Any, *, skipped: bool = False) -> None:
+        if call is not self._update:
             return
+        self._update = None
         self._manual = None
         groups = optimizer.param_groups
         if id(optimizer) not in self.facts.optimizers:
@@ -156,10 +170,19 @@ class Watcher:
 
     def finish(self) -> None:
         """The script has ended by itself. What followed its last update is the last epoch's evaluation."""
-        if self._updates:
+        if not self._updates:
+            return
+        with suppress(RuntimeError):  # a CUDA error stays with the process, and the script has reported it
             self.stopwatch.flush()
             channel.send("facts", **self.facts.peaks())  # its models may be gone by now
             channel.send("finished", seconds=perf_counter() - self.stopwatch.began)
+
+    def _is_updating(self) -> bool:
+        """Whether we are within an optimizer's step. One that raised an error never told of its end."""
+        frame: FrameType | None = sys._getframe() if self._update else None
+        while frame and frame is not self._update:
+            frame = frame.f_back
+        return frame is not None
 
     def _begin(self) -> None:
         if not self._has_begun:
