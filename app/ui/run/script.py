@@ -31,7 +31,7 @@ def show_figures(run: Run) -> None:
         elif run.first_epoch_s:
             details.metric("First epoch", units.duration(run.first_epoch_s), "It alone pays for warming up.")
         elif steps.epoch_s:
-            about = f"Not measured: the step times an epoch's {steps.steps_per_epoch:,}, without evaluation."
+            about = f"Not measured: scaled to an epoch's {steps.steps_per_epoch:,} steps, without evaluation."
             details.metric("Epoch, scaled", f"≈ {units.duration(steps.epoch_s)}", about)
         else:
             details.metric("Epoch", "Unknown", "Its length was not found. Measure with --steps-per-epoch to state it.")

@@ -31,7 +31,8 @@ class EpochCutter:
         if start:
             self.current = Pass(1, step.seconds - start.at_s)
             return [Pass(steps, train_s + start.trained_s, eval_s + start.at_s - start.trained_s)] if steps else []
-        is_interrupted = steps and any(step.extras[name] > usual.extras[name] for name in ("evaluations", "saves"))
+        has_more = any(step.extras[name] > usual.extras[name] for name in ("evaluations", "saves"))
+        is_interrupted = steps and has_more and len(step.optimizers) == len(usual.optimizers)
         aside_s = max(0.0, step.seconds - usual.seconds) if is_interrupted else 0.0
         if steps == length:  # there is no loader, or it repeats for ever
             self.current = Pass(1, step.seconds - aside_s)

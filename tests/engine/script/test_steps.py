@@ -161,6 +161,7 @@ def batches(count, seconds, **more):
         ([batches(8, 8, **BEGINS), batches(2, 2)], 10, (64, 2, 10)),  # an accumulation's remainder
         ([batches(6, 6, starts={"rows": [2, 2]}), batches(4, 4)], 10, (32, 2, 10)),  # one that goes on into the next
         ([update(**BEGINS), update(), update()], 100, (8, 3, 3)),  # a loop that breaks off
+        ([update(**BEGINS), update(), update(5, "generator", 0, evaluations=1), update(), update()], 4, (8, 4, 9)),
         ([update(**BEGINS)], 100, (8, 100, 100)),  # next(iter(loader))
     ],
 )
