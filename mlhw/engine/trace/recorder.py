@@ -93,8 +93,11 @@ class Recorder(QuickMode):
         self._last_name = kind.name
         if "empty" not in kind.name and outputs:
             touched = _touched(kind.name, inputs, outputs)
-            dims, strided = _geometry(kind.name, args, inputs, outputs)
-            self.add_op(kind.name, dims, touched, strided=strided)
+            # Each row meets one expert's matrix, so the arithmetic is that of a single product.
+            is_grouped = kind.name == "_grouped_mm"
+            name = "mm" if is_grouped else kind.name
+            dims, strided = _geometry(name, args, inputs[:2] if is_grouped else inputs, outputs)
+            self.add_op(name, dims, touched, strided=strided)
         self._note_uses(inputs)
         if kind.cacheable:
             for tensor in outputs:

@@ -35,6 +35,7 @@ _TO_FLOAT = frozenset({
     "log1p", "log2", "logsumexp", "mse_loss", "nll_loss", "norm", "normalize", "pow", "prod",
     "reciprocal", "rsqrt", "sinh", "smooth_l1_loss", "softplus", "tan",
 })  # fmt: skip
+_TO_WIDEST = frozenset({"bilinear", "cross", "dot", "grid_sample", "index_put", "scatter_add", "tensordot", "vdot"})
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
@@ -89,8 +90,9 @@ class DeviceRules(TorchFunctionMode):
             # A mode sees only the outermost call, and this one hides the attention inside it.
             with self, mock.patch.object(functional, "has_torch_function", lambda _: False):
                 return func(*args, **kwargs)
-        if half := self.autocast_dtype():
-            if name in _TO_HALF or name in _TO_FLOAT:
+        if (half := self.autocast_dtype()) and kwargs.get("out") is None:
+            is_mixed = name in _TO_WIDEST and any(getattr(value, "dtype", None) == torch.float32 for value in args)
+            if name in _TO_HALF or name in _TO_FLOAT or is_mixed:
                 dtype = half if name in _TO_HALF else torch.float32
                 args = self._cast(args, dtype)
                 kwargs = {key: self._cast(value, dtype) for key, value in kwargs.items()}

@@ -157,7 +157,7 @@ def test_accumulation_over_padded_batches_takes_the_longest_and_leaves_evaluatio
         class Tagger(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.words, self.lstm, self.head = nn.Embedding(50, 16), nn.LSTM(16, 32), nn.LazyLinear(3)
+                self.words, self.lstm, self.head = nn.Embedding(50, 16, 0), nn.LSTM(16, 32), nn.LazyLinear(3)
             def forward(self, words, lengths):
                 packed = rnn.pack_padded_sequence(self.words(words), lengths.cpu(), True, enforce_sorted=False)
                 states = rnn.pad_packed_sequence(self.lstm(packed)[0], True)[0]

@@ -16,7 +16,11 @@ from mlhw.engine.trace.shapes import META
 CUDA = torch.device("cuda", 0)
 _NAME = "mlhw stand-in GPU"
 _MEMORY_BYTES = 2**40
-_PROPERTIES = SimpleNamespace(name=_NAME, major=8, minor=0, total_memory=_MEMORY_BYTES, multi_processor_count=108)
+# Libraries choose their kernels by these. They are made up, to be those of a card of the A100's generation.
+_PROPERTIES = SimpleNamespace(
+    name=_NAME, major=8, minor=0, total_memory=_MEMORY_BYTES, multi_processor_count=108, warp_size=32,
+    memory_clock_rate=1_200_000, memory_bus_width=5120,
+)  # fmt: skip
 _TYPES = {
     "Float": torch.float32, "Double": torch.float64, "Half": torch.float16, "BFloat16": torch.bfloat16,
     "Long": torch.int64, "Int": torch.int32, "Byte": torch.uint8, "Bool": torch.bool,

@@ -71,7 +71,7 @@ class StandIn(DeviceRules):
         except RuntimeError:
             self._steps.experiment.give_up()
             raise
-        if isinstance(result, Tensor) and result.requires_grad and result.is_leaf:
+        if isinstance(result, Tensor) and _is_new_leaf(result):
             self._adopt(result)
         return result
 
@@ -160,6 +160,12 @@ class StandIn(DeviceRules):
                 torch.utils.swap_tensors(leaf, self.weightless(leaf).requires_grad_())
         if leaf.is_meta:
             self._ledger.add_weight(leaf)
+
+
+def _is_new_leaf(tensor: Tensor) -> bool:
+    """Whether it gets gradients of its own. A weight's view, as initialisers take, must not even be asked."""
+    with torch._C.DisableTorchFunction():
+        return tensor.requires_grad and (tensor._base is None or not tensor._base.requires_grad) and tensor.is_leaf
 
 
 def _is_large_weight(args: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, dataloader
 from torch.utils.data._utils import worker
 
-from mlhw.engine.script.inside.watching.batches import describe, length_of, loader_key, samples_in
+from mlhw.engine.script.inside.watching.batches import describe, length_of, samples_in
 from mlhw.engine.trace.inside.experiments import tensors_of
 from mlhw.engine.trace.inside.ledger import Ledger
 
@@ -30,7 +30,6 @@ class _Source:
     batches: int | None
     batch_size: int | None
     length: int | None
-    workers: int
     looked: bool = False
     longest: Any = None
     seen: int = 0
@@ -78,7 +77,7 @@ class Loaders:
         class Iterator(dataloader._SingleProcessDataLoaderIter):
             def __init__(self, loader: Any) -> None:
                 self.loader, self.started_s = _without_workers(loader), time.monotonic()
-                self.workers, self.turn = loader.num_workers, 0
+                self.turn = 0
                 super().__init__(self.loader)
 
             def _reset(self, *_: Any, **__: Any) -> None:  # for persistent workers
@@ -92,9 +91,8 @@ class Loaders:
     def _follow(self, iterator: Any, fetch: Any) -> Any:
         loader = iterator.loader
         facts = describe(loader)
-        key = f"{loader_key(loader.dataset)} {facts['batch_size']}"
-        fresh = _Source(facts["batches"], facts["batch_size"], length_of(loader.dataset), iterator.workers)
-        source = self._sources.setdefault(key, fresh)
+        fresh = _Source(facts["batches"], facts["batch_size"], length_of(loader.dataset))
+        source = self._sources.setdefault(facts["key"], fresh)
         is_evaluation = source.evaluates and source is not self._training
         if is_evaluation and iterator.turn > 1 and time.monotonic() - iterator.started_s > _EVALUATION_S:
             raise StopIteration
