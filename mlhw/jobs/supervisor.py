@@ -55,10 +55,10 @@ def supervise(
                     with suppress(OSError):
                         writer.write(stalled)
                 # Ever rarer, so that a week's run keeps a few thousand samples.
-                if run.started_at and time.monotonic() - sampled >= max(0.5, elapsed_s / 200):
+                if run.started_at and time.monotonic() - sampled >= max(2 * look_every_s(run), elapsed_s / 200):
                     _sample(run, sampler, writer)
                     sampled = time.monotonic()
-                time.sleep(0.05 if elapsed_s < 3 else 0.25)
+                time.sleep(0.05 if elapsed_s < 3 else look_every_s(run))
             if run.started_at and time.monotonic() - sampled >= 0.1:  # the kernel counts CPU time in hundredths
                 _sample(run, sampler, writer)
         finally:
@@ -73,6 +73,11 @@ def supervise(
         with suppress(OSError):  # on a full disk, the caller may still have room to record it
             writer.write(*last)
     return advance(run, last)
+
+
+def look_every_s(run: Run) -> float:
+    """How often to look at a run. A script's step is a mean, which counts every moment that we take a core from it."""
+    return 1.0 if run.spec.script and run.progress and run.progress.epoch else 0.25
 
 
 def _sample(run: Run, sampler: Sampler, writer: EventWriter) -> None:

@@ -19,8 +19,9 @@ from mlhw.results import Notice, Progress, Setup
 from mlhw.spec import Record, RunSpec
 from mlhw.workloads.fingerprints import script_fingerprint
 
-_POLL_S = 0.25
-_FIGURES_EVERY_S = 1.0
+# Seldom, since a script may keep every core busy, and all its threads then wait for the one that we hold up.
+_POLL_S = 0.5
+_FIGURES_EVERY_S = 2.0
 _LIVE_STEPS = 200  # more would take the engine CPU time that the script needs
 _FILES_NAMED = 3
 _WATCHER = "mlhw.engine.script.inside.watching.hooks"
@@ -48,6 +49,7 @@ class _Measurement:
         self._script = process.script
         self._following = Following(self._script)
         self._fingerprint = script_fingerprint(self._script)
+        self._machine = snapshot.snapshot()
         self._logged: dict[type[Record], Record] = {}
         self._began = time.monotonic()
         self._figures_due = 0.0
@@ -67,7 +69,7 @@ class _Measurement:
             self._ask_for_split(is_timed and following.lacks_split)
             if time.monotonic() >= self._figures_due:
                 self._log_progress()
-            time.sleep(_POLL_S)
+            time.sleep(_POLL_S if following.is_training else _POLL_S / 5)
 
     def _ask_for_split(self, wanted: bool) -> None:
         request = self._process.scratch / channel.SPLIT_REQUEST
@@ -94,7 +96,7 @@ class _Measurement:
         device = device_of(self._spec, facts["device"])
         if device.partition(":")[0] not in ("cpu", "cuda", "mps"):
             raise InputError(f"The script trains on {device}, and mlhw can time only cpu, cuda and mps.")
-        machine = snapshot.snapshot().but(versions={"mlhw": __version__, **facts["versions"]})
+        machine = self._machine.but(versions={"mlhw": __version__, **facts["versions"]})
         setup = Setup(
             device_name=facts["device_name"] or snapshot.cpu_model(),
             threads=facts["threads"],

@@ -10,7 +10,7 @@ from mlhw.errors import InputError, StoreError
 from mlhw.events import Header, Label, new_id, now, run_from
 from mlhw.jobs import environments, launcher, logs, slurm_tracking
 from mlhw.jobs.engine_process import own_context
-from mlhw.jobs.supervisor import CANCELLED
+from mlhw.jobs.supervisor import CANCELLED, look_every_s
 from mlhw.lab.runs import history
 from mlhw.lab.runs.benchmark_checks import is_elsewhere
 from mlhw.lab.runs.checks import check, fetch_data
@@ -139,7 +139,8 @@ def wait(run_id: str, *, timeout_s: float | None = None, on_change: Callable[[Ru
         waited_s = time.monotonic() - began
         if timeout_s is not None and waited_s >= timeout_s:
             raise TimeoutError(f"Run {current.id} is still {current.status} after {timeout_s:g} s.")
-        time.sleep(0.1 if waited_s < 5 else 0.5)
+        is_timing_a_script = current.spec.script and current.status == "running"
+        time.sleep(0.1 if waited_s < 5 and not is_timing_a_script else max(0.5, look_every_s(current)))
 
 
 def cancel(run_id: str) -> Run:
