@@ -58,7 +58,7 @@ def bench(
         raise typer.Exit(1)
 
 
-@with_flags(RunSpec, without=("task", "options", "nproc"))
+@with_flags(RunSpec, without=("script", "task", "options", "nproc"))
 def probe(option: LoopOptions = None, detach: DetachFlag = False, as_json: JsonFlag = False, **settings: Any) -> None:
     """Time a few warmed-up batches, and scale them to an epoch and the whole job."""
     spec = RunSpec.parse({**given(settings), "options": parse_options(option), "task": "probe"})
