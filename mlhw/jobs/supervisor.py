@@ -77,7 +77,7 @@ def supervise(
 
 def look_every_s(run: Run) -> float:
     """How often to look at a run. A script's step is a mean, which counts every moment that we take a core from it."""
-    return 1.0 if run.spec.script and run.progress and run.progress.epoch else 0.25
+    return 2.0 if run.spec.script and run.progress and run.progress.epoch else 0.25
 
 
 def _sample(run: Run, sampler: Sampler, writer: EventWriter) -> None:

@@ -20,8 +20,8 @@ from mlhw.spec import Record, RunSpec
 from mlhw.workloads.fingerprints import script_fingerprint
 
 # Seldom, since a script may keep every core busy, and all its threads then wait for the one that we hold up.
-_POLL_S = 0.5
-_FIGURES_EVERY_S = 2.0
+_POLL_S = 1.0
+_FIGURES_EVERY_S = 3.0
 _LIVE_STEPS = 200  # more would take the engine CPU time that the script needs
 _FILES_NAMED = 3
 _WATCHER = "mlhw.engine.script.inside.watching.hooks"
@@ -69,7 +69,7 @@ class _Measurement:
             self._ask_for_split(is_timed and following.lacks_split)
             if time.monotonic() >= self._figures_due:
                 self._log_progress()
-            time.sleep(_POLL_S if following.is_training else _POLL_S / 5)
+            time.sleep(_POLL_S if following.is_warm else _POLL_S / 5)
 
     def _ask_for_split(self, wanted: bool) -> None:
         request = self._process.scratch / channel.SPLIT_REQUEST

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -32,6 +33,12 @@ def _reports() -> int:
 
 
 def send(kind: str, **fields: Any) -> None:
+    send_all(kind, [fields])
+
+
+def send_all(kind: str, reports: Iterable[Mapping[str, Any]]) -> None:
     """Report to the engine, in one write, so that the lines of several processes do not mix."""
+    pid = os.getpid()
+    lines = "".join(_encode({"kind": kind, "pid": pid, **report}) + "\n" for report in reports)
     with suppress(OSError):  # a full disk must not end the user's training
-        os.write(_reports(), _encode({"kind": kind, "pid": os.getpid(), **fields}).encode() + b"\n")
+        os.write(_reports(), lines.encode())

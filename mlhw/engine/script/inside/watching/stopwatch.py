@@ -11,6 +11,8 @@ import torch
 
 from mlhw.engine.script.inside import channel
 
+_SEND_EVERY_S = 0.25  # a step empties the caches, so a report on its own costs many times what it does among others
+
 
 class Stopwatch:
     """On an NVIDIA GPU a stretch is timed by events in the stream, so that nothing waits.
@@ -24,6 +26,7 @@ class Stopwatch:
         self._spent: dict[str, float] = {}
         self._device = torch.device("cpu")
         self._waits = False
+        self._send_due = 0.0
         self._event: Any = None
         self._pending: deque[tuple[Any, Any, dict[str, Any]]] = deque()
 
@@ -37,27 +40,24 @@ class Stopwatch:
         self.part, self._since = part, now
 
     def lap(self, report: dict[str, Any], device: torch.device) -> None:
-        """End the stretch, and send `report` with its times."""
+        """End the stretch, and have `report` sent with its times."""
         self._device = device
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return  # asking about an event would spoil the script's CUDA graph
         if device.type == "mps":  # its queue is waited for once an update, since its events are not dependable
             self._synchronize()
         self.switch("between")
-        report["seconds"] = round(self._since - self.began, 7)
-        report["parts"] = {name: round(seconds, 7) for name, seconds in self._spent.items()}
-        report["synchronized"] = self._waits
+        report["seconds"], report["parts"], report["synchronized"] = self._since - self.began, self._spent, self._waits
         self.began, self._spent = self._since, {}
-        if device.type == "cpu":
-            channel.send("update", **report)
-            return
         before, self._event = self._event, None
         if device.type == "cuda":
             self._event = torch.cuda.Event(enable_timing=True)
             self._event.record(torch.cuda.current_stream(device))
         self._pending.append((before, self._event, report))
-        self._send_finished()
-        self._waits = os.access(channel.in_scratch(channel.SPLIT_REQUEST), os.F_OK)
+        if self._waits or self._since >= self._send_due:
+            self._send_due = self._since + _SEND_EVERY_S
+            self._send_finished()
+            self._waits = device.type != "cpu" and os.access(channel.in_scratch(channel.SPLIT_REQUEST), os.F_OK)
         if self._waits:
             self._synchronize()
             self._since = perf_counter()  # the wait for earlier work is no part of this stretch
@@ -68,11 +68,13 @@ class Stopwatch:
             self._send_finished()
 
     def _send_finished(self) -> None:
+        finished = []
         while self._pending and (self._pending[0][1] is None or self._pending[0][1].query()):
             start, end, report = self._pending.popleft()
             if start is not None and end is not None:
                 report["seconds"] = start.elapsed_time(end) / 1000
-            channel.send("update", **report)
+            finished.append(report)
+        channel.send_all("update", finished)
 
     def _synchronize(self) -> None:
         if self._device.type == "cuda":
