@@ -28,7 +28,8 @@ class Following:
         self._grouping = Grouping()
         self._loaders: dict[str, Report] = {}
         self._fetches: defaultdict[str, deque[Report]] = defaultdict(lambda: deque(maxlen=_KEPT_FETCHES))
-        self._warming: list[Step] | None = []  # None once warm-up is over
+        self.is_warm = False
+        self._warming: list[Step] = []
         self._warm: deque[Step] = deque(maxlen=KEPT_STEPS if script.whole else None)
         self._warm_s = 0.0
         self._synchronized: list[Step] = []
@@ -58,10 +59,6 @@ class Following:
         self._add(self._grouping.finish())
 
     @property
-    def is_warm(self) -> bool:
-        return self._warming is None
-
-    @property
     def has_enough(self) -> bool:
         """Whether a brief measurement has timed its steps."""
         if not steps.may_be_enough(len(self._warm), self._warm_s, self.script.steps):
@@ -80,7 +77,7 @@ class Following:
         asked = self.script.steps
         warm = list(self._warm)[-latest:]
         timed = steps.like_most(warm)[: None if self.script.whole else asked]
-        if self._warming:
+        if not warm:  # also where warm-up ended with its very last step
             timed = steps.like_most(self._warming[1:]) or self._warming[-1:]
             timed = timed[-(asked or max(1, len(timed) // 2)) :]
         timed = timed or warm[-1:]
@@ -145,7 +142,7 @@ class Following:
                 self._uncut.append(step)
             if step.synchronized:
                 self._synchronized.append(step)
-            elif self._warming is None:
+            elif self.is_warm:
                 self._warm.append(step)
                 self._warm_s += step.seconds
             else:
@@ -154,4 +151,4 @@ class Following:
                 if (count := steps.warm_up_steps(self._warming, prefetched)) is not None:
                     self._warm.extend(self._warming[count:])
                     self._warm_s = sum(step.seconds for step in self._warm)
-                    self._warming = None
+                    self.is_warm = True

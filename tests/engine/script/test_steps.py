@@ -77,6 +77,11 @@ def test_a_script_that_ends_during_warm_up_is_timed_without_its_first_step():
     assert (following.is_warm, following.findings().step_s) == (False, 0.01)
 
 
+@pytest.mark.parametrize("count", range(1, 9))
+def test_a_script_has_a_step_wherever_it_ends_around_warm_up(count):
+    assert follow([update(0.125)] * count).findings().step_s == 0.125
+
+
 def test_a_generator_that_steps_every_fifth_round_is_spread_over_the_steps():
     five_rounds = [update(), update(5, "generator", samples=0, evaluations=1), *[update()] * 4]
     found = follow(five_rounds * 5, steps=20).findings()
