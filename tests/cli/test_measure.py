@@ -156,7 +156,13 @@ def test_python_gets_the_finished_run(project):
 def test_ctrl_c_cancels_the_run_and_leaves_no_process(project):
     (project / "waits.py").write_text("import os, time\nprint(os.getpid())\ntime.sleep(600)\n")
     command = [sys.executable, "-m", "mlhw", "measure", "--whole", "--json", "waits.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    ) as process:
         script = psutil.Process(int(process.stderr.readline()))
         process.send_signal(signal.SIGINT)
         document = json.loads(process.communicate()[0])
