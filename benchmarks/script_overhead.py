@@ -16,8 +16,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
+from typing import NamedTuple
 
 import psutil
 
@@ -25,16 +27,46 @@ from mlhw import lab, paths
 from mlhw.machine.snapshot import cpu_model
 
 MOST_OVERHEAD = 0.03
-WINDOW_S = 12
+WINDOW_S = 20
 # Batches at which a step takes about 10 ms on one core.
 EXAMPLES = {
     "classifier.py": ["--epochs", "9999", "--batch-size", "12"],
     "gan.py": ["--steps", "999999", "--batch-size", "24"],
 }
+# The plain run gets no full garbage collection. It would flatter mlhw, which has that done in the first step.
+PLAIN = """
+import gc, runpy, sys
+gc.set_threshold(*gc.get_threshold()[:2], 10**9)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+class Line(NamedTuple):
+    at_s: float
+    step_ms: float
 
 
 def printed_ms(output: Path) -> list[float]:
     return [float(text) for text in re.findall(r"([\d.]+) ms a step", output.read_text())] if output.exists() else []
+
+
+def follow(outputs: list[Path], until: float) -> list[list[Line]]:
+    """The lines that each script prints from now on, up to its first after `until`."""
+    known = [len(printed_ms(output)) for output in outputs]
+    lines: list[list[Line]] = [[] for _ in outputs]
+    while not all(own and own[-1].at_s > until for own in lines):
+        time.sleep(0.02)
+        for output, skipped, own in zip(outputs, known, lines, strict=True):
+            own += [Line(time.monotonic(), step_ms) for step_ms in printed_ms(output)[skipped + len(own) :]]
+    return lines
+
+
+def mean_ms(lines: list[Line], began: float) -> float:
+    """The mean step within the window. A line counts by how much of its time lies there, so that both see one drift."""
+    ends = [min(line.at_s, began + WINDOW_S) for line in lines]
+    spans_s = [end - start for start, end in pairwise([began, *ends])]
+    return WINDOW_S / sum(span_s / line.step_ms for span_s, line in zip(spans_s, lines, strict=True))
 
 
 def cpu_s(processes: list[psutil.Process]) -> float:
@@ -50,7 +82,7 @@ def one_round(script: Path) -> tuple[float, float, float]:
         [sys.executable, "-m", "mlhw", "measure", "--steps", "999999", script, *args], stdout=subprocess.DEVNULL
     )
     with plain_output.open("w") as file:
-        plain = subprocess.Popen([sys.executable, "-u", script, *args], cwd=script.parent, stdout=file)
+        plain = subprocess.Popen([sys.executable, "-uc", PLAIN, script, *args], cwd=script.parent, stdout=file)
     try:
         while not (active := lab.list_runs(statuses=["running"])):
             time.sleep(0.5)
@@ -62,20 +94,14 @@ def one_round(script: Path) -> tuple[float, float, float]:
         scripts = [psutil.Process(plain.pid), family.pop()]  # the command, the worker, the engine, and last the script
         for process in scripts:
             process.cpu_affinity(psutil.Process().cpu_affinity()[:1])
-        time.sleep(3)
-        known, used_s, turns_s = (
-            [len(printed_ms(one)) + 1 for one in outputs],
-            cpu_s(family),
-            [cpu_s([one]) for one in scripts],
-        )
-        time.sleep(WINDOW_S)
-        others = (cpu_s(family) - used_s) / WINDOW_S
+        follow(outputs, until=time.monotonic())  # the lines so far are from before the two shared a core
+        began, used_s, turns_s = time.monotonic(), cpu_s(family), [cpu_s([one]) for one in scripts]
+        lines = follow(outputs, until=began + WINDOW_S)
+        took_s = time.monotonic() - began
+        others = (cpu_s(family) - used_s) / took_s
         # The kernel's turns are not quite equal, so each time is scaled by the share of the core that it had.
-        shares = [(cpu_s([process]) - before_s) / WINDOW_S for process, before_s in zip(scripts, turns_s, strict=True)]
-        plain_ms, measured_ms = (
-            fmean(printed_ms(output)[skipped:]) * share
-            for output, skipped, share in zip(outputs, known, shares, strict=True)
-        )
+        shares = [(cpu_s([process]) - before_s) / took_s for process, before_s in zip(scripts, turns_s, strict=True)]
+        plain_ms, measured_ms = (mean_ms(own, began) * share for own, share in zip(lines, shares, strict=True))
     finally:
         plain.kill()
         plain.wait()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from mlhw.datasets import OnProgress
 
-_ECHO_EVERY_S = 0.25
+_ECHO_EVERY_S = 1.0  # seldom, since a script may keep every core busy
 _CHUNK_BYTES = 2**20
 _LONGEST_LINE_BYTES = 2**16
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # colours and cursor moves, which are dropped whole

@@ -28,7 +28,8 @@ class Scheduled(NamedTuple):
 def scheduled(thread_id: int | str) -> Scheduled | None:
     """Linux's account of one of this process's threads. None on other systems, or if the thread has ended."""
     try:
-        running_ns, waiting_ns, _ = (_THREADS / str(thread_id) / "schedstat").read_bytes().split()
+        with open(f"{_THREADS}/{thread_id}/schedstat", "rb", buffering=0) as account:  # a Path costs as much again
+            running_ns, waiting_ns, _ = account.read().split()
     except (OSError, ValueError):
         return None
     return Scheduled(int(running_ns) / 1e9, int(waiting_ns) / 1e9)

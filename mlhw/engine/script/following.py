@@ -49,7 +49,7 @@ class Following:
                 self._loaders[report["key"]] = report
             elif kind == "fetch":
                 self._fetches[report["dataset"]].append(report)
-            elif kind in ("facts", "update", "finished"):
+            elif kind in ("facts", "updates", "finished"):
                 self._pid = self._pid or report["pid"]
                 if report["pid"] == self._pid:
                     self._take_own(report)
@@ -130,8 +130,8 @@ class Following:
         if report["kind"] == "facts":
             highest = max(report.get("peak_gpu_mib") or 0, self.facts.get("peak_gpu_mib") or 0)  # scripts reset it
             self.facts = {**self.facts, **report, "peak_gpu_mib": highest or None}
-        elif report["kind"] == "update":
-            self._add(self._grouping.add(report))
+        elif report["kind"] == "updates":
+            self._add([step for update in report["updates"] for step in self._grouping.add(update)])
         else:
             self._after_last_update_s = report["seconds"]
 

@@ -21,7 +21,7 @@ from mlhw.workloads.fingerprints import script_fingerprint
 
 # Seldom, since a script may keep every core busy, and all its threads then wait for the one that we hold up.
 _POLL_S = 1.0
-_FIGURES_EVERY_S = 3.0
+_FIGURES_EVERY_S = 5.0
 _LIVE_STEPS = 200  # more would take the engine CPU time that the script needs
 _FILES_NAMED = 3
 _WATCHER = "mlhw.engine.script.inside.watching.hooks"

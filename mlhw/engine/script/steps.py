@@ -19,16 +19,23 @@ class Start(NamedTuple):
     at_s: float
 
 
+class Counts(dict[str, int]):
+    """A `Counter` that is quick to make, since each of a hundred steps a second has three."""
+
+    def __missing__(self, key: str) -> int:
+        return 0
+
+
 @dataclass
 class Step:
     """One update of the weights by each optimizer that takes part, with all that led up to it."""
 
     seconds: float = 0.0
     optimizers: list[str] = field(default_factory=list)
-    parts_s: Counter[str] = field(default_factory=Counter)
-    extras: Counter[str] = field(default_factory=Counter)
-    batches: Counter[str] = field(default_factory=Counter)  # by loader
-    samples: Counter[str] = field(default_factory=Counter)
+    parts_s: dict[str, float] = field(default_factory=dict)
+    extras: Counts = field(default_factory=Counts)
+    batches: Counts = field(default_factory=Counts)  # by loader
+    samples: Counts = field(default_factory=Counts)
     starts: dict[str, Start] = field(default_factory=dict)
     passes: int = 0  # backward passes for the optimizer with the fewest, so the batches that were accumulated
     input: Mapping[str, Any] | None = None  # the first that a model was given
@@ -39,8 +46,10 @@ class Step:
             self.starts[key] = Start(*(self.seconds + min(at_s, update["seconds"]) for at_s in times_s))
         self.seconds += update["seconds"]
         self.optimizers.append(update["optimizer"])
-        self.parts_s.update(update["parts"])
-        self.extras.update({name: update[name] for name in _EXTRAS if name in update})
+        for name, spent_us in update["parts_us"].items():
+            self.parts_s[name] = self.parts_s.get(name, 0.0) + spent_us / 1e6
+        for name in update.keys() & _EXTRAS:
+            self.extras[name] += update[name]
         for key, (batches, samples) in update.get("fetched", {}).items():
             self.batches[key] += batches
             self.samples[key] += samples
@@ -106,10 +115,10 @@ def _without_extras(steps: Sequence[Step]) -> list[Step]:
 
 def _with_full_batches(steps: Sequence[Step]) -> list[Step]:
     """All of them if batches have no one size, as under a budget of tokens, or if each serves several steps."""
-    sizes = Counter(step.samples.total() for step in steps)
+    sizes = Counter(sum(step.samples.values()) for step in steps)
     common = [size for size, count in sizes.items() if 3 * count > len(steps)]
     full = 0 if 0 in common else max(common, default=0)
-    return [step for step in steps if step.samples.total() >= full]
+    return [step for step in steps if sum(step.samples.values()) >= full]
 
 
 def may_be_enough(count: int, total_s: float, asked: int | None) -> bool:

@@ -121,12 +121,13 @@ def wait(run_id: str, *, timeout_s: float | None = None, on_change: Callable[[Ru
     while True:
         trouble = None
         try:
-            history.refresh()
-            trouble = launcher.trouble_for(current.id)
             if (version := runs.version([current.id])) != seen:
                 current, seen = history.get_run(current.id), version
                 if on_change:
                     on_change(current)
+            else:
+                history.refresh()  # as `get_run` does
+            trouble = launcher.trouble_for(current.id)
         except StoreError:
             if not location.is_shared():  # a server that restarts will be back, and the run is going on meanwhile
                 raise

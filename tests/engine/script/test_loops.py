@@ -31,6 +31,8 @@ EXPECTED = {
     "own_gradients": (11, 8, 13, 103, ()),
     "closure": (8, 100, None, 103, ("LBFGS",)),
     "teacher": (13, 8, 13, 124, ("SGD",)),
+    "evaluation_before_backward": (20, 100, None, 124, ("SGD",)),
+    "full_collection": (13, 8, 13, 103, ("Adam",)),  # which itself checks that only the first step has one
     "compiled_model": (12, 8, 12, 103, ("Adam",)),
     "compiled_in_place": (12, 8, 12, 103, ("Adam",)),
     "compiled_step": (10, 8, 12, 103, ()),  # compiled code calls no hook of the optimizer's
@@ -64,6 +66,10 @@ def followed(reports, **settings):
     return following
 
 
+def updates_in(reports):
+    return [update for report in reports if report["kind"] == "updates" for update in report["updates"]]
+
+
 def check_counts(loops):
     found = {}
     for name in EXPECTED:
@@ -90,7 +96,9 @@ def check_facts(loops):
     assert {name for name in facts if facts[name]["compiled"]} == {name for name in facts if "compiled" in name}
     assert [model["n_parameters"] for model in facts["gan"]["models"]] == [7, 18]
     assert [model["name"] for model in facts["compiled_model"]["models"]] == ["Sequential"]
-    assert sum(report.get("skips", 0) for report in loops["scaler"]) == 3
+    assert sum(update.get("skips", 0) for update in updates_in(loops["scaler"])) == 3
+    evaluates = ["evaluations" in update for update in updates_in(loops["evaluation_before_backward"])]
+    assert evaluates == [step == 15 for step in range(20)]
 
 
 def check_loader_behind_workers(loops):

@@ -25,14 +25,15 @@ LOADER = {
 
 
 def update(seconds=1.0, optimizer="a", samples=8, **more):
-    report = {"kind": "update", "pid": 1, "optimizer": optimizer, "seconds": seconds, "parts": {"forward": seconds}}
+    report = {"optimizer": optimizer, "seconds": seconds, "parts_us": {"forward": seconds * 1e6}}
     fetched = {"fetched": {"rows": [1, samples]}} if samples else {}
     return {**report, "passes": 1, "synchronized": False, **fetched, **more}
 
 
-def follow(updates, *, facts=(), loader=(), **settings):
+def follow(updates, *, facts=(), loader=(), later=(), **settings):
     following = Following(Script(path="train.py", **settings))
-    following.take([{**LOADER, **dict(loader)}, {"kind": "facts", "pid": 1, **FACTS, **dict(facts)}, *updates])
+    following.take([{**LOADER, **dict(loader)}, {"kind": "facts", "pid": 1, **FACTS, **dict(facts)}])
+    following.take([{"kind": "updates", "pid": 1, "updates": updates}, *later])
     following.close()
     return following
 
@@ -94,7 +95,8 @@ def test_a_batch_that_serves_five_updates_makes_the_epoch_five_times_as_long():
 
 
 def test_other_ranks_are_counted_but_not_timed():
-    found = follow([update(), {**update(7), "pid": 2}] * 6, facts={"processes": 2}).findings()
+    other_rank = {"kind": "updates", "pid": 2, "updates": [update(7)] * 6}
+    found = follow([update()] * 6, facts={"processes": 2}, later=[other_rank]).findings()
     assert (found.step_s, found.samples_per_step) == (1, 16)
 
 
@@ -110,7 +112,7 @@ def test_what_is_unknown_is_said_and_can_be_stated():
 
 def test_a_gpus_step_is_timed_without_waiting_and_split_in_steps_of_their_own():
     timed = [update(3)] * 8
-    waiting = [update(3, synchronized=True, parts={"load": 0.75, "backward": 2.25})] * (SPLIT_STEPS + 1)
+    waiting = [update(3, synchronized=True, parts_us={"load": 750_000, "backward": 2_250_000})] * (SPLIT_STEPS + 1)
     before = follow(timed, facts={"device": "cuda:0"})
     assert (before.has_enough, before.lacks_split, before.findings().shares) == (True, True, None)
     after = follow(timed + waiting, facts={"device": "cuda:0"})
@@ -126,7 +128,7 @@ def test_a_gpus_step_is_timed_without_waiting_and_split_in_steps_of_their_own():
 
 
 def epochs_of(updates, **settings):
-    following = follow([*updates, {"kind": "finished", "pid": 1, "seconds": 7}], whole=True, **settings)
+    following = follow(updates, later=[{"kind": "finished", "pid": 1, "seconds": 7}], whole=True, **settings)
     return [(epoch.train_s, epoch.eval_s) for epoch in following.new_epochs(following.findings(), at_end=True)]
 
 
@@ -182,5 +184,5 @@ def test_an_epoch_that_was_not_seen_whole_is_scaled_by_its_batches():
 
 def test_two_loaders_add_up_their_samples_and_end_with_the_shorter():
     other = {**LOADER, "key": "more", "batches": 50}
-    found = follow([other, *[{**update(), "fetched": {"rows": [1, 8], "more": [1, 56]}}] * 6]).findings()
+    found = follow([{**update(), "fetched": {"rows": [1, 8], "more": [1, 56]}}] * 6, later=[other]).findings()
     assert (found.samples_per_step, found.steps_per_epoch, found.notices()[0].code) == (64, 50, "loaders")

@@ -41,7 +41,7 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(channel, "given", lambda: {"scratch": str(tmp_path)})
-    monkeypatch.setattr(channel, "send_all", lambda kind, reports: card.sent.extend(reports))
+    monkeypatch.setattr(channel, "send", lambda kind, updates: card.sent.extend(updates))
     return card
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -14,7 +13,6 @@ VARIABLE = "MLHW_INSIDE"
 REPORTS = "reports.jsonl"
 ENGINE_LOCK = "engine.lock"
 SPLIT_REQUEST = "split"  # while it exists, each part of a step waits for the GPU
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @cache
@@ -33,12 +31,7 @@ def _reports() -> int:
 
 
 def send(kind: str, **fields: Any) -> None:
-    send_all(kind, [fields])
-
-
-def send_all(kind: str, reports: Iterable[Mapping[str, Any]]) -> None:
     """Report to the engine, in one write, so that the lines of several processes do not mix."""
-    pid = os.getpid()
-    lines = "".join(_encode({"kind": kind, "pid": pid, **report}) + "\n" for report in reports)
+    line = json.dumps({"kind": kind, "pid": os.getpid(), **fields}) + "\n"
     with suppress(OSError):  # a full disk must not end the user's training
-        os.write(_reports(), lines.encode())
+        os.write(_reports(), line.encode())

@@ -5,6 +5,7 @@ They are forked from one, so that torch is imported once. Sleeps stand for the w
 
 import contextlib
 import dataclasses
+import gc
 import os
 import sys
 import time
@@ -221,6 +222,27 @@ def teacher():
             target = frozen(x)
         functional.mse_loss(model(x), target).backward()
         optimizer.step()
+
+
+def evaluation_before_backward():
+    """The teacher, called after the student, is part of every step. The evaluation is part of one."""
+    model, frozen = network(), nn.Linear(6, 3)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(20):
+        output = model.train()(X)
+        with torch.no_grad():
+            target = frozen(X)
+            if step == 15:
+                model.eval()(X)
+        functional.mse_loss(output, target).backward()
+        optimizer.step()
+
+
+def full_collection():
+    gc.set_threshold(10**9)  # so that none comes by itself
+    counts = [gc.get_stats()[2]["collections"]]
+    train(network(), loader(), after_step=lambda: counts.append(gc.get_stats()[2]["collections"]))
+    assert counts[1:] == [counts[0] + 1] * 13, counts
 
 
 def epochs():

@@ -13,7 +13,7 @@ def first_tensor(value: Any, depth: int = 3) -> torch.Tensor | None:
     """The first tensor with a dimension in a batch, which may be a tuple or a mapping of them."""
     if isinstance(value, torch.Tensor):
         return value if value.dim() and not value.is_nested else None
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else ()
+    items = value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, Mapping) else ()
     for item in items if depth else ():
         if (found := first_tensor(item, depth - 1)) is not None:
             return found

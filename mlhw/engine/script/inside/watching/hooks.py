@@ -46,6 +46,7 @@ def install(settings: dict[str, Any]) -> None:
     for holder, name, hook in (
         (torch.autograd, "backward", _backward),
         (torch.autograd, "grad", _gradient),
+        (torch.nn.Module, "eval", _eval),
         (torch.autocast, "__enter__", _enter_autocast),
         (scaler, "step", _scaled_step),
         (torch.serialization, "_open_zipfile_writer", _save),
@@ -78,27 +79,46 @@ def _before_forward(model: Any, args: Any) -> None:
     inputs = args or sys._getframe(1).f_locals.get("kwargs")
     if _watcher.forward(model, inputs):
         modules._global_forward_pre_hooks.pop(_HOOK, None)
-        model._forward_hooks[_HOOK] = _after_forward
-        _entered.append(model)
+        if not _watcher.ignores_modules:
+            model._forward_hooks[_HOOK] = _after_forward
+            _entered.append(model)
 
 
 def _after_forward(*_: Any) -> None:
-    """Also called before backward and before a save, since a forward pass that raises never gets here."""
     if not _is_compiling():
-        while _entered:
-            _entered.pop()._forward_hooks.pop(_HOOK, None)
-        modules._global_forward_pre_hooks[_HOOK] = _before_forward
+        _listen_for_models()
+
+
+def _listen_for_models() -> None:
+    while _entered:
+        _entered.pop()._forward_hooks.pop(_HOOK, None)
+    modules._global_forward_pre_hooks[_HOOK] = _before_forward
+
+
+def _end_pass() -> None:
+    """The script goes on to something else. A forward pass that raised an error never told of its end."""
+    _watcher.end_pass()
+    _listen_for_models()
+
+
+def _eval(original: Any, module: Any) -> Any:
+    if _watcher.knows(module):  # and not a frozen part of a model, which may call this in each forward pass
+        _end_pass()
+    return original(module)
 
 
 def _backward(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-    _after_forward()
+    _end_pass()
     return _watcher.backward(tensors, partial(original, tensors, *args, **kwargs))
 
 
 def _gradient(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
     run = partial(original, outputs, *args, **kwargs)
     is_last = len(args) < 4 and not kwargs.get("create_graph")  # nothing more is derived from it
-    return _watcher.backward(outputs, run) if is_last and _watcher.sees_no_optimizer else _watcher.gradient(run)
+    if not (is_last and _watcher.sees_no_optimizer):
+        return _watcher.gradient(run)
+    _end_pass()
+    return _watcher.backward(outputs, run)
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -109,6 +129,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if not _is_compiling():
         _watcher.end_update(sys._getframe(1), optimizer)
+        _end_pass()  # in case its gradients came from no backward pass
 
 
 def _scaled_step(original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -122,12 +143,13 @@ def _enter_autocast(original: Any, autocast: Any) -> Any:
 
 
 def _save(original: Any, *args: Any, **kwargs: Any) -> Any:
-    _after_forward()
+    _end_pass()
     _watcher.save()
     return original(*args, **kwargs)
 
 
 def _start_loader(original: Any, loader: Any) -> Any:
+    _end_pass()
     about = _watcher.start_loader(loader)
     if getattr(loader, "_iterator", None) is not None:  # persistent workers, which may have been left in mid-epoch
         _sizes_ahead(loader._iterator).clear()

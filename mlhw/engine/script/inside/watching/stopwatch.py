@@ -11,7 +11,8 @@ import torch
 
 from mlhw.engine.script.inside import channel
 
-_SEND_EVERY_S = 0.25  # a step empties the caches, so a report on its own costs many times what it does among others
+_SEND_EVERY_S = 0.5  # a step empties the caches, so a report on its own costs many times what it does among others
+_Mark = tuple[str, float]  # a part, and when it began
 
 
 class Stopwatch:
@@ -22,45 +23,45 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.part = "between"
-        self.began = self._since = perf_counter()
-        self._spent: dict[str, float] = {}
-        self._device = torch.device("cpu")
+        self.began = perf_counter()
+        self._marks: list[_Mark] = [(self.part, self.began)]
+        self._device, self._kind = torch.device("cpu"), "cpu"
         self._waits = False
         self._send_due = 0.0
         self._event: Any = None
-        self._pending: deque[tuple[Any, Any, dict[str, Any]]] = deque()
+        self._pending: deque[tuple[Any, Any, dict[str, Any], list[_Mark]]] = deque()
 
     def switch(self, part: str) -> None:
-        """End the current part. A gap is named with what follows it, which tells what it was for."""
+        """End the current part, and begin another."""
         if self._waits:
             self._synchronize()
-        now = perf_counter()
-        name = f"{self.part} {part}" if self.part in ("between", "loaded") else self.part
-        self._spent[name] = self._spent.get(name, 0.0) + now - self._since
-        self.part, self._since = part, now
+        self.part = part
+        self._marks.append((part, perf_counter()))
 
     def lap(self, report: dict[str, Any], device: torch.device) -> None:
         """End the stretch, and have `report` sent with its times."""
-        self._device = device
-        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        if device is not self._device:
+            self._device, self._kind = device, device.type  # which PyTorch spells out anew each time, slowly
+        if self._kind == "cuda" and torch.cuda.is_current_stream_capturing():
             return  # asking about an event would spoil the script's CUDA graph
-        if device.type == "mps":  # its queue is waited for once an update, since its events are not dependable
+        if self._kind == "mps":  # its queue is waited for once an update, since its events are not dependable
             self._synchronize()
         self.switch("between")
-        report["seconds"], report["parts"], report["synchronized"] = self._since - self.began, self._spent, self._waits
-        self.began, self._spent = self._since, {}
+        marks, now = self._marks, self._marks[-1][1]
+        report["seconds"], report["synchronized"] = now - self.began, self._waits
+        self.began, self._marks = now, [marks[-1]]
         before, self._event = self._event, None
-        if device.type == "cuda":
+        if self._kind == "cuda":
             self._event = torch.cuda.Event(enable_timing=True)
             self._event.record(torch.cuda.current_stream(device))
-        self._pending.append((before, self._event, report))
-        if self._waits or self._since >= self._send_due:
-            self._send_due = self._since + _SEND_EVERY_S
+        self._pending.append((before, self._event, report, marks))
+        if self._waits or now >= self._send_due:
+            self._send_due = now + _SEND_EVERY_S
             self._send_finished()
-            self._waits = device.type != "cpu" and os.access(channel.in_scratch(channel.SPLIT_REQUEST), os.F_OK)
+            self._waits = self._kind != "cpu" and os.access(channel.in_scratch(channel.SPLIT_REQUEST), os.F_OK)
         if self._waits:
             self._synchronize()
-            self._since = perf_counter()  # the wait for earlier work is no part of this stretch
+            self._marks = [("between", perf_counter())]  # the wait for earlier work is no part of this stretch
 
     def flush(self) -> None:
         if self._pending:
@@ -70,14 +71,27 @@ class Stopwatch:
     def _send_finished(self) -> None:
         finished = []
         while self._pending and (self._pending[0][1] is None or self._pending[0][1].query()):
-            start, end, report = self._pending.popleft()
+            start, end, report, marks = self._pending.popleft()
             if start is not None and end is not None:
                 report["seconds"] = start.elapsed_time(end) / 1000
+            report["parts_us"] = _parts_us(marks)
             finished.append(report)
-        channel.send_all("update", finished)
+        if finished:
+            channel.send("updates", updates=finished)
 
     def _synchronize(self) -> None:
-        if self._device.type == "cuda":
+        if self._kind == "cuda":
             torch.cuda.synchronize(self._device)
-        elif self._device.type == "mps":
+        elif self._kind == "mps":
             torch.mps.synchronize()
+
+
+def _parts_us(marks: list[_Mark]) -> dict[str, int]:
+    """The microseconds spent in each part. A gap is named with what follows it, which tells what it was for."""
+    spent: dict[str, int] = {}
+    part, began = marks[0]
+    for following, ended in marks[1:]:
+        name = f"{part} {following}" if part in ("between", "loaded") else part
+        spent[name] = spent.get(name, 0) + round((ended - began) * 1e6)
+        part, began = following, ended
+    return spent

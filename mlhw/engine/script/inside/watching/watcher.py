@@ -1,11 +1,16 @@
-"""Follow a script from loading through forward and backward to each update, as the hooks tell of them."""
+"""Follow a script from loading through forward and backward to each update, as the hooks tell of them.
+
+A step's arithmetic empties the caches, so each call here costs microseconds. What need not be done in every step is not.
+"""
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -24,6 +29,15 @@ _FACTS_EVERY_S = 2.0
 _FIRST_UPDATES = 8  # each is followed by the facts, since a GAN's second model and the optimizer's state come then
 
 
+@dataclass
+class _Seen:
+    """What is known of a module that the script has called."""
+
+    has_weights: bool
+    takes_time_first: bool
+    is_in_facts: bool = False
+
+
 class Watcher:
     """Only the training thread's time is divided, since another, such as a prefetcher's, runs beside it."""
 
@@ -32,10 +46,14 @@ class Watcher:
         self.stopwatch = Stopwatch()
         self._thread = threading.get_ident()
         self._manual: ManualUpdates | None = ManualUpdates()
-        self._kinds: WeakKeyDictionary[nn.Module, tuple[bool, bool]] = WeakKeyDictionary()
+        self._seen: WeakKeyDictionary[nn.Module, _Seen] = WeakKeyDictionary()
+        self._new_models: dict[int, nn.Module] = {}  # of this stretch, and not yet in the facts
+        self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # of optimizers
         self._loaders: dict[str, dict[str, Any]] = {}
         self._stretch: dict[str, Any] = {}
         self._has_begun = False
+        self._awaits_backward = False  # a model has been called to be trained, so any other is part of the same pass
+        self._looks_for_models = True
         self._update: FrameType | None = None
         self._backward_ended = 0.0
         self._updates = self._updates_started = self._graphs = 0
@@ -45,13 +63,26 @@ class Watcher:
     def sees_no_optimizer(self) -> bool:
         return self._manual is not None
 
+    @property
+    def ignores_modules(self) -> bool:
+        """Whether the modules that are called from now until backward would tell nothing new."""
+        return self._awaits_backward and not self._looks_for_models
+
+    def knows(self, model: nn.Module) -> bool:
+        return model.__hash__ is not None and model in self._seen
+
+    def end_pass(self) -> None:
+        """The forward pass has ended or was broken off, so the next model that is called may be evaluated."""
+        self._awaits_backward = False
+
     def start_loader(self, loader: Any) -> dict[str, Any]:
         """A pass over a DataLoader begins. Returns what is known of the loader."""
         about = batches.describe(loader)
         if self._loaders.get(about["key"]) != about:
             self._loaders[about["key"]] = about
             channel.send("loader", **about)
-        self._begin()
+        if not self._has_begun:
+            self._begin()
         began = self.stopwatch.began
         times_s = [round(max(0.0, moment - began), 7) for moment in (self._backward_ended, perf_counter())]
         self._stretch.setdefault("starts", {})[about["key"]] = times_s
@@ -78,29 +109,35 @@ class Watcher:
         """A module is called from the script's own code. Returns whether it is a model, whose inside can be ignored."""
         if model.__hash__ is None:  # a dataclass, whose parameters PyTorch itself cannot list
             return False
-        if model not in self._kinds:
-            self._kinds[model] = (next(model.parameters(), None) is not None, batches.takes_time_first(model))
-        has_weights, time_first = self._kinds[model]
-        if not has_weights:  # a loss or a transform
+        seen = self._seen.get(model)
+        if seen is None:
+            has_weights = next(model.parameters(), None) is not None
+            seen = self._seen[model] = _Seen(has_weights, batches.takes_time_first(model))
+        if not seen.has_weights:  # a loss or a transform
             return False
-        if self.stopwatch.part == "backward" and torch.is_grad_enabled():  # on a GPU, from a thread of autograd's
+        part, learns = self.stopwatch.part, torch.is_grad_enabled()
+        if part == "backward" and learns:  # on a GPU, from a thread of autograd's
             self.facts.checkpointing = True
-        if threading.get_ident() != self._thread or self.stopwatch.part in ("load", "backward"):
+        if part in ("load", "backward") or threading.get_ident() != self._thread:
             return False
-        learns = torch.is_grad_enabled()
-        if not (learns and model.training):
+        if learns and model.training:
+            self._awaits_backward = True
+        elif not self._awaits_backward:
             self._count("evaluations")
             if not learns and not model.training and self.facts.is_trained(model):
                 self.stopwatch.switch("evaluation")
                 return True
-        if learns or self._has_begun:
+        if learns and not self._has_begun:
             self._begin()
-            self._stretch.setdefault("models", {})[id(model)] = model
+        if self._has_begun and not seen.is_in_facts:
+            self._new_models[id(model)] = model
+        if self._has_begun and part != "forward":
             self.stopwatch.switch("forward")
         if learns and "input" not in self._stretch and (tensor := batches.first_tensor(args)) is not None:
             # Token ids alone are surely as the layers take them. Anything else may be reordered on its way there.
-            is_second = time_first and tensor.dim() == 2 and not tensor.is_floating_point()
-            self._stretch["input"] = {"shape": list(tensor.shape), "samples": tensor.shape[1 if is_second else 0]}
+            shape = tensor.shape
+            is_second = seen.takes_time_first and len(shape) == 2 and not tensor.is_floating_point()
+            self._stretch["input"] = {"shape": shape, "samples": shape[1 if is_second else 0]}
         return True
 
     def backward(self, losses: Any, run: Callable[[], Any]) -> Any:
@@ -108,10 +145,11 @@ class Watcher:
         if before == "backward":  # a checkpoint's own
             return run()
         self._thread = threading.get_ident()
-        self._begin()
+        if not self._has_begun:
+            self._begin()
         if self._manual:
             self._manual.before_backward(losses)
-        in_closure = self._is_updating()
+        in_closure = self._update is not None and self._is_updating()
         self.stopwatch.switch("backward")
         try:
             result = run()
@@ -147,7 +185,8 @@ class Watcher:
     def start_update(self, call: FrameType) -> None:
         """An optimizer's step begins in `call`. Only the outermost counts, since one optimizer may wrap another."""
         self._updates_started += 1
-        if self.stopwatch.part != "backward" and not self._is_updating():  # one may step from a gradient's hook
+        is_inner = self._update is not None and self._is_updating()
+        if self.stopwatch.part != "backward" and not is_inner:  # one may step from a gradient's hook
             self._update = call
             self.stopwatch.switch("optimizer")
 
@@ -156,14 +195,9 @@ class Watcher:
             return
         self._update = None
         self._manual = None
-        groups = optimizer.param_groups
-        if id(optimizer) not in self.facts.optimizers:
-            self.facts.optimizers[id(optimizer)] = optimizer
-            self.facts.add_weights(weight for group in groups for weight in group["params"])
         if skipped:
             self._count("skips")
-        # By its weights, since some scripts make a new optimizer for each step.
-        self._report_update(str(next((id(weight) for group in groups for weight in group["params"]), 0)))
+        self._report_update(self._names.get(optimizer) or self._add_optimizer(optimizer))
 
     def save(self) -> None:
         self._count("saves")
@@ -179,29 +213,47 @@ class Watcher:
 
     def _is_updating(self) -> bool:
         """Whether we are within an optimizer's step. One that raised an error never told of its end."""
-        frame: FrameType | None = sys._getframe() if self._update else None
+        frame: FrameType | None = sys._getframe()
         while frame and frame is not self._update:
             frame = frame.f_back
         return frame is not None
 
     def _begin(self) -> None:
-        if not self._has_begun:
-            self._has_begun = True
-            self.stopwatch = Stopwatch()
-            channel.send("training")
+        self._has_begun = True
+        self.stopwatch = Stopwatch()
+        channel.send("training")
 
     def _count(self, what: str) -> None:
         self._stretch[what] = self._stretch.get(what, 0) + 1
 
+    def _add_optimizer(self, optimizer: Any) -> str:
+        """Returns its name in reports. That comes from its weights, since some scripts make a new one for each step."""
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self.facts.optimizers[id(optimizer)] = optimizer
+        self.facts.add_weights(weights)
+        name = self._names[optimizer] = str(id(weights[0]) if weights else 0)
+        return name
+
+    def _add_models(self, *, evaluates: bool) -> None:
+        if self._updates < _FIRST_UPDATES or not evaluates:  # an evaluation has models of its own
+            self.facts.models.update(self._new_models)
+            for model in self._new_models.values():
+                self._seen[model].is_in_facts = True
+        self._new_models.clear()
+
     def _report_update(self, optimizer: str) -> None:
         stretch, self._stretch = self._stretch, {}
-        models = stretch.pop("models", {})
-        if self._updates < _FIRST_UPDATES or not stretch.get("evaluations"):  # an evaluation has models of its own
-            self.facts.models.update(models)
+        stretch["optimizer"] = optimizer
+        if self._new_models:
+            self._add_models(evaluates="evaluations" in stretch)
         if (graphs := compiled_graphs()) != self._graphs:
             self._graphs, stretch["compiles"] = graphs, 1
         self._updates += 1
-        if self._updates <= _FIRST_UPDATES or perf_counter() >= self._facts_due:
+        if self._updates == 1 and gc.isenabled():
+            # The imports have left one full collection due, of about 0.3 s. It must not fall among the timed steps.
+            gc.collect()
+        self._looks_for_models = self._updates <= _FIRST_UPDATES or perf_counter() >= self._facts_due
+        if self._looks_for_models:
             self._facts_due = perf_counter() + _FACTS_EVERY_S
             channel.send("facts", **self.facts.report())
-        self.stopwatch.lap({"optimizer": optimizer, **stretch}, self.facts.device)
+        self.stopwatch.lap(stretch, self.facts.device)
