@@ -11,13 +11,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
 from mlhw import paths
 from mlhw.machine.allotment import allowed_cpus
-from mlhw.machine.processes import kill_tree
+from mlhw.machine.processes import kill_tree, tail
 from mlhw.machine.snapshot import machine_name
 
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
@@ -91,9 +91,3 @@ class EngineProcess:
         self._process.stdin.close()
         with self._output as output:
             return status, tail(output, 2000)
-
-
-def tail(output: IO[bytes], most_bytes: int) -> str:
-    """The last `most_bytes` of a process's output file, as text."""
-    output.seek(max(0, output.seek(0, os.SEEK_END) - most_bytes))
-    return output.read().decode(errors="replace").strip()

@@ -12,9 +12,10 @@ from pathlib import Path
 from mlhw import paths
 from mlhw.events import Ended
 from mlhw.jobs import environments, logs, recovery, trouble
-from mlhw.jobs.engine_process import own_context, tail
+from mlhw.jobs.engine_process import own_context
 from mlhw.machine.devices import usable_devices
 from mlhw.machine.locks import home_lock, try_lock
+from mlhw.machine.processes import tail
 from mlhw.machine.snapshot import machine_name, snapshot
 from mlhw.store import database, location, queue, workers
 from mlhw.store.workers import Offer

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import IO, Any
 
 from mlhw.errors import InputError
+from mlhw.machine.processes import tail
 from mlhw.predictor.job import Variant
 from mlhw.predictor.profiles import CpuRates, Subject
 from mlhw.spec import Script
@@ -89,6 +90,4 @@ class Tracer(AbstractContextManager["Tracer"]):
             child.kill()
         child.wait()
         with self._messages:
-            self._messages.seek(0)
-            lines = self._messages.read().decode(errors="replace").strip().splitlines()
-        return lines[-1][:300] if lines else ""
+            return tail(self._messages, 2000).rpartition("\n")[2][:300]

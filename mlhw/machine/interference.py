@@ -28,7 +28,7 @@ class Scheduled(NamedTuple):
 def scheduled(thread_id: int | str) -> Scheduled | None:
     """Linux's account of one of this process's threads. None on other systems, or if the thread has ended."""
     try:
-        with open(f"{_THREADS}/{thread_id}/schedstat", "rb", buffering=0) as account:  # a Path costs as much again
+        with open(f"{_THREADS}/{thread_id}/schedstat", "rb", buffering=0) as account:  # noqa: PTH123 - a Path is slower
             running_ns, waiting_ns, _ = account.read().split()
     except (OSError, ValueError):
         return None

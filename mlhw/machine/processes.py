@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -23,12 +24,17 @@ def kill_tree(pid: int) -> None:
                 process.kill()
 
 
+def tail(output: IO[bytes], most_bytes: int) -> str:
+    """The last `most_bytes` of a process's output file, as text."""
+    output.seek(max(0, output.seek(0, os.SEEK_END) - most_bytes))
+    return output.read().decode(errors="replace").strip()
+
+
 def last_lines(output: Path, count: int = LAST_LINES) -> str:
     """The end of a process's output file, as a terminal would show it. Empty if there is none."""
     text = ""
     with suppress(OSError), output.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - count * _LINE_BYTES))
-        text = _COLOURS.sub("", file.read().decode(errors="replace"))
+        text = _COLOURS.sub("", tail(file, count * _LINE_BYTES))
     text = _OUR_FRAMES.sub("", text)
     lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
     return "\n".join([line for line in lines if line.strip()][-count:])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlhw import paths
 from mlhw.events import Ended
-from mlhw.jobs.engine_process import tail
+from mlhw.machine.processes import tail
 from mlhw.results import SavedStudy
 from mlhw.spec import Record
 

@@ -1,6 +1,6 @@
 """Follow a script from loading through forward and backward to each update, as the hooks tell of them.
 
-A step's arithmetic empties the caches, so each call here costs microseconds. What need not be done in every step is not.
+A step's arithmetic empties the caches, so each call here costs microseconds. Do as little as possible in every step.
 """
 
 from __future__ import annotations
