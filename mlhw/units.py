@@ -1,6 +1,7 @@
 """Format numbers for people: with a unit, and with no more digits than a timing justifies."""
 
 import math
+from collections.abc import Sequence
 
 MISSING = "–"
 # Each unit of time, its length, and the duration from which the next unit takes over, both in seconds.
@@ -49,6 +50,11 @@ def counted(number: int, noun: str) -> str:
     """A number of things with a regular plural: "1 run", "1,200 runs", "2 classes"."""
     plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
     return f"1 {noun}" if number == 1 else f"{number:,} {plural}"
+
+
+def and_joined(phrases: Sequence[str]) -> str:
+    """Phrases as a list in a sentence: "a", "a and b", "a, b and c"."""
+    return f"{', '.join(phrases[:-1])} and {phrases[-1]}" if len(phrases) > 1 else "".join(phrases)
 
 
 def percent(fraction: float | None, decimals: int = 1) -> str:

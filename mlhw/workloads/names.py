@@ -1,10 +1,11 @@
 """What a model's name means: an entry of the registry, a member of a family such as timm:NAME, or the user's file."""
 
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
 from mlhw.errors import InputError, unknown
-from mlhw.workloads import zoo
+from mlhw.workloads import hub, zoo
 from mlhw.workloads.dataset_info import DataKind
 from mlhw.workloads.mlp import mlp_widths, written_widths
 from mlhw.workloads.registry import MODELS, REGISTRY, TABLES_OR_IMAGES, Model, Shape
@@ -69,11 +70,14 @@ def own_input_shape(name: str, image_size: int | None = None, seq_len: int | Non
 
 def _transformer_takes(name: str) -> tuple[DataKind, ...]:
     config = zoo.transformers_config(name) or {}
+    if not config:
+        with suppress(InputError):  # building the model says what is wrong, and a stored run's needs no network
+            config = hub.hub_config(hub.HubModel(name))
     if "vocab_size" in config:
         return ("tokens",)
-    if "image_size" in config or "num_channels" in config:
+    if "image_size" in config or "num_channels" in config or "pretrained_cfg" in config:  # the last is timm's
         return ("image",)
-    return ("tokens", "image")  # it is on the Hub, or leaves both to the defaults of its model type
+    return ("tokens", "image")  # it is out of reach, or leaves both to the defaults of its model type
 
 
 def _unknown_model(name: str) -> InputError:

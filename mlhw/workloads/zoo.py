@@ -1,7 +1,6 @@
 """What torchvision, timm and transformers offer, looked up without importing them."""
 
 import json
-import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,6 +13,8 @@ from typing import Any, NamedTuple
 
 from mlhw.errors import InputError, unknown
 from mlhw.paths import bundled, cache_dir, write_atomically
+from mlhw.workloads import hub
+from mlhw.workloads.config_files import read_config
 
 _SAME_CONFIG = {"bert-base-uncased": "bert-base", "bert-large-uncased": "bert-large"}
 _PRINT_TIMM_NAMES = "import timm; print(*timm.list_models(), *timm.models.get_deprecated_models())"
@@ -62,22 +63,29 @@ def timm_names() -> list[str]:
 
 
 def transformers_config(name: str) -> dict[str, Any] | None:
-    """A shipped or local configuration; None for the id of one on the Hugging Face Hub."""
+    """A shipped or local configuration, or the one at an address on the Hugging Face Hub; None for an id there."""
     file = shipped_configs().get(name) or config_file(name)
-    if file is None:
-        if name.endswith(".json") or name.startswith(("/", ".", "~")):
-            raise InputError(f"There is no configuration file at {name}. Check the path.")
-        mistyped = get_close_matches(name.lower(), shipped_configs(), cutoff=0.88)
-        if mistyped or not re.fullmatch(r"[\w.-]+(/[\w.-]+)?", name):
-            raise unknown("transformers configuration", name, shipped_configs())
+    on_hub = hub.hub_model(name)
+    if file:
+        config = read_config(file)
+    elif on_hub and hub.is_hub_address(name):
+        config = hub.hub_config(on_hub)
+    elif name.endswith(".json") or name.startswith(("/", ".", "~")):
+        raise InputError(f"There is no configuration file at {name}. Check the path.")
+    elif on_hub is None or is_mistyped(name):
+        raise unknown("transformers configuration", name, shipped_configs())
+    else:
         return None
-    try:
-        config = json.loads(file.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{file} cannot be read as a JSON configuration: {error}") from None
-    if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
-        raise InputError(f'{file} has no "model_type". Give the config.json that transformers saves with a model.')
+    if not isinstance(config.get("model_type"), str):
+        raise InputError(
+            f'{file or name} has no "model_type". Give the config.json that transformers saves with a model.'
+        )
     return config
+
+
+def is_mistyped(name: str) -> bool:
+    """Whether a name is likelier a slip for a shipped configuration's than an id on the Hub."""
+    return not hub.is_surely_on_hub(name) and bool(get_close_matches(name.lower(), shipped_configs(), cutoff=0.88))
 
 
 def is_like_bert(model: str) -> bool:

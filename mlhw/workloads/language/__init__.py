@@ -1,0 +1,1 @@
+"""Language models: what a typed name means, and the shape of the model's layers."""
