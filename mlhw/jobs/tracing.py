@@ -7,12 +7,12 @@ import tempfile
 import threading
 import time
 from base64 import b64decode
+from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import IO, Any
 
 from mlhw.errors import InputError
-from mlhw.machine.processes import tail
 from mlhw.predictor.job import Variant
 from mlhw.predictor.profiles import CpuRates, Subject
 from mlhw.spec import Script
@@ -82,7 +82,7 @@ class Tracer(AbstractContextManager["Tracer"]):
         return self._child
 
     def _stop(self) -> str:
-        """End the child, and return the last line that it printed."""
+        """End the child, and return the start of the last line that it printed."""
         if self._child is None or self._messages is None:
             return ""
         child, self._child = self._child, None
@@ -90,4 +90,6 @@ class Tracer(AbstractContextManager["Tracer"]):
             child.kill()
         child.wait()
         with self._messages:
-            return tail(self._messages, 2000).rpartition("\n")[2][:300]
+            self._messages.seek(0)
+            last = deque(filter(bytes.strip, self._messages), maxlen=1)
+        return b"".join(last).decode(errors="replace").strip()[:300]

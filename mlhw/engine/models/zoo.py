@@ -8,6 +8,7 @@ from torch import nn
 from mlhw import workloads
 from mlhw.engine.models.adapters import fit_images, returning_logits
 from mlhw.errors import InputError
+from mlhw.workloads.hub import HubModel, hub_config
 
 Shape = tuple[int, ...]
 
@@ -96,14 +97,15 @@ def _configuration(name: str) -> Any:
             f"The installed transformers has no model type {values['model_type']!r}, and code that comes with a "
             "configuration is never run. Upgrade transformers, or build the model in FILE.py:FACTORY."
         )
+    if values is None:
+        hub_config(HubModel(name))  # says why a model is out of reach, such as a licence to accept
     try:
         if values is None:
             config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         else:
             config = CONFIG_MAPPING[values["model_type"]].from_dict(values)
     except Exception as error:  # the Hub's client and the validators raise many unrelated types
-        way_out = " Check the id and the network, or give the path of its config.json." if values is None else ""
-        raise InputError(f"The configuration {name} cannot be used: {_first_line(error)}{way_out}") from None
+        raise InputError(f"The configuration {name} cannot be used: {_first_line(error)}") from None
     config.dtype = None  # that of the published weights; a run's precision is its own option
     config.return_dict = True
     return config

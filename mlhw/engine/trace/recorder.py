@@ -22,6 +22,7 @@ from mlhw.engine.trace import shapes
 
 BRANCH_NOTE = "The model reads a tensor's value to choose its path; one path was assumed."
 HALF = (torch.float16, torch.bfloat16)
+_NAMED_BY_DIRECTION = ("convolution", "_scaled_dot_product", "recurrent")
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "nll_loss_forward")
 
 
@@ -64,6 +65,7 @@ class Recorder(QuickMode):
         self.notes: set[str] = set()
         self.calls: Counter[tuple[Any, ...]] = Counter()
         self.views = 0
+        self.saw_bfloat16 = False  # in a matrix product or a convolution
         self._last_name = ""
         self.allocations: list[Allocation] = []
         self._live: dict[int, tuple[Allocation, Any]] = {}
@@ -98,6 +100,7 @@ class Recorder(QuickMode):
             name = "mm" if is_grouped else kind.name
             dims, strided = _geometry(name, args, inputs[:2] if is_grouped else inputs, outputs)
             self.add_op(name, dims, touched, strided=strided)
+            self.saw_bfloat16 |= name in ("mm", "addmm", "convolution") and outputs[0].dtype == torch.bfloat16
         self._note_uses(inputs)
         if kind.cacheable:
             for tensor in outputs:
@@ -117,7 +120,7 @@ class Recorder(QuickMode):
                 fixed_bytes += size
         half = any(tensor.dtype in HALF for tensor in touched)
         scaled = tuple([-size if power else size for size, power in map(self.per_sample, dims)])
-        backward = self.forward_end is not None
+        backward = is_backward(name, in_backward=self.forward_end is not None)
         self.calls[name, backward, half, strided, scaled, fixed_bytes, sample_bytes] += 1
 
     def track(self, tensor: torch.Tensor) -> None:
@@ -170,6 +173,11 @@ class Recorder(QuickMode):
             return name == "equal" or self._last_name == "all"
         self.notes.add(BRANCH_NOTE)
         return 1.0 if tensor.is_floating_point() else 1
+
+
+def is_backward(name: str, *, in_backward: bool) -> bool:
+    """Whether a kernel is priced as a backward one. Checkpointing runs forward kernels during the backward pass."""
+    return "backward" in name if name.startswith(_NAMED_BY_DIRECTION) else in_backward
 
 
 def distinct_bytes(tensor: torch.Tensor) -> int:

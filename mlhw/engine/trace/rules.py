@@ -21,6 +21,7 @@ from mlhw.engine.trace.recorder import Recorder
 RECURRENT_NOTE = (
     "Recurrent layers are approximate: cuDNN's scratch memory is estimated, and no published measurement covers them."
 )
+CHUNKS_NOTE = "The model works through a large batch in chunks. They are counted as one, so it may need less memory."
 
 _TO_HALF = frozenset({
     "__matmul__", "__rmatmul__", "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "conv1d",
@@ -42,9 +43,18 @@ _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 class DeviceRules(TorchFunctionMode):
     """Gives meta tensors the kernels and casts that CUDA would choose, or with `cuda=False` the CPU."""
 
-    def __init__(self, recorder: Recorder, *, autocast: bool = False, eager: bool = False, cuda: bool = True) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        *,
+        autocast: bool = False,
+        eager: bool = False,
+        cuda: bool = True,
+        half: torch.dtype = torch.float16,
+    ) -> None:
         super().__init__()
-        self.saw_attention = False
+        self._half = half
+        self.saw_attention = self.saw_recomputation = False
         self.recorder = recorder
         self._eager_attention = eager
         self._autocast = [autocast]
@@ -53,7 +63,7 @@ class DeviceRules(TorchFunctionMode):
 
     def autocast_dtype(self) -> torch.dtype | None:
         """The half precision that operators are cast to just now, if any."""
-        return torch.float16 if self._autocast[-1] else None
+        return self._half if self._autocast[-1] else None
 
     def drop_cast_weights(self) -> None:
         """Free the half-precision copies of the weights, as autocast does when its block ends."""
@@ -77,7 +87,7 @@ class DeviceRules(TorchFunctionMode):
                 __exit__=leave,
             ),
             mock.patch.multiple(
-                torch, is_autocast_enabled=lambda *_: self._autocast[-1], get_autocast_dtype=lambda _: torch.float16
+                torch, is_autocast_enabled=lambda *_: self._autocast[-1], get_autocast_dtype=lambda _: self._half
             ),
             mock.patch.object(torch._C, "_is_any_autocast_enabled", lambda: self._autocast[-1]),
         ):
@@ -90,6 +100,8 @@ class DeviceRules(TorchFunctionMode):
             # A mode sees only the outermost call, and this one hides the attention inside it.
             with self, mock.patch.object(functional, "has_torch_function", lambda _: False):
                 return func(*args, **kwargs)
+        if name == "gemm_4bit.default":
+            return self._four_bit_product(*args, **kwargs)
         if (half := self.autocast_dtype()) and kwargs.get("out") is None:
             is_mixed = name in _TO_WIDEST and any(getattr(value, "dtype", None) == torch.float32 for value in args)
             if name in _TO_HALF or name in _TO_FLOAT or is_mixed:
@@ -104,6 +116,9 @@ class DeviceRules(TorchFunctionMode):
             return self._attention(*args, **kwargs)
         if name == "dropout" and func is functional.dropout:
             return self._dropout(*args, **kwargs)
+        if name == "split" and self._cuts_the_batch(*args, **kwargs):
+            self.recorder.notes.add(CHUNKS_NOTE)
+            return (args[0],)
         if name in _GATES:
             return self._recurrent(_GATES[name], args)
         return func(*args, **kwargs)
@@ -113,11 +128,36 @@ class DeviceRules(TorchFunctionMode):
             return (list if isinstance(value, list) else tuple)([self._cast(item, dtype) for item in value])
         if not isinstance(value, Tensor) or not value.is_floating_point():
             return value
-        if dtype != torch.float32 and isinstance(value, torch.nn.Parameter):
+        # Autocast keeps the copies of trained weights alone.
+        if dtype != torch.float32 and isinstance(value, torch.nn.Parameter) and value.requires_grad:
             if id(value) not in self._half_weights:
                 self._half_weights[id(value)] = value.to(dtype)
             return self._half_weights[id(value)]
         return value.to(dtype)
+
+    def _cuts_the_batch(self, tensor: Tensor, size: Any = None, dim: int = 0, **named: Any) -> bool:
+        """Whether a split makes chunks of a fixed length, whose number would follow the trace's huge batch."""
+        size, batch = named.get("split_size", size), self.recorder.batch
+        return bool(batch and isinstance(size, int) and tensor.shape[dim] % batch == 0 and size % batch)
+
+    def _four_bit_product(
+        self,
+        source: Tensor,
+        packed: Tensor,
+        shape: Any,
+        scales: Tensor,
+        block: int,
+        kind: str,
+        bias: Tensor | None = None,
+        **nested: Any,
+    ) -> Any:
+        """bitsandbytes' product, as it is done for the many rows of a training batch: on a dequantised copy."""
+        ops = torch.ops.bitsandbytes
+        if nested.get("absmax_8bit") is not None:
+            scales = ops.dequantize_blockwise(nested["absmax_8bit"], scales, nested["absmax_code"], 256, torch.float32)
+            scales = scales + nested["absmax_offset"]
+        weight = ops.dequantize_4bit(packed, scales, block, kind, shape, source.dtype)
+        return self.__torch_function__(functional.linear, (), (source, weight, bias))
 
     def _dropout(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
         if self._cuda and training and 0 < p < 1 and not inplace:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from mlhw.predictor.job import Variant
-from mlhw.predictor.profiles import ModelProfile, Op, Pass, ScriptFacts, Tensors, role_of
+from mlhw.predictor.profiles import ModelProfile, Op, Pass, ScriptFacts, Tensors, WeightGroup, role_of
+from mlhw.predictor.weights import weights_note
 
 Report = dict[str, Any]
 
@@ -20,7 +21,11 @@ FIXED_BATCH_NOTE = (
     "The script's step could not be repeated with another batch size, so no other size or accumulation is predicted. "
     "Change it in the script's own arguments, and ask again."
 )
-_NAMED_OPTIMIZERS = {"Adam": "adam", "AdamW": "adamw"}
+_NAMED_OPTIMIZERS = {
+    "Adam": "adam", "AdamW": "adamw", "Adafactor": "adafactor", "Adam8bit": "adamw_8bit", "AdamW8bit": "adamw_8bit",
+    "PagedAdam32bit": "paged_adamw", "PagedAdamW32bit": "paged_adamw",
+    "PagedAdam8bit": "paged_adamw_8bit", "PagedAdamW8bit": "paged_adamw_8bit",
+}  # fmt: skip
 _MOST_LINES = 4
 
 
@@ -55,6 +60,8 @@ def profile_from(name: str, facts: Report, traces: list[Report]) -> ModelProfile
         other_precision=other_pair is not None,
         one_backward=facts["parts"] == 1 or facts["accumulated"],
     )
+    groups = tuple(map(WeightGroup._make, facts["weight_groups"]))
+    is_mixed = len({group.dtype for group in groups}) > 1
     return ModelProfile(
         model=name,
         input_shape=tuple(facts["sample_shape"]) or (1,),
@@ -64,8 +71,10 @@ def profile_from(name: str, facts: Report, traces: list[Report]) -> ModelProfile
         buffer_bytes=resident_bytes,
         uses_attention=False,  # so that the script's own kind of attention serves every job
         passes={Variant(autocast=autocasts): traced, Variant(autocast=not autocasts): switched},
-        notes=tuple(_notes(facts, script)),
+        notes=(*([weights_note(groups)] if is_mixed else []), *_notes(facts, script)),
         script=script,
+        weight_groups=groups,
+        uses_bfloat16=facts["bfloat16"],
     )
 
 
@@ -151,7 +160,7 @@ def _nearest_optimizer(facts: Report, states: float) -> str:
     if not names:
         return "none"
     if names[0] in _NAMED_OPTIMIZERS:
-        return "adamw" if facts["decoupled"] else _NAMED_OPTIMIZERS[names[0]]
+        return "adamw" if names[0] == "Adam" and facts["decoupled"] else _NAMED_OPTIMIZERS[names[0]]
     if set(names) == {"SGD"}:
         return "sgd_momentum" if states else "sgd"
     return "adam" if states > 1.5 else "sgd_momentum"

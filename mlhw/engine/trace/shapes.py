@@ -58,7 +58,7 @@ def call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
         return func(*args, **kwargs)
     key = (func, _describe(args), tuple(kwargs), _describe(tuple(kwargs.values())))
     if key not in _known:
-        result = func(*args, **kwargs)
+        result = _grouped_product(*args, **kwargs) if kind.name == "_grouped_mm" else func(*args, **kwargs)
         if not all(tensor.is_meta for tensor in tensors_in([result])):
             return result
         if kind.name in _KEEPS_LAYOUT:
@@ -69,6 +69,15 @@ def call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
     return tensor.dim() == 4 and tensor.stride(1) == 1 and tensor.stride(3) > 1
+
+
+def _grouped_product(
+    left: torch.Tensor, right: torch.Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> torch.Tensor:
+    """The product with each expert's matrix. The meta kernel refuses float32, which a real device takes."""
+    rows, columns = left.shape[-2], right.shape[-1]
+    groups = () if left.dim() != right.dim() else (len(offs) if left.dim() == 2 else len(left),)
+    return torch.empty((*groups, rows, columns), dtype=out_dtype or left.dtype, device=META)
 
 
 def _in_cudnn_layout(result: Any, args: tuple[Any, ...]) -> Any:

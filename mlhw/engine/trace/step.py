@@ -1,25 +1,31 @@
 """Build a model without weights, and trace its steps into a ModelProfile."""
 
-import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
+from mlhw.engine.trace import stored
 from mlhw.engine.trace.blocks import blocks_of
-from mlhw.engine.trace.recorder import QuickMode, Recorder
+from mlhw.engine.trace.losses import Objective, users_objective
+from mlhw.engine.trace.recorder import HALF, QuickMode, Recorder
 from mlhw.engine.trace.rules import DeviceRules
-from mlhw.engine.trace.shapes import META, tensors_in
+from mlhw.engine.trace.shapes import META
 from mlhw.predictor.job import Variant
-from mlhw.predictor.profiles import ALL_VARIANTS, ModelProfile, Op, Pass, Tensors, role_of
+from mlhw.predictor.profiles import ALL_VARIANTS, ModelProfile, Op, Pass, Tensors, WeightGroup, role_of
+from mlhw.predictor.weights import weights_note
 
+RECOMPUTES_NOTE = "The model has gradient checkpointing switched on, and is predicted with it."
 _PRIMES = (10007, 10009, 10037, 10039)
-_LANGUAGE_HEADS = ("LMHeadModel", "ForCausalLM", "ForMaskedLM", "ForConditionalGeneration")
+
+
+class _FirstLayerError(Exception):
+    """Ends a forward pass at the first layer that has weights, with their dtype."""
 
 
 def build_weightless(factory: Callable[[], nn.Module]) -> nn.Module:
@@ -33,7 +39,8 @@ def build_weightless(factory: Callable[[], nn.Module]) -> nn.Module:
         hook = nn.modules.module.register_module_parameter_registration_hook(_move_parameter)
         with hook, QuickMode():
             model = factory()
-    return model.to(META)
+    stored.pack(model.to(META))
+    return model
 
 
 def profile_module(
@@ -44,38 +51,91 @@ def profile_module(
     takes_tokens: bool,
     variants: Sequence[Variant] = ALL_VARIANTS,
     cuda: bool = True,
+    users: bool = False,
+    classifies: bool = False,
 ) -> ModelProfile:
-    """Trace a weightless model. With `cuda=False` it follows the CPU's rules, to check the tracer."""
-    dtype = torch.int64 if takes_tokens else torch.float32
+    """Trace a weightless model. With `cuda=False` it follows the CPU's rules, to check the tracer.
+
+    A model that is the `users` gets notes on the loss that is assumed. One that `classifies` scores no tokens.
+    """
+    dtype = torch.int64 if takes_tokens else _input_dtype(model, input_shape)
     if any(isinstance(p, nn.UninitializedParameter) for p in model.parameters()):
         with torch.no_grad(), QuickMode():
             model(torch.empty(2, *input_shape, dtype=dtype, device=META))
     sizes = {*input_shape, *(p.numel() for p in model.parameters())}
     batch = next(prime for prime in _PRIMES if all(size % prime for size in sizes if size))
     passes: dict[Variant, Pass] = {}
+    objective = Objective()
+    if users:
+        inputs = torch.empty(batch, *input_shape, dtype=dtype, device=META)
+        objective = users_objective(model, inputs, classifies=classifies)
+    half = _autocast_dtype(model)
     notes: set[str] = set()
-    uses_attention = False
+    uses_attention = uses_bfloat16 = recomputes = False
     for variant in variants:
         fused = variant._replace(eager_attention=False)
         if not uses_attention and fused in passes:
             continue
-        rules = DeviceRules(Recorder(batch), autocast=variant.autocast, eager=variant.eager_attention, cuda=cuda)
-        traced = _trace(model, (batch, *input_shape), dtype, rules, training=variant.training)
+        recorder = Recorder(batch)
+        rules = DeviceRules(recorder, autocast=variant.autocast, eager=variant.eager_attention, cuda=cuda, half=half)
+        traced = _trace(model, objective, (batch, *input_shape), dtype, rules, training=variant.training)
+        uses_bfloat16 |= recorder.saw_bfloat16
+        recomputes |= rules.saw_recomputation
         uses_attention |= rules.saw_attention
         passes[variant if uses_attention else fused] = traced
-        notes |= rules.recorder.notes
+        notes |= recorder.notes
+    if groups := _weight_groups(model):
+        notes.add(weights_note(groups))
+    if recomputes:
+        notes.add(RECOMPUTES_NOTE)
     trainable = Counter(p.numel() for p in model.parameters() if p.requires_grad)
     return ModelProfile(
         model=name,
         input_shape=input_shape,
         takes_tokens=takes_tokens,
         parameter_sizes=tuple(sorted(trainable.items())),
-        frozen_parameters=sum(p.numel() for p in model.parameters() if not p.requires_grad),
-        buffer_bytes=sum(buffer.nbytes for buffer in model.buffers()),
+        frozen_parameters=sum(stored.elements_of(p) for p in model.parameters() if not p.requires_grad),
+        buffer_bytes=sum(buffer.nbytes for buffer in model.buffers())
+        + sum(map(stored.scale_bytes, model.parameters())),
         uses_attention=uses_attention,
         passes=passes,
-        notes=tuple(sorted(notes)),
+        notes=(*objective.notes, *sorted(notes)),
+        weight_groups=groups,
+        uses_bfloat16=uses_bfloat16,
+        recomputes=recomputes,
+        untraced_sample_bytes=objective.untraced_sample_bytes,
     )
+
+
+def _weight_groups(model: nn.Module) -> tuple[WeightGroup, ...]:
+    """The model's weights by type, or nothing if all are in float32."""
+    frozen = stored.groups_of((p for p in model.parameters() if not p.requires_grad), trained=False)
+    trained = stored.groups_of((p for p in model.parameters() if p.requires_grad), trained=True)
+    groups = tuple(map(WeightGroup._make, frozen + trained))
+    return groups if any(group.dtype != "float32" for group in groups) else ()
+
+
+def _autocast_dtype(model: nn.Module) -> torch.dtype:
+    """The model's own kind of half precision, which autocast then need not convert."""
+    dtypes = {p.dtype for p in model.parameters()} | {vars(layer).get("compute_dtype") for layer in model.modules()}
+    return torch.bfloat16 if torch.bfloat16 in dtypes else torch.float16
+
+
+def _input_dtype(model: nn.Module, input_shape: tuple[int, ...]) -> torch.dtype:
+    """float32, unless the first layer that the input meets has 16-bit weights."""
+    if not any(p.dtype in HALF for p in model.parameters()):
+        return torch.float32
+
+    def stop(layer: nn.Module, _inputs: Any) -> None:
+        if (weight := getattr(layer, "weight", None)) is not None:
+            raise _FirstLayerError(weight.dtype)
+
+    with nn.modules.module.register_module_forward_pre_hook(stop), torch.no_grad(), suppress(RuntimeError, ValueError):
+        try:
+            model(torch.empty(2, *input_shape, device=META))
+        except _FirstLayerError as first:
+            return first.args[0] if first.args[0] in HALF else torch.float32
+    return next(p.dtype for p in model.parameters() if p.dtype in HALF)
 
 
 def _move_parameter(_module: nn.Module, _name: str, parameter: Any) -> Any:
@@ -84,30 +144,54 @@ def _move_parameter(_module: nn.Module, _name: str, parameter: Any) -> Any:
     return nn.Parameter(parameter.to(META), parameter.requires_grad)
 
 
-def _trace(model: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rules: DeviceRules, *, training: bool) -> Pass:
+def _trace(
+    model: nn.Module,
+    objective: Objective,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    rules: DeviceRules,
+    *,
+    training: bool,
+) -> Pass:
     recorder = rules.recorder
     model.train(training)
     model.zero_grad()
     starts: list[int] = []
     ends: list[int] = []
-    with ExitStack() as stack:
-        for block in blocks_of(model):
-            stack.enter_context(block.register_forward_pre_hook(lambda *_: starts.append(recorder.now)))
-            stack.enter_context(block.register_forward_hook(lambda *_: ends.append(recorder.now)))
-        stack.enter_context(torch.set_grad_enabled(training))
-        stack.enter_context(recorder)
+    with torch.set_grad_enabled(training), recorder:
         inputs = torch.empty(shape, dtype=dtype, device=META)
-        with rules, rules.emulated_autocast():
-            output = model(inputs, **_keywords(model, inputs, training=training))
-            loss = _loss(output) if training else None
+        with ExitStack() as hooks, rules, rules.emulated_autocast():
+            for block in blocks_of(model):
+                hooks.enter_context(block.register_forward_pre_hook(lambda *_: starts.append(recorder.now)))
+                hooks.enter_context(block.register_forward_hook(lambda *_: ends.append(recorder.now)))
+            output = objective.output_of(model, inputs, training=training)
+            loss = objective.loss_of(output) if training else None
         rules.drop_cast_weights()
         if loss is not None:
             recorder.forward_end = recorder.now
-            loss.backward()
+            with _recomputing_under(rules):
+                loss.backward()
     for parameter in model.parameters():
         if parameter.grad is not None and (record := recorder.allocation_of(parameter.grad)):
             record.is_gradient = True
     return _pass_of(recorder, list(zip(starts, ends, strict=True)))
+
+
+@contextmanager
+def _recomputing_under(rules: DeviceRules) -> Iterator[None]:
+    """Have a module that the model's own checkpointing calls again take the path that it took forward."""
+    call: Any = nn.Module._call_impl
+
+    def call_again(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        rules.saw_recomputation = True
+        try:
+            with mock.patch.object(nn.Module, "_call_impl", call), rules, rules.emulated_autocast():
+                return call(module, *args, **kwargs)
+        finally:
+            rules.drop_cast_weights()
+
+    with mock.patch.object(nn.Module, "_call_impl", call_again):
+        yield
 
 
 def _pass_of(recorder: Recorder, blocks: list[tuple[int, int]]) -> Pass:
@@ -129,36 +213,3 @@ def _pass_of(recorder: Recorder, blocks: list[tuple[int, int]]) -> Pass:
         forward_end=recorder.now if recorder.forward_end is None else recorder.forward_end,
         blocks=tuple(blocks),
     )
-
-
-def _keywords(model: nn.Module, inputs: torch.Tensor, *, training: bool) -> dict[str, Any]:
-    """Further arguments for a transformers model: labels if it computes its own loss, or a seq2seq target."""
-    if not hasattr(model, "config"):
-        return {}
-    accepted = inspect.signature(model.forward).parameters
-    keywords: dict[str, Any] = {}
-    if training and "use_cache" in accepted:
-        keywords["use_cache"] = False
-    if training and "labels" in accepted and type(model).__name__.endswith(_LANGUAGE_HEADS):
-        keywords["labels"] = inputs
-    elif "decoder_input_ids" in accepted:
-        keywords["decoder_input_ids"] = inputs
-    return keywords
-
-
-def _loss(output: Any) -> torch.Tensor:
-    """Cross-entropy on each head's scores, or the mean of an output that is not scores."""
-    if isinstance(output, Mapping):
-        if isinstance(output.get("loss"), torch.Tensor):
-            own: torch.Tensor = output["loss"]
-            return own
-        logits = [value for key, value in output.items() if "logits" in key]
-        output = logits or list(output.values())
-    heads = [tensor for tensor in tensors_in([output]) if tensor.requires_grad]
-    if not heads:
-        raise ValueError("its output does not depend on any trainable parameter")
-    losses = [
-        functional.cross_entropy(head, head.new_empty(len(head), dtype=torch.int64)) if head.dim() == 2 else head.mean()
-        for head in heads
-    ]
-    return sum(losses[1:], losses[0])

@@ -9,6 +9,7 @@ from torch import nn
 from mlhw import workloads
 from mlhw.engine import models
 from mlhw.engine.models.users import UnknownArgumentError
+from mlhw.engine.trace.pretrained import from_configs
 from mlhw.engine.trace.step import build_weightless, profile_module
 from mlhw.errors import InputError
 from mlhw.predictor.job import Variant
@@ -25,18 +26,27 @@ def trace_subject(subject: Subject, variants: Sequence[Variant] = ALL_VARIANTS) 
     notes: list[str] = []
     try:
         model, subject = _first_build(subject, notes)
+        users = workloads.is_users_code(subject.model)
         if shape is None:
             own = _own_shape(model, subject)
             shape = _resized(own, subject, model)
-            if shape != own or workloads.is_users_code(subject.model):
-                model = _built(subject, shape)
-            if workloads.is_users_code(subject.model) and shape != (subject.seq_len,):
+            if shape != own or users:
+                model = _built(subject, shape, notes)
+            if users and shape != (subject.seq_len,):
                 basis = "" if subject.image_size else ", from the model's first layer"
                 notes.append(f"A sample is taken to be {'×'.join(map(str, shape))}{basis}.")
         takes_tokens = len(shape) == 1 and _embeds(model)
         if takes_tokens:
             _check_length(subject.model, getattr(model, "config", None), shape[0])
-        profile = profile_module(subject.model, model, shape, takes_tokens=takes_tokens, variants=variants)
+        profile = profile_module(
+            subject.model,
+            model,
+            shape,
+            takes_tokens=takes_tokens,
+            variants=variants,
+            users=users,
+            classifies=bool(subject.n_classes),
+        )
     except InputError:
         raise
     except (Exception, SystemExit) as error:  # a model's own code can raise anything
@@ -44,19 +54,21 @@ def trace_subject(subject: Subject, variants: Sequence[Variant] = ALL_VARIANTS) 
         reason = str(error).strip().partition("\n")[0][:300]
         raise InputError(
             f"{subject.model} cannot be traced{size}: {type(error).__name__}: {reason.rstrip('. ')}. Check the input "
-            "size. A model whose shapes depend on its data cannot be traced; time it with `mlhw probe`."
+            "size. A model whose shapes depend on its data cannot be traced without that data: give its training "
+            "script to `mlhw advise --script`, or time it with `mlhw probe`."
         ) from error
-    return replace(profile, notes=(*profile.notes, *notes, *models.notes_on(model)))
+    return replace(profile, notes=(*profile.notes, *dict.fromkeys(notes), *models.notes_on(model)))
 
 
-def _built(subject: Subject, shape: Shape | None) -> nn.Module:
-    return build_weightless(lambda: models.build(subject.model, shape, subject.n_classes))
+def _built(subject: Subject, shape: Shape | None, notes: list[str]) -> nn.Module:
+    with from_configs(notes):
+        return build_weightless(lambda: models.build(subject.model, shape, subject.n_classes))
 
 
 def _first_build(subject: Subject, notes: list[str]) -> tuple[nn.Module, Subject]:
     """The model, and the subject with any classes that had to be assumed for a user's factory, as `notes` then says."""
     try:
-        return _built(subject, subject.input_shape), subject
+        return _built(subject, subject.input_shape, notes), subject
     except UnknownArgumentError as error:
         shape = subject.input_shape or _shape_asked_for(subject)
         if shape is None and "input_shape" in error.names:
@@ -64,7 +76,7 @@ def _first_build(subject: Subject, notes: list[str]) -> tuple[nn.Module, Subject
         if "n_classes" in error.names:
             subject = subject._replace(n_classes=_DEFAULT_CLASSES)
             notes.append(f"The model is built for {_DEFAULT_CLASSES} classes. Give --classes for another number.")
-        return _built(subject, shape), subject
+        return _built(subject, shape, notes), subject
 
 
 def _shape_asked_for(subject: Subject) -> Shape | None:

@@ -85,6 +85,7 @@ def test_a_script_full_of_cuda_is_traced_with_its_amp_and_leaves_its_files_alone
         import copy
         assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory
         model = torch.compile(mlp(32, 10).to("cuda:0"))
+        torch.optim.AdamW.__hash__ = None
         average = copy.deepcopy(model).requires_grad_(False)
         optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler()
         x, y, best = data.tensors[0].cuda(), data.tensors[1].cuda(), float("inf")

@@ -141,7 +141,7 @@ def test_a_users_model_says_what_was_assumed_or_why_it_cannot_be_traced(tmp_path
     )
     profile = trace_subject(Subject(f"{tmp_path}/nets.py:branching"), TRAIN)
     assert profile.input_shape == (20,)
-    assert profile.notes == (BRANCH_NOTE, "A sample is taken to be 20, from the model's first layer.")
+    assert profile.notes[1:] == (BRANCH_NOTE, "A sample is taken to be 20, from the model's first layer.")
     with pytest.raises(InputError, match=r"selecting cannot be traced for samples of 20: .*mlhw probe"):
         trace_subject(Subject(f"{tmp_path}/nets.py:selecting"), TRAIN)
 

@@ -124,7 +124,8 @@ class StandIn(DeviceRules):
             self.has_weights |= is_weight
         elif device is None or (tensor.is_meta and (is_weight or not self.has_weights)):
             device = tensor.device
-        return tensor.to(device, dtype or tensor.dtype, copy=copy, memory_format=layout or torch.preserve_format)
+        layout = layout or torch.preserve_format
+        return Tensor.to(tensor, device, dtype or tensor.dtype, copy=copy, memory_format=layout)  # not a subclass's own
 
     def _from_data(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
         """A tensor from Python's numbers, which torch would not even read for the meta device."""

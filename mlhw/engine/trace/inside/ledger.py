@@ -16,12 +16,11 @@ from torch.utils._pytree import tree_map_only
 
 from mlhw.engine.trace import shapes
 from mlhw.engine.trace.inside.values import Values
-from mlhw.engine.trace.recorder import HALF, Allocation, Recorder, distinct_bytes
+from mlhw.engine.trace.recorder import HALF, Allocation, Recorder, distinct_bytes, is_backward
 from mlhw.engine.trace.shapes import META, tensors_in
 
 _READS = ("_local_scalar_dense", "equal", "allclose", "is_nonzero")
 _CHECKS = ("_assert_async", "_linalg_check_errors", "record_stream")
-_NAMED_BY_DIRECTION = ("convolution", "_scaled_dot_product", "recurrent")
 
 
 class Call(NamedTuple):
@@ -161,8 +160,7 @@ class Ledger(Recorder):
     def add_op(self, name: str, dims: tuple[int, ...], touched: list[Tensor], *, strided: bool) -> None:
         if self.muted:
             return
-        # Checkpointing runs forward kernels during the backward pass.
-        backward = "backward" in name if name.startswith(_NAMED_BY_DIRECTION) else self.in_backward > 0
+        backward = is_backward(name, in_backward=self.in_backward > 0)
         half = any(tensor.dtype in HALF for tensor in touched)
         sizes = [distinct_bytes(tensor) for tensor in touched]
         self.kernels.append(Call(self.now, name, backward, half, strided and "foreach" not in name, dims, sizes))

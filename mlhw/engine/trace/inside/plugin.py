@@ -15,6 +15,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from mlhw.engine.script.inside import channel
+from mlhw.engine.script.inside.imports import when_imported
 from mlhw.engine.trace.inside import cuda
 from mlhw.engine.trace.inside.calls import Calls
 from mlhw.engine.trace.inside.device import StandIn
@@ -22,6 +23,7 @@ from mlhw.engine.trace.inside.downloads import skip_weights
 from mlhw.engine.trace.inside.ledger import Ledger
 from mlhw.engine.trace.inside.steps import Steps
 from mlhw.engine.trace.inside.values import is_machinery
+from mlhw.engine.trace.pretrained import from_configs
 from mlhw.engine.trace.shapes import META
 
 OLDEST_TORCH = (2, 4)
@@ -37,7 +39,9 @@ def install(settings: dict[str, Any]) -> None:
     steps = Steps(Ledger(), settings)
     device = StandIn(steps)
     cuda.pretend()
-    skip_weights(steps.notes)
+    skip_weights()
+    _for_good.enter_context(from_configs(steps.notes))
+    when_imported("bitsandbytes.optim.optimizer", _stand_in_for_bitsandbytes)
     steps.loaders.install()
     Calls(steps).install()
     _make_weights_weightless(steps.ledger, device)
@@ -83,6 +87,12 @@ def _make_weights_weightless(ledger: Ledger, device: StandIn) -> None:
             ledger.add_weight(lazy)
         return lazy
 
+    def register(_module: nn.Module, _name: str, weight: Any) -> None:
+        """A library's own kind of weight, such as a 4-bit one, is made without `Parameter.__new__`."""
+        if weight is not None and id(weight) not in ledger.weights:
+            ledger.add_weight(weight)
+
+    nn.modules.module.register_module_parameter_registration_hook(register)
     patched.nn.Parameter.__new__ = make
     patched.nn.UninitializedParameter.__new__ = patched.nn.UninitializedBuffer.__new__ = make_lazy
 
@@ -145,7 +155,7 @@ def _follow_optimizers(steps: Steps) -> None:
 
     def register(optimizer: Any, *args: Any, **kwargs: Any) -> None:
         start(optimizer, *args, **kwargs)
-        steps.optimizers.add(optimizer)
+        steps.add_optimizer(optimizer)
 
     def enter(change: int) -> None:
         steps.updating += change
@@ -177,6 +187,12 @@ def _follow_optimizers(steps: Steps) -> None:
     patched.optim.Optimizer.__init__ = register
     register_optimizer_step_pre_hook(before)
     register_optimizer_step_post_hook(after)
+
+
+def _stand_in_for_bitsandbytes(module: Any) -> None:
+    """Have its optimizers make their state as usual, but call no CUDA kernel and page nothing."""
+    module.Optimizer8bit.get_state_buffer = lambda _, weight, dtype=torch.float32: torch.zeros_like(weight, dtype=dtype)
+    module.Optimizer1State.update_step = module.Optimizer2State.update_step = lambda *_: None
 
 
 def _run_eagerly(steps: Steps) -> None:

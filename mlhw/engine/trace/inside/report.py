@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mlhw.engine.trace import stored
 from mlhw.engine.trace.inside.experiments import tensors_of
 from mlhw.engine.trace.inside.ledger import Block, Ledger
 from mlhw.engine.trace.inside.records import Step
@@ -55,12 +56,14 @@ def facts_of(step: Step, ledger: Ledger) -> dict[str, Any]:
         "takes_tokens": step.takes_tokens,
         "trained_sizes": sorted(Counter(weight.numel() for weight in trained).items()),
         "trained_bytes": sum(weight.nbytes for weight in trained),
-        "frozen": sum(weight.numel() for weight in frozen),
+        "frozen": sum(map(stored.elements_of, frozen)),
         "frozen_bytes": sum(weight.nbytes for weight in frozen),
+        "weight_groups": stored.groups_of(frozen, trained=False) + stored.groups_of(trained, trained=True),
+        "bfloat16": ledger.saw_bfloat16 and step.autocast != torch.bfloat16,
         "half_weights": half_precision_of([*trained, *frozen]),
         "autocast": _HALF_NAMES.get(step.autocast) if step.autocast else None,
         "tf32": _tf32(),
-        "optimizers": [type(optimizer).__name__ for optimizer in optimizers],
+        "optimizers": [_name_of(optimizer) for optimizer in optimizers],
         "decoupled": any(group.get("decoupled_weight_decay") for one in optimizers for group in one.param_groups),
         "fused": any(group.get("fused") for optimizer in optimizers for group in optimizer.param_groups),
         "state_bytes": sum(state.nbytes for state in _states(step) if state.dim()),
@@ -73,11 +76,21 @@ def facts_of(step: Step, ledger: Ledger) -> dict[str, Any]:
 
 
 def half_precision_of(weights: Iterable[Tensor]) -> str | None:
-    """fp16 or bf16, if most of these weights have that type."""
+    """fp16 or bf16, if most of these weights have that type. Packed ones are left out."""
     sizes: Counter[torch.dtype] = Counter()
     for weight in weights:
-        sizes[weight.dtype] += weight.numel()
+        if not stored.is_packed(weight):
+            sizes[weight.dtype] += weight.numel()
     return _HALF_NAMES.get(sizes.most_common(1)[0][0]) if sizes else None
+
+
+def _name_of(optimizer: Any) -> str:
+    """Its class's name. Trainer asks bitsandbytes for a plain AdamW, and makes it paged or 8-bit by arguments."""
+    name = type(optimizer).__name__
+    if not type(optimizer).__module__.startswith("bitsandbytes."):
+        return name
+    kind = name.removeprefix("Paged").removesuffix("8bit").removesuffix("32bit")
+    return f"{'Paged' if optimizer.is_paged else ''}{kind}{optimizer.args.optim_bits}bit"
 
 
 def _trained(step: Step) -> list[Tensor]:

@@ -33,7 +33,7 @@ class Steps:
         self.ledger, self.loaders = ledger, Loaders(ledger)
         self.step = Step(number=1)
         self.experiment = Experiment()
-        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # some are unhashable
         self.depth = 0  # of calls of models
         self.updating = 0
         self.batch_hint: int | None = None  # as a layer that takes time first has shown it
@@ -50,6 +50,13 @@ class Steps:
         self._best: Step | None = None
         self._autocasts = False
         self._traces, self._watched_s, self._trace_next = 0, 0.0, False
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return list(self._optimizers.values())
+
+    def add_optimizer(self, optimizer: Any) -> None:
+        self._optimizers[id(optimizer)] = optimizer
 
     @property
     def is_inside(self) -> bool:

@@ -64,6 +64,8 @@ def slow_backward():
 
 def slow_optimizer():
     class Thorough(torch.optim.SGD):
+        __hash__ = None  # as in any class that defines __eq__
+
         def step(self):
             time.sleep(WORK_S)
             super().step()

@@ -48,7 +48,7 @@ class Watcher:
         self._manual: ManualUpdates | None = ManualUpdates()
         self._seen: WeakKeyDictionary[nn.Module, _Seen] = WeakKeyDictionary()
         self._new_models: dict[int, nn.Module] = {}  # of this stretch, and not yet in the facts
-        self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # of optimizers
+        self._names: dict[int, str] = {}  # of optimizers, by id, since one may be unhashable
         self._loaders: dict[str, dict[str, Any]] = {}
         self._stretch: dict[str, Any] = {}
         self._has_begun = False
@@ -197,7 +197,8 @@ class Watcher:
         self._manual = None
         if skipped:
             self._count("skips")
-        self._report_update(self._names.get(optimizer) or self._add_optimizer(optimizer))
+        is_known = id(optimizer) in self.facts.optimizers  # which forgets one that has died, whose id may come again
+        self._report_update(self._names[id(optimizer)] if is_known else self._add_optimizer(optimizer))
 
     def save(self) -> None:
         self._count("saves")
@@ -231,7 +232,7 @@ class Watcher:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self.facts.optimizers[id(optimizer)] = optimizer
         self.facts.add_weights(weights)
-        name = self._names[optimizer] = str(id(weights[0]) if weights else 0)
+        name = self._names[id(optimizer)] = str(id(weights[0]) if weights else 0)
         return name
 
     def _add_models(self, *, evaluates: bool) -> None:
