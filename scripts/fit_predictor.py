@@ -1,7 +1,8 @@
 """Fit and cross-validate the predictor, and write data/catalog/coefficients.json and accuracy.json.
 
-    python -m scripts.fit_predictor ../shared/gpu-data [time] [memory] [scaling]
+    python -m scripts.fit_predictor ../shared/gpu-data [SECTION ...]
 
+The sections are time, memory, scaling, finetune_memory, finetune_time, generation and prompt; by default, all.
 The first run traces about 1,600 models into MLHW_HOME's cache. docs/accuracy.md describes the method.
 """
 
@@ -9,6 +10,7 @@ import json
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ import numpy as np
 from mlhw import paths
 from mlhw.predictor.memory import gpu_peak
 from mlhw.predictor.timing import gpu_step
-from scripts.fitting import memory_model, scaling_model, time_model
+from scripts.fitting import finetune_model, generation_model, memory_model, scaling_model, time_model
 from scripts.fitting.tables import Floats, Mask, read_rows
 from scripts.fitting.validation import BINS_PER_DECADE, Trial, cross_validate, log_widths, summarise
 
@@ -96,7 +98,15 @@ def fit_scaling(tables: Path) -> Section:
     return scaling_model.fit(pairs) | {"log_width": log_widths([trial])["all"]}, [trial]
 
 
-SECTIONS: dict[str, Callable[[Path], Section]] = {"time": fit_time, "memory": fit_memory, "scaling": fit_scaling}
+SECTIONS: dict[str, Callable[[Path], Section]] = {
+    "time": fit_time,
+    "memory": fit_memory,
+    "scaling": fit_scaling,
+    "finetune_memory": finetune_model.fit_finetune_memory,
+    "finetune_time": finetune_model.fit_finetune_time,
+    "generation": partial(generation_model.fit_section, section="generation"),
+    "prompt": partial(generation_model.fit_section, section="prompt"),
+}
 
 
 def update(name: str, changes: dict[str, Any], indent: int | None) -> None:

@@ -15,7 +15,9 @@ from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.registry import full_name
 
 JobPrecision = Literal["fp32", "tf32", "amp", "amp_fp16", "amp_bf16", "fp16", "bf16"]
-JobOptimizer = Literal["adam", "adamw", "sgd", "sgd_momentum", "none"]
+JobOptimizer = Literal[
+    "adam", "adamw", "sgd", "sgd_momentum", "paged_adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "none"
+]
 
 UNSTATED = "unstated"
 # NVIDIA names its containers YY.MM. This is the torch release in the middle of each year's.

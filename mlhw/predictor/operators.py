@@ -5,8 +5,9 @@ from math import ceil, prod
 from typing import NamedTuple
 
 from mlhw.predictor.job import Job, parameter_bytes
+from mlhw.predictor.optimizers import update_of
 from mlhw.predictor.profiles import ModelProfile, Op
-from mlhw.predictor.weights import adds_checkpointing, casts_weights, trainable_bytes
+from mlhw.predictor.weights import adds_checkpointing, casts_weights, mean_width, trainable_bytes
 
 MATMULS = ("matmul", "batched_matmul", "attention", "recurrent")
 CONVOLUTIONS = ("conv_1x1", "conv", "conv_3x3", "conv_stem", "conv_grouped", "conv_by_group")
@@ -18,14 +19,10 @@ _KIND_BY_WORD = (
     ("group_norm", "group_norm"), ("softmax", "softmax"), ("max_pool", "max_pool"), ("pool", "pool"),
     ("upsample", "pool"), ("im2col", "index"), ("col2im", "index"), ("unfold", "index"), ("index", "index"),
     ("embedding", "index"), ("gather", "index"), ("scatter", "index"), ("roll", "index"), ("_to_copy", "cast"),
-    ("dropout", "dropout"),
+    ("dropout", "dropout"), ("dequantize", "cast"),
 )  # fmt: skip
 _REDUCTIONS = {"sum", "mean", "var", "std", "var_mean", "std_mean", "amax", "max", "min", "linalg_vector_norm"}
 _COPIES = {"cat", "stack", "constant_pad_nd", "slice_backward", "select_backward", "repeat"}
-# Kernels for each parameter tensor, and times that a parameter's worth of bytes is read or written.
-_OPTIMIZERS = {"none": (0, 0), "sgd": (1, 3), "sgd_momentum": (3, 8), "adam": (7, 18), "adamw": (8, 20)}
-# One kernel reads the weight, its gradient and each state, and writes all but the gradient.
-_FUSED_OPTIMIZERS = {"none": (0, 0), "sgd": (1, 3), "sgd_momentum": (1, 5), "adam": (1, 7), "adamw": (1, 7)}
 
 
 class Kernel(NamedTuple):
@@ -51,6 +48,7 @@ class Work(NamedTuple):
     views: float
     optimizer_tensors: int  # parameter tensors times the optimizer's operators
     input_bytes: float
+    optimizer_loops: bool  # the host calls each of `optimizer_tensors` apart
 
     @property
     def flops(self) -> float:
@@ -74,23 +72,23 @@ def work_of(profile: ModelProfile, job: Job) -> Work:
     kernels = [_kernel(op, job, size, count, cast=cast) for op, count in calls]
     biases = [_bias(op, kernel, size) for (op, _), kernel in zip(calls, kernels, strict=True)]
     kernels += [bias for bias in biases if bias]
-    optimizers = _FUSED_OPTIMIZERS if job.fused_optimizer else _OPTIMIZERS
-    operators, accesses = optimizers[job.optimizer if job.training else "none"]
     tensors = sum(count for _, count in profile.parameter_sizes)
     trained_bytes = trainable_bytes(profile, job)
+    update = update_of(job.optimizer if job.training else "none", mean_width(profile, job), fused=job.fused_optimizer)
     if parts > 1:
         each = 3 * trained_bytes / tensors
         kernels.append(Kernel("elementwise", True, job.half_weights, False, tensors * (parts - 1), each))
-    if operators:
-        each = trained_bytes * accesses / operators
-        kernels.append(Kernel("optimizer", True, job.half_weights, False, operators, each))
+    if update.kernels:
+        each = profile.trainable_parameters * update.element_bytes / update.kernels
+        kernels.append(Kernel("optimizer", True, job.half_weights, False, update.kernels, each))
     input_bytes = job.batch_size * prod(profile.input_shape) * (8 if profile.takes_tokens else parameter_bytes(job))
-    return Work(tuple(kernels), traced.views * parts, tensors * operators, input_bytes)
+    loops = update.one_by_one or job.torch_release < (2, 0)  # the foreach optimizers came with torch 2
+    return Work(tuple(kernels), traced.views * parts, tensors * update.kernels, input_bytes, loops)
 
 
 def _kernel(op: Op, job: Job, batch: int, calls: float, *, cast: bool) -> Kernel:
     dims = op.dims_at(batch)
-    moved = (op.fixed_bytes + op.sample_bytes * batch) / (2 if cast else 1)
+    moved = (op.fixed_bytes + op.sample_bytes * batch) / (2 if cast and not op.half else 1)
     channels_last = op.strided or job.memory_format == "nhwc"
     base = Kernel(_memory_kind(op.name, op.strided), op.backward, op.half or cast, channels_last, calls, moved)
     if op.name in ("mm", "addmm", "bmm", "baddbmm"):

@@ -6,7 +6,7 @@ checkpointing and cast weights all follow from it by arithmetic (see `prediction
 
 import json
 import lzma
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
 from math import isqrt
 from typing import Any, NamedTuple
@@ -105,6 +105,15 @@ class Pass:
         return tuple(pairwise(edges))
 
 
+class WeightGroup(NamedTuple):
+    """The trained or the frozen weights of one type."""
+
+    dtype: str  # torch's name, or "4 bits"
+    trained: bool
+    parameters: int
+    size_bytes: int
+
+
 @dataclass(frozen=True)
 class ScriptFacts:
     """What the trace of a user's script found, where a named model leaves it to the job."""
@@ -146,6 +155,10 @@ class ModelProfile:
     passes: dict[Variant, Pass]
     notes: tuple[str, ...] = ()  # sentences on whatever makes this profile approximate
     script: ScriptFacts | None = None
+    weight_groups: tuple[WeightGroup, ...] = ()  # empty where every weight is in float32
+    uses_bfloat16: bool = False  # in its matrix products, whatever the job's precision
+    recomputes: bool = False  # a model that has checkpointing built in, so that its passes hold the recomputation
+    untraced_sample_bytes: int = 0  # what training may well take for each sample, beyond what was traced
 
     @property
     def trainable_parameters(self) -> int:
@@ -159,6 +172,11 @@ class ModelProfile:
     def scales(self) -> bool:
         """Whether it holds for any batch size."""
         return self.script is None or self.script.scales
+
+    @property
+    def has_checkpointing(self) -> bool:
+        """Whether the traced step itself recomputes its activations."""
+        return self.recomputes or (self.script is not None and self.script.checkpointing)
 
     def has(self, variant: Variant) -> bool:
         return self._canonical(variant) in self.passes
@@ -193,7 +211,9 @@ def dump_profile(profile: ModelProfile) -> bytes:
         for variant, step in profile.passes.items()
     ]
     document = vars(profile) | {"format": FORMAT, "passes": passes}
-    del document["script"]
+    for field in fields(profile):
+        if document[field.name] == field.default and field.name != "notes":
+            del document[field.name]
     if profile.script:
         document["script"] = asdict(profile.script)
     return lzma.compress(json.dumps(document, separators=(",", ":")).encode(), preset=4)
@@ -209,6 +229,7 @@ def load_profile(content: bytes) -> ModelProfile:
         document["parameter_sizes"] = tuple(map(tuple, document["parameter_sizes"]))
         document["input_shape"] = tuple(document["input_shape"])
         document["notes"] = tuple(document["notes"])
+        document["weight_groups"] = tuple(map(WeightGroup._make, document.get("weight_groups", ())))
         if facts := document.get("script"):
             document["script"] = ScriptFacts(**facts | {"optimizer_names": tuple(facts["optimizer_names"])})
         return ModelProfile(**document)

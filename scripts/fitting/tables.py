@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,20 @@ _FAMILIES = (
     ("^(coatne|maxx?vit)", "maxvit"), ("mixer|gmlp|resmlp", "mixer"), ("convnext", "convnext"), ("mixnet", "mixnet"),
     ("(pool|conv|ca)former", "metaformer"), ("inception_v|xception", "inception"), ("^(gpt|opt)", "gpt"),
 )  # fmt: skip
+
+
+class Reading(Protocol):
+    """What cross-validation needs of a row of any table."""
+
+    @property
+    def source(self) -> str: ...
+    @property
+    def family(self) -> str: ...
+    @property
+    def gpu(self) -> GpuSpec: ...
+
+
+AnyReading = TypeVar("AnyReading", bound=Reading)
 
 
 class Row(NamedTuple):
@@ -67,7 +81,7 @@ def family_of(model: str) -> str:
     return next(related, re.split(r"v\d|[^a-z]", name)[0] or name)
 
 
-def folds(rows: Sequence[Row], group_of: Callable[[Row], str], count: int) -> Iterator[Mask]:
+def folds(rows: Sequence[AnyReading], group_of: Callable[[AnyReading], str], count: int) -> Iterator[Mask]:
     """Masks of the rows to leave out. Whole groups are dealt, largest first, to the fold with the fewest rows."""
     groups = np.array([group_of(row) for row in rows])
     names, sizes = np.unique(groups, return_counts=True)
@@ -77,7 +91,7 @@ def folds(rows: Sequence[Row], group_of: Callable[[Row], str], count: int) -> It
     yield from masks
 
 
-def source_weights(rows: Sequence[Row]) -> Floats:
+def source_weights(rows: Sequence[Reading]) -> Floats:
     """Each row's weight. A source's say grows more slowly than its rows, which share one set-up."""
     _, source, sizes = np.unique([row.source for row in rows], return_inverse=True, return_counts=True)
     weights: Floats = np.maximum(sizes[source], 100) ** -0.3

@@ -1,23 +1,30 @@
 """Turn predictions for left-out rows into range widths, error summaries and binned counts."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scripts.fitting.tables import Floats, Mask, Row, folds
+from scripts.fitting.tables import Floats, Mask, Reading, folds
 
 BINS_PER_DECADE = 12
 _LEAST_ROWS = 20
 _COVERAGE = 0.8
+# Only a table of language models can leave out "models": its rows have a `model`, which is a LanguageModel.
+_GROUP_OF: dict[str, Callable[[Any], str]] = {
+    "families": lambda row: row.family,
+    "models": lambda row: row.model.name,
+    "gpus": lambda row: row.gpu.name,
+}
 
 
 class Trial(NamedTuple):
-    """Every row, predicted by a fit that left out its whole GPU or its whole model family."""
+    """Every row, predicted by a fit that left out its whole GPU, model or model family."""
 
     left_out: str
-    rows: Sequence[Row]
+    rows: Sequence[Reading]
     log_measured: Floats
     log_predicted: Floats
     range_classes: Sequence[str]
@@ -25,6 +32,8 @@ class Trial(NamedTuple):
     range_scale: Floats | float = 1.0
     extra_width: Floats | float = 0.0
     """What the product adds, in quadrature, to the fitted width."""
+    sets_range: Mask | bool = True  # a row that does not is still judged by the range
+    groups: Mapping[str, Mask] = MappingProxyType({})  # to report beside the sources
 
     @property
     def misses(self) -> Floats:
@@ -32,10 +41,10 @@ class Trial(NamedTuple):
 
 
 def cross_validate(
-    rows: Sequence[Row], left_out: str, count: int, predict_without: Callable[[Mask], Floats]
+    rows: Sequence[Reading], left_out: str, count: int, predict_without: Callable[[Mask], Floats]
 ) -> tuple[Floats, list[Mask]]:
     """`predict_without` fits on the rows outside a mask, and predicts all of them."""
-    masks = list(folds(rows, lambda row: row.gpu.name if left_out == "gpus" else row.family, count))
+    masks = list(folds(rows, _GROUP_OF[left_out], count))
     predicted = np.zeros(len(rows))
     for mask in masks:
         predicted[mask] = predict_without(mask)[mask]
@@ -44,9 +53,9 @@ def cross_validate(
 
 def log_widths(trials: Sequence[Trial], keep: Mask | None = None) -> dict[str, float]:
     """For each class with enough rows, the miss that 80% of them stay within."""
-    chosen = slice(None) if keep is None else keep
-    misses = np.concatenate([trial.misses[chosen] for trial in trials])
-    classes = np.concatenate([np.array(trial.range_classes)[chosen] for trial in trials])
+    kept = np.ones(len(trials[0].rows), dtype=bool) if keep is None else keep
+    misses = np.concatenate([trial.misses[kept & trial.sets_range] for trial in trials])
+    classes = np.concatenate([np.array(trial.range_classes)[kept & trial.sets_range] for trial in trials])
     return {
         str(name): round(float(np.quantile(misses[classes == name], _COVERAGE)), 4)
         for name, count in sorted(Counter(classes).items())
@@ -65,9 +74,10 @@ def summarise(trial: Trial, ranges_from: Sequence[Trial]) -> dict[str, Any]:
     errors = np.abs(np.expm1(trial.log_predicted - trial.log_measured))
     sources = np.array([row.source for row in trial.rows])
     groups = {"all": np.ones(len(sources), dtype=bool)} | {str(name): sources == name for name in np.unique(sources)}
+    groups |= trial.groups
     vendors = np.array([row.gpu.vendor for row in trial.rows])
-    if (vendors == "AMD").any():
-        groups |= {f"all {vendor}": vendors == vendor for vendor in ("NVIDIA", "AMD")}
+    if len(set(vendors)) > 1:
+        groups |= {f"all {vendor}": vendors == vendor for vendor in np.unique(vendors)}
     return {
         "folds": len(trial.masks),
         "sources": {

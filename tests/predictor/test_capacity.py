@@ -75,4 +75,4 @@ def test_a_card_is_judged_by_usable_memory_and_not_its_name_plate():
 def test_remedies_that_do_not_apply_say_so_and_give_no_figures():
     job = Job(model="transformers:gpt2-xl", batch_size=1, precision="amp", checkpointing=True)
     remedies = remedies_for(predict(profile_for(job), job, find_gpu("T4")), work(job), {})
-    assert [(remedy.fit, remedy.peak_mib) for remedy in remedies] == [(None, None)] * 5
+    assert [(remedy.fit, remedy.peak_mib) for remedy in remedies] == [(None, None)] * 6  # with the combination

@@ -109,7 +109,7 @@ def test_no_desktop_cards_name_with_a_laptops_mark_gives_that_card(mark):
         ("NVIDIA GeForce RTX 3080 Laptop GPU", "No desktop card.*mlhw probe.*names are GeForce RTX 3080 Max-Q"),
         ("NVIDIA GeForce RTX 4060 ...", "cut short. `nvidia-smi -L`"),
         ("AMD Instinct MI250X/MI250", "Name one: Radeon Instinct MI250X, Radeon Instinct MI250"),
-        ("Apple M2 Max", "Apple's chips are not in the catalogue"),
+        ("Apple M2 Max", "an Apple chip.*only running a language model.*mlhw probe"),
     ],
 )
 def test_a_refusal_gives_the_cause_and_the_way_out(name, says):

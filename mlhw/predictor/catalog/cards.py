@@ -9,7 +9,7 @@ from mlhw.paths import bundled
 from mlhw.spec import Record
 
 Market = Literal["new", "used", "server", "laptop", "system", "regional", "slice"]
-TorchSupport = Literal["yes", "older_build", "rocm", "no"]
+TorchSupport = Literal["yes", "older_build", "rocm", "mps", "no"]
 
 MARKET_TEXT: dict[Market, str] = {
     "new": "sold new",
@@ -24,6 +24,7 @@ TORCH_TEXT: dict[TorchSupport, str] = {
     "yes": "supported",
     "older_build": "needs a CUDA 12.6 build of PyTorch",
     "rocm": "needs a ROCm build of PyTorch",
+    "mps": "runs PyTorch through Metal",
     "no": "dropped by PyTorch",
 }
 
@@ -52,7 +53,7 @@ class GpuSpec(Record):
     """
 
     name: str
-    vendor: Literal["NVIDIA", "AMD"]
+    vendor: Literal["NVIDIA", "AMD", "Apple"]
     architecture: str
     compute_capability: float | None = None
     mobile: bool
@@ -88,12 +89,14 @@ class GpuSpec(Record):
     @property
     def usable_mib(self) -> float:
         """What one process can have, CUDA context included, with no display attached. 0 for an integrated GPU."""
+        if self.vendor == "Apple":
+            return self.capacity_gib * 1024  # macOS has taken its share already
         return max(0.0, self.capacity_gib * 1024 * (1 - DRIVER_RESERVE_FRACTION) - DRIVER_RESERVE_MIB)
 
     @property
     def torch_support(self) -> TorchSupport:
         if self.compute_capability is None:
-            return "rocm"
+            return "mps" if self.vendor == "Apple" else "rocm"
         if self.compute_capability >= OLDEST_CAPABILITY:
             return "yes"
         return "older_build" if self.compute_capability >= OLDEST_CAPABILITY_CUDA_12 else "no"
@@ -124,4 +127,5 @@ def read_table(name: str) -> list[dict[str, str]]:
 
 @cache
 def gpus() -> tuple[GpuSpec, ...]:
+    """The GPUs that training is predicted on. Apple's chips are not among them."""
     return tuple(GpuSpec.model_validate(row) for row in read_table("gpus.csv"))

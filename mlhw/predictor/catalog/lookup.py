@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from mlhw.errors import InputError
-from mlhw.predictor.catalog import names
+from mlhw.predictor.catalog import apple, names
 from mlhw.predictor.catalog.cards import GpuSpec, gpus
 from mlhw.predictor.catalog.slices import Profile, profile_in, slice_of
 from mlhw.results import Gpu, Machine, Run
@@ -32,6 +32,17 @@ def find_gpu(name: str) -> GpuSpec:
     if gpu := names.the_one_meant(name, cards):
         return gpu
     raise _several(name, cards) if cards else _unknown(name)
+
+
+def find_running_gpu(name: str) -> GpuSpec:
+    """As `find_gpu`, for running a language model, so Apple's chips count too."""
+    return apple.find_chip(name) if apple.is_named(name) else find_gpu(name)
+
+
+@cache
+def running_gpus() -> tuple[GpuSpec, ...]:
+    """All that a language model can be run on: the GPUs with memory of their own, and each Mac's chip and memory."""
+    return (*(gpu for gpu in gpus() if gpu.vram_gb), *apple.chips())
 
 
 def match_gpu(nvml_name: str, memory_mib: float | None = None) -> GpuSpec | None:
@@ -129,9 +140,10 @@ def _unknown(name: str) -> InputError:
         return InputError(f"{unknown}. Name a slice with its profile, as in 'A100 SXM4 80 GB MIG 1g.10gb' or 'A10-4Q'.")
     if re.search(r"-\d+[ab]$", names.plain(name)):
         return InputError(f"{unknown}. A vGPU of series A or B does not run CUDA. Name one of series Q or C.")
-    if "apple" in words:
+    if apple.is_named(name):
         return InputError(
-            f"{unknown}. Apple's chips are not in the catalogue. `mlhw probe` measures one that you have."
+            f"{name[:100]!r} is an Apple chip, on which mlhw predicts only running a language model (--inference), "
+            "not training or other models. `mlhw probe` measures a job on a Mac that you have."
         )
     if names.LAPTOP in words or "maxq" in words:
         unknown += ". No desktop card can stand in for a laptop's GPU; `mlhw probe` measures one that you have"

@@ -10,12 +10,13 @@ from math import ceil
 import numpy as np
 
 from mlhw.predictor.job import Job
-from mlhw.predictor.memory.footprint import MIB, OPTIMIZER_STATES
+from mlhw.predictor.memory.footprint import MIB
 from mlhw.predictor.memory.timeline import Timeline, keeps_gradients, live_peak_bytes, needs_optimizer_scratch, timeline
+from mlhw.predictor.optimizers import OPTIMIZER_STATES, state_block_bytes
 from mlhw.predictor.profiles import WORKSPACE, ModelProfile
-from mlhw.predictor.weights import frozen_bytes, trainable_bytes
+from mlhw.predictor.weights import frozen_bytes, optimizer_bytes, trainable_width
 
-_SMALL = MIB  # up to this, tensors share 2 MiB segments with hardly any waste
+SMALL = MIB  # up to this, tensors share 2 MiB segments with hardly any waste
 _SHARED_BELOW = 10 * MIB
 _SHARED_SEGMENT = 20 * MIB
 _ROUNDING = 2 * MIB
@@ -49,10 +50,14 @@ class Pool:
             # The driver hands out addresses from the top down. The gap keeps segments from merging.
             end = self._lowest - 1
             start = self._lowest = end - segment
-        if end - start - size <= _SMALL:
+        if end - start - size <= SMALL:
             return (end - start) << _ADDRESS_BITS | start
         self._list(start + size, end)
         return size << _ADDRESS_BITS | start
+
+    @staticmethod
+    def size_of(block: int) -> int:
+        return block >> _ADDRESS_BITS
 
     def release(self, block: int) -> None:
         start = block & _TOP
@@ -81,10 +86,12 @@ def reserved_bytes(profile: ModelProfile, job: Job) -> float:
     """What the allocator holds after two steps."""
     line = timeline(profile, job)
     size = np.ceil(line.size_bytes * np.where(line.role == WORKSPACE, _WORKSPACE_SHARE, 1) / 512) * 512
-    width = round(trainable_bytes(profile, job) / max(1, profile.trainable_parameters))
-    large_weights = [n * width for n, count in profile.parameter_sizes if n * width > _SMALL for _ in range(count)]
+    width = trainable_width(profile, job)
+    large_weights = [n * width for n, count in profile.parameter_sizes if n * width > SMALL for _ in range(count)]
     copies = 2 if keeps_gradients(job) else 1
+    blocks = [state_block_bytes(job.optimizer, n, width) for n, count in profile.parameter_sizes for _ in range(count)]
     states = OPTIMIZER_STATES[job.optimizer] if job.training else 0
+    large_states = [request for request in blocks if request > SMALL] * states
     pool = Pool()
 
     def take_like_weights(n_copies: int) -> list[int]:
@@ -93,19 +100,21 @@ def reserved_bytes(profile: ModelProfile, job: Job) -> float:
     tensors, requests = _events(line._replace(size_bytes=size))
     scratch_copies = 1 if needs_optimizer_scratch(job) else 0
     take_like_weights(copies)
-    outliving = _run_pass(pool, tensors, requests)
-    take_like_weights(states)  # the optimizer makes its state in the first update
+    outliving = run_pass(pool, tensors, requests)
+    for request in large_states:  # the optimizer makes its state in the first update
+        pool.take(request)
     for block in (*take_like_weights(scratch_copies), *outliving):
         pool.release(block)
-    _run_pass(pool, tensors, requests)
+    run_pass(pool, tensors, requests)
     take_like_weights(scratch_copies)
 
-    small = live_peak_bytes(line._replace(size_bytes=np.where(size <= _SMALL, size, 0)))
-    small += (profile.trainable_parameters * width - sum(large_weights)) * (copies + states)
+    small = live_peak_bytes(line._replace(size_bytes=np.where(size <= SMALL, size, 0)))
+    small += (profile.trainable_parameters * width - sum(large_weights)) * copies
+    small += optimizer_bytes(profile, job) - sum(large_states)  # with any paged state, which is in no pool
     return pool.reserved_bytes + small + frozen_bytes(profile, job) + profile.buffer_bytes
 
 
-def _run_pass(pool: Pool, tensors: list[int], requests: list[int]) -> list[int]:
+def run_pass(pool: Pool, tensors: list[int], requests: list[int]) -> list[int]:
     """Take and release the blocks of one pass, and return those that outlive it."""
     held: dict[int, int] = {}
     for tensor, request in zip(tensors, requests, strict=True):
@@ -118,7 +127,7 @@ def _run_pass(pool: Pool, tensors: list[int], requests: list[int]) -> list[int]:
 
 def _events(line: Timeline) -> tuple[list[int], list[int]]:
     """Tensors and their bytes in order of time, with 0 bytes for a release. What outlives the pass is not released."""
-    large = np.flatnonzero(line.size_bytes > _SMALL)
+    large = np.flatnonzero(line.size_bytes > SMALL)
     released = large[line.freed[large] < line.freed.max()]
     order = np.argsort(np.concatenate([line.freed[released], line.born[large]]), kind="stable")
     tensors = np.concatenate([released, large])[order].tolist()

@@ -7,6 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from mlhw import workloads
+from mlhw.predictor.optimizers import OPTIMIZER_STATES
 from mlhw.spec import RunSpec
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.mlp import mlp_parameters
@@ -14,7 +15,6 @@ from mlhw.workloads.registry import Shape, Size
 
 MIB = 2**20
 FLOAT_BYTES = 4
-OPTIMIZER_STATES = {"adam": 2, "adamw": 2, "sgd_momentum": 1, "sgd": 0, "none": 0}  # tensors kept for each weight
 RUNTIME_MIB = 300  # Python with torch loaded
 USABLE_RAM_SHARE = 0.7  # the rest is for the system, Python, and what the allocator wastes
 ROOM_FOR_TRIALS = 3  # the tuned loop tries its faster paths only with this many times the memory that training needs

@@ -9,9 +9,10 @@ from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.coefficients import coefficients
 from mlhw.predictor.job import UNSTATED, Job, parameter_bytes
 from mlhw.predictor.memory.allocator import reserved_bytes
-from mlhw.predictor.memory.footprint import MIB, OPTIMIZER_STATES, largest_power_of_two
+from mlhw.predictor.memory.footprint import MIB, largest_power_of_two
 from mlhw.predictor.memory.timeline import TensorBytes, tensor_bytes
 from mlhw.predictor.operators import CONVOLUTIONS, work_of
+from mlhw.predictor.optimizers import PAGED, state_bytes
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.rates import rates_of
 
@@ -23,12 +24,13 @@ _A100_THREADS, _SMALLEST_MEASURED_SHARE = 108 * 2048, 0.95
 # These are judgement, not fitted: the part of the context that does not shrink with the card, the reserve that is
 # left when the allocator empties its cache on a full card, and the extra width of a range that no reading covers.
 _FIXED_CONTEXT_SHARE = 0.5
-_LEAST_RESERVE = 0.03
+LEAST_RESERVE = 0.03
 _UNCOVERED_LOG_WIDTH = 0.1
 # The share by which a context may be off: on another large card or other software, and on any other card.
 CONTEXT_DOUBT, _SMALL_CARD_CONTEXT_DOUBT = 0.18, 0.6
 
 _SIZE_CLASSES = {"small": 1000, "medium": 4000, "large": inf}  # by the MiB that the tensors stay below
+PAGED_NOTE = "The paged optimizer's state is counted on the GPU. On a full card it moves to RAM, and the step slows."
 LOWER_BOUND_NOTE = "A lower bound from the parameter count: activations are unknown and left out."
 
 
@@ -75,15 +77,18 @@ def predict_memory(profile: ModelProfile, job: Job, gpu: GpuSpec) -> MemoryPredi
     peak_mib = tensors_mib + reserve_mib + context_mib
     width = fitted["log_widths"].get(range_class(demand), max(fitted["log_widths"].values()))
     notes = list(profile.notes)
+    if job.training and job.optimizer in PAGED:
+        notes.append(PAGED_NOTE)
     widths = [_UNCOVERED_LOG_WIDTH] if demand.recurrent else []
-    if not job.training or job.checkpointing:
+    if not job.training or job.checkpointing or profile.recomputes:
         notes.append(f"No published memory reading covers {'checkpointing' if job.training else 'inference'}.")
         widths.append(_UNCOVERED_LOG_WIDTH)
-    if gpu.vendor != "NVIDIA" or _size_share(gpu) < _SMALLEST_MEASURED_SHARE:
+    if gpu.vendor != "NVIDIA" or size_share(gpu) < _SMALLEST_MEASURED_SHARE:
         notes.append("The CUDA context was measured only on large NVIDIA cards, so the range is wider.")
         widths.append(_SMALL_CARD_CONTEXT_DOUBT * context_mib / peak_mib)
     elif gpu.name not in fitted["context_known_on"] or not demand.context_terms["older software"]:
         widths.append(CONTEXT_DOUBT * context_mib / peak_mib)
+    untraced_mib = profile.untraced_sample_bytes * job.part_size / MIB if job.training else 0
     return MemoryPrediction(
         weights_mib=weights_mib,
         gradients_mib=gradients_mib,
@@ -92,7 +97,7 @@ def predict_memory(profile: ModelProfile, job: Job, gpu: GpuSpec) -> MemoryPredi
         reserve_mib=reserve_mib,
         context_mib=context_mib,
         low_mib=max(tensors_mib, peak_mib * exp(-hypot(width, *widths))),
-        high_mib=peak_mib * exp(hypot(width, *widths)),
+        high_mib=(peak_mib + untraced_mib) * exp(hypot(width, *widths)),
         notes=tuple(notes),
     )
 
@@ -101,7 +106,7 @@ def memory_lower_bound(n_parameters: float, job: Job, gpu: GpuSpec) -> MemoryPre
     """The least that a model known only by its size can take. It has no range: the truth is above it."""
     weights = n_parameters * parameter_bytes(job) / MIB
     gradients = weights if job.training else 0
-    optimizer = gradients * OPTIMIZER_STATES[job.optimizer]
+    optimizer = state_bytes(job.optimizer, round(n_parameters), parameter_bytes(job)) / MIB if job.training else 0
     context = _context_mib(_context_terms(job, cudnn=False), gpu, coefficients()["memory"])
     total = weights + gradients + optimizer + context
     return MemoryPrediction(weights, gradients, optimizer, 0, 0, context, total, total, (LOWER_BOUND_NOTE,))
@@ -114,7 +119,7 @@ def overheads_mib(demand: Demand, gpu: GpuSpec, fitted: dict[str, Any]) -> tuple
     wanted = sum(fitted["reserve"][term] * size for term, size in demand.reserve_terms_mib.items())
     # Before it fails, the allocator gives its cached blocks back and tries again.
     room = gpu.usable_mib - tensors - context
-    return min(wanted, max(room, tensors * _LEAST_RESERVE)), context
+    return min(wanted, max(room, tensors * LEAST_RESERVE)), context
 
 
 def range_class(demand: Demand) -> str:
@@ -187,10 +192,10 @@ def _context_mib(terms: dict[str, float], gpu: GpuSpec, fitted: dict[str, Any]) 
 
 def context_scale(gpu: GpuSpec) -> float:
     """This card's context against an A100's."""
-    return _FIXED_CONTEXT_SHARE + (1 - _FIXED_CONTEXT_SHARE) * _size_share(gpu)
+    return _FIXED_CONTEXT_SHARE + (1 - _FIXED_CONTEXT_SHARE) * size_share(gpu)
 
 
-def _size_share(gpu: GpuSpec) -> float:
+def size_share(gpu: GpuSpec) -> float:
     """The threads that this card runs at once, against an A100's. The context holds a stack for each."""
     share = rates_of(gpu).multiprocessors * _RESIDENT_THREADS.get(gpu.compute_capability or 0, 2048) / _A100_THREADS
     return share if gpu.vendor == "NVIDIA" else min(1.0, share)

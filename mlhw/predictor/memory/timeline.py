@@ -7,9 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlhw.predictor.job import Job
-from mlhw.predictor.memory.footprint import OPTIMIZER_STATES
+from mlhw.predictor.optimizers import holds_scratch_copy, scratch_bytes
 from mlhw.predictor.profiles import ACTIVATION, GRADIENT, WORKSPACE, Ints, ModelProfile, Pass
-from mlhw.predictor.weights import adds_checkpointing, casts_weights, frozen_bytes, trainable_bytes
+from mlhw.predictor.weights import (
+    adds_checkpointing,
+    casts_weights,
+    frozen_bytes,
+    mean_width,
+    optimizer_bytes,
+    trainable_bytes,
+)
 
 
 class Timeline(NamedTuple):
@@ -36,8 +43,11 @@ def keeps_gradients(job: Job) -> bool:
 
 def needs_optimizer_scratch(job: Job) -> bool:
     """Whether the update holds a copy of the weights' size: Adam's foreach form, the default since torch 2, does."""
-    is_foreach = job.torch_release >= (2, 0) and not job.fused_optimizer
-    return job.training and job.optimizer.startswith("adam") and is_foreach
+    return job.training and holds_scratch_copy(job.optimizer, foreach=_is_foreach(job))
+
+
+def _is_foreach(job: Job) -> bool:
+    return job.torch_release >= (2, 0) and not job.fused_optimizer
 
 
 def timeline(profile: ModelProfile, job: Job) -> Timeline:
@@ -60,12 +70,12 @@ def tensor_bytes(profile: ModelProfile, job: Job) -> TensorBytes:
     """The most that the step's tensors take at one time, by kind."""
     weights = trainable_bytes(profile, job) + frozen_bytes(profile, job) + profile.buffer_bytes
     gradients = trainable_bytes(profile, job) if job.training else 0
-    is_scripts_own = profile.script is not None and job.optimizer == profile.script.optimizer
-    states = profile.script.optimizer_states if profile.script and is_scripts_own else OPTIMIZER_STATES[job.optimizer]
-    optimizer = gradients * states
     in_pass = live_peak_bytes(timeline(profile, job)) + (gradients if keeps_gradients(job) else 0)
-    at_update = 2 * gradients if needs_optimizer_scratch(job) else gradients
-    return TensorBytes(weights, gradients, optimizer, max(in_pass, at_update) - gradients)
+    at_update = gradients
+    if job.training:
+        width = mean_width(profile, job)
+        at_update += scratch_bytes(job.optimizer, profile.parameter_sizes, width, foreach=_is_foreach(job))
+    return TensorBytes(weights, gradients, optimizer_bytes(profile, job), max(in_pass, at_update) - gradients)
 
 
 def live_peak_bytes(line: Timeline) -> float:

@@ -15,7 +15,7 @@ from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.rates import CURRENT_RELEASE, architecture_of, release_of
 from mlhw.predictor.timing.one_gpu import one_gpu_time
 from mlhw.predictor.timing.step import StepPrediction, is_picture, with_loader
-from mlhw.predictor.weights import trainable_bytes
+from mlhw.predictor.weights import computes_in_bfloat16, trainable_bytes
 from mlhw.time_range import TimeRange
 
 # Dozens of model families were timed on this release, and at most five on any other named one.
@@ -135,7 +135,7 @@ def _gaps(profile: ModelProfile, job: Job, gpu: GpuSpec) -> list[tuple[float, st
         gaps.append((_UNCOVERED_LOG_WIDTH, slice_text(gpu)))
     if gpu.tensor_cores and not gpu.fp16_tensor_tflops:
         gaps.append((_PARTLY_COVERED_LOG_WIDTH, "Its tensor-core rate is unpublished; a GeForce's ratio is assumed."))
-    if job.precision.endswith("bf16") and not gpu.has_bf16:
+    if computes_in_bfloat16(profile, job) and not gpu.has_bf16:
         gaps.append((_UNCOVERED_LOG_WIDTH, "This GPU only emulates bfloat16. float16 is the faster choice on it."))
     return gaps
 

@@ -16,6 +16,7 @@ from mlhw.predictor.job import Job
 from mlhw.predictor.operators import CONVOLUTIONS, DEPTHWISE, MATMULS, Kernel, work_of
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.rates import rates_of
+from mlhw.predictor.weights import computes_in_bfloat16
 
 Floats = NDArray[np.float64]
 
@@ -42,7 +43,7 @@ class _Plan(NamedTuple):
 def ideal_seconds(profile: ModelProfile, job: Job, gpu: GpuSpec) -> tuple[tuple[str, ...], Floats]:
     """The names of a step's terms, and the seconds of each."""
     rates = rates_of(gpu)
-    emulated = job.precision.endswith("bf16") and not gpu.has_bf16
+    emulated = computes_in_bfloat16(profile, job) and not gpu.has_bf16
     plan = _plan(profile, job, rates.tf32_flops > 0, rates.half_tensor_flops > 0 and not emulated)
     calls, moved, flops, padding, tiles, elements, misaligned, relaid = plan.columns
     half_vector = rates.vector_flops if emulated else rates.half_vector_flops
@@ -86,7 +87,7 @@ def _plan(profile: ModelProfile, job: Job, has_tf32: bool, has_half_tensor: bool
     fixed: dict[str, float] = defaultdict(float)
     fixed["host step"] = _STEP_S
     fixed["host view"] = work.views * _VIEW_S
-    if job.torch_release < (2, 0):  # before the foreach optimizers, each tensor had its own calls
+    if work.optimizer_loops:
         fixed["host optimizer_loop"] = work.optimizer_tensors * CALL_S
         fixed["launch other"] = work.optimizer_tensors * _KERNEL_S
     else:

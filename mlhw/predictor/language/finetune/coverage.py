@@ -1,0 +1,96 @@
+"""What a fine-tune's prediction assumes, and where it lies outside the published readings."""
+
+from collections.abc import Container
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from mlhw.predictor.catalog import GpuSpec, slice_text
+from mlhw.predictor.language.finetune.layers import is_eager
+from mlhw.predictor.language.finetune.stacks import stack_of
+from mlhw.predictor.language.finetune.step import parameters_of, sequence_length
+from mlhw.predictor.language.jobs import FineTune
+from mlhw.predictor.rates import architecture_of
+from mlhw.workloads.language.shape import LanguageModel
+
+# These widen a range where no reading could. They are judgement, not fitted.
+_UNCOVERED_TIME, _PARTLY_COVERED_TIME = 0.35, 0.15
+_UNCOVERED_MEMORY, _PARTLY_COVERED_MEMORY = 0.1, 0.04
+_MOST_MEASURED_EXPERTS = 8
+
+QUANTISED_EXPERTS_NOTE = (
+    "The experts are taken to be quantised, which needs a stack that keeps each as a linear layer, as transformers 4 "
+    "does for Mixtral and Qwen. transformers 5 leaves them unquantised, and then needs at least LoRA's memory."
+)
+ONE_GPU = "one GPU"
+
+
+class Gap(NamedTuple):
+    log_width: float
+    note: str
+
+
+def range_class(job: FineTune) -> str:
+    """The group of cross-validated errors that a prediction's range comes from."""
+    stack = stack_of(job.framework)
+    if stack.kind != "transformers" or stack.master_weights:
+        return "other stacks"
+    return ONE_GPU if job.n_gpus == 1 and job.offload == "none" else "sharded or offloaded"
+
+
+def log_width(job: FineTune, fitted: dict[str, Any]) -> float:
+    width: float = fitted["log_widths"].get(range_class(job), max(fitted["log_widths"].values()))
+    return width
+
+
+@lru_cache(maxsize=1024)
+def assumptions(model: LanguageModel, job: FineTune) -> tuple[str, ...]:
+    parameters, length = parameters_of(model, job), sequence_length(model, job)
+    notes = list(parameters.notes)
+    if model.vision and job.images:
+        image_tokens = job.images * model.vision.tokens
+        frozen = "" if parameters.full else " The image encoder is frozen, with no adapters."
+        notes.append(f"Images take {image_tokens:,} of each sequence's {length:,} tokens.{frozen}")
+    if model.experts and parameters.packed_bytes:
+        notes.append(QUANTISED_EXPERTS_NOTE)
+    if model.quantised and not parameters.packed_bytes:
+        notes.append(f"The published {model.quantised.scheme} weights are unpacked for this kind of training.")
+    if model.longest_context and length > model.longest_context:
+        notes.append(f"{length:,} tokens are more than the {model.longest_context:,} that the model was made for.")
+    if model.sliding_layers and length > (model.sliding_window or length) and not is_eager(model, parameters):
+        notes.append("Attention is taken to skip what lies outside its sliding window, as FlashAttention does.")
+    return tuple(notes)
+
+
+def memory_gaps(model: LanguageModel, job: FineTune, gpu: GpuSpec) -> list[Gap]:
+    gaps = []
+    if gpu.vendor != "NVIDIA":
+        gaps.append(
+            Gap(_UNCOVERED_MEMORY, f"No published fine-tune ran on an {gpu.vendor} GPU, so the ranges are wider.")
+        )
+    if stack_of(job.framework).kind == "transformers" and (job.chunked_loss or job.compile):
+        what = "torch.compile" if job.compile else "a chunked loss"
+        note = f"No published fine-tune with transformers had {what}, so the ranges are wider."
+        gaps.append(Gap(_UNCOVERED_MEMORY if job.compile else _PARTLY_COVERED_MEMORY, note))
+    if model.vision and job.images:
+        gaps.append(Gap(_UNCOVERED_MEMORY, "No published fine-tune had images, so the ranges are wider."))
+    return gaps
+
+
+def time_gaps(model: LanguageModel, job: FineTune, gpu: GpuSpec, measured_lineages: Container[str]) -> list[Gap]:
+    scale = _UNCOVERED_TIME / _UNCOVERED_MEMORY
+    gaps = [Gap(scale * gap.log_width, gap.note) for gap in memory_gaps(model, job, gpu)]
+    if gpu.vendor == "NVIDIA" and architecture_of(gpu)[0] not in measured_lineages:
+        gaps.append(
+            Gap(_UNCOVERED_TIME, f"No published fine-tune ran on a {gpu.architecture} GPU, so the range is wider.")
+        )
+    if model.experts and model.experts.count > _MOST_MEASURED_EXPERTS:
+        gaps.append(Gap(_UNCOVERED_TIME, "No published fine-tune had so many experts, so the range is wider."))
+    if gpu.slice:
+        gaps.append(Gap(_UNCOVERED_TIME, slice_text(gpu)))
+    if gpu.mobile:
+        gaps.append(Gap(_UNCOVERED_TIME, "A laptop's speed depends on its power limit, so the range is wider."))
+    if gpu.tensor_cores and not gpu.fp16_tensor_tflops:
+        gaps.append(Gap(_PARTLY_COVERED_TIME, "Its tensor-core rate is unpublished; a GeForce's ratio is assumed."))
+    if job.precision.endswith("bf16") and not gpu.has_bf16:
+        gaps.append(Gap(_UNCOVERED_TIME, "This GPU only emulates bfloat16. float16 is the faster choice on it."))
+    return gaps

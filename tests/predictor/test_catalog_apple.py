@@ -1,0 +1,63 @@
+import pytest
+
+from mlhw.errors import InputError
+from mlhw.predictor.catalog import assumed_of_chip, find_gpu, find_running_gpu, gpus, match_gpu, running_gpus
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant", "assumptions"),
+    [
+        ("M2 Ultra", "Apple M2 Ultra 60-core 64 GB", 2),
+        ("Apple M1 Max 32-core", "Apple M1 Max 32-core 32 GB", 1),
+        ("M4 Pro 48GB", "Apple M4 Pro 16-core 48 GB", 1),
+        ("MacBook Air M2 16 GB", "Apple M2 8-core 16 GB", 1),
+        ("MacBook Pro M3 16GB 512GB SSD", "Apple M3 8-core 16 GB", 1),
+        ("m3max 128g", "Apple M3 Max 40-core 128 GB", 0),
+        ("M3 MacBook Pro Max 96 GB", "Apple M3 Max 30-core 96 GB", 0),
+        ("M3 Pro, 12-core CPU, 18-core GPU, 36GB", "Apple M3 Pro 18-core 36 GB", 0),
+        ("M5 Max 36 GB", "Apple M5 Max 36 GB", 0),
+        ("rtx 4090", "GeForce RTX 4090", 0),
+    ],
+)
+def test_a_typed_mac_is_found_and_its_gaps_are_named(typed, meant, assumptions):
+    assert find_running_gpu(typed).name == meant
+    assert len(assumed_of_chip(typed)) == assumptions
+
+
+@pytest.mark.parametrize(
+    ("typed", "says"),
+    [
+        ("MacBook Air", "names no Apple chip.*M1 Pro"),
+        ("M9 Max", "names no Apple chip"),
+        ("M1 or M2", "names no Apple chip"),
+        ("M2 48 GB", "M2 8-core with 8, 16, 24 GB"),
+        ("M1 Max 10-core", "The cores are the GPU's"),
+        ("M5 Max 0 GB", "knows no"),
+    ],
+)
+def test_a_mac_that_does_not_exist_is_refused(typed, says):
+    with pytest.raises(InputError, match=says):
+        find_running_gpu(typed)
+
+
+def test_the_gpu_may_use_only_a_share_of_the_memory():
+    assert find_running_gpu("M1 Max 64 GB").usable_mib == 49_152
+    assert find_running_gpu("M1 Max 32 GB").usable_mib == pytest.approx(21_845, abs=2)
+
+
+def test_every_listed_gpu_is_found_by_its_own_name():
+    assert [find_running_gpu(gpu.name) for gpu in running_gpus()] == list(running_gpus())
+
+
+def test_no_chip_reaches_a_training_answer():
+    assert {gpu.vendor for gpu in gpus()} == {"NVIDIA", "AMD"}
+    for chip in (gpu for gpu in running_gpus() if gpu.vendor == "Apple"):
+        assert match_gpu(chip.name) is None
+        with pytest.raises(InputError, match="only running a language model"):
+            find_gpu(chip.name)
+
+
+def test_figures_in_doubt_are_marked():
+    assert "clock is unconfirmed" in find_running_gpu("M4 Max").notes
+    assert "M4 10-core's stands in" in find_running_gpu("M5").notes
+    assert not find_running_gpu("M1 Max").notes
