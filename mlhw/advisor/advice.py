@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlhw.advisor import builds
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_for, predictable_gpus
-from mlhw.advisor.assumptions import assumed
+from mlhw.advisor.assumptions import assumed, precision_title
 from mlhw.advisor.builds import BuildPlan, Check
 from mlhw.advisor.decision import Decision, decide
+from mlhw.advisor.language_records import FineTuneAdvice, RunningAdvice
 from mlhw.advisor.offers import SET_UP_S, Offer, cpu_offers, own_offers, purchase_offers, rental_offers, with_article
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
@@ -54,6 +56,8 @@ class Advice(Record):
     rule_of_thumb: str = ""
     machine: tuple[Rating, ...] = ()
     observations: tuple[Observation, ...] = ()
+    fine_tune: FineTuneAdvice | None = None  # for a language model, one of these two
+    running: RunningAdvice | None = None
 
 
 @dataclass(frozen=True)
@@ -69,45 +73,74 @@ class Situation:
     notes: Sequence[str] = ()
 
 
+class Choice(NamedTuple):
+    """Every priced way to do the work, and the decision among them."""
+
+    offers: list[Offer]
+    decision: Decision
+
+
 def advice_for(
     question: Question, work: Workload, profile: ModelProfile, here: Situation, smaller: Mapping[str, ModelProfile]
 ) -> Advice:
     """Predict the work on every GPU, price each way to get it done, and decide. `smaller` is for the remedies."""
-    predictions = {gpu.name: predict(profile, work.job, gpu, 1, here.observations) for gpu in _gpus(question, here)}
+    gpus = gpus_to_answer(question, here)
+    work = work.model_copy(update={"precision_title": precision_title(profile, work.job)})
+    predictions = {gpu.name: predict(profile, work.job, gpu, 1, here.observations) for gpu in gpus}
     answers = {name: answer_for(prediction, work) for name, prediction in predictions.items()}
+    offers, decision = choose(question, work, answers, here)
+    if here.cpu is None:
+        decision = _unless_tiny(decision, profile.parameters, question)
+    focus = answers[gpu_in_focus(question, decision).name]
+    notes = [*_input_wait(focus, work), *decision.caveats, *free_notebook(decision, question, answers[NOTEBOOK_GPU])]
+    notes += [*host_tip(decision, question, here.prices), *_tips(profile, work, decision), *profile.notes]
+    return assembled(question, work, answers, Choice(offers, decision), here, notes).but(
+        summary=(work.with_job(seq_len=profile.input_shape[0]) if profile.takes_tokens else work).summary,
+        assumptions=assumed(question, work, _sample(profile)),
+        parameters=profile.parameters,
+        focus=focus,
+        remedies=() if focus.fit == "yes" else remedies_for(predictions[focus.name], work, smaller),
+        rule_of_thumb=rule_of_thumb(profile.parameters, work.samples),
+    )
+
+
+def choose(question: Question, work: Workload, answers: Mapping[str, GpuAnswer], here: Situation) -> Choice:
+    """Price each way to get the work done, and decide among them. `answers` are by the GPU's name."""
     running = here.prices.running
     offers = cpu_offers(here.cpu, here.tuned_cpu, running)
-    offers += own_offers([answers[gpu.name] for gpu in here.own_gpus], running)
+    in_hand = own_offers([answers[gpu.name] for gpu in here.own_gpus], running)
+    offers += [offer for offer in in_hand if offer.time.n_gpus == (question.n_gpus or 1)]
     offers += rental_offers(list(answers.values()), work, question, here.prices)
     offers += purchase_offers(list(answers.values()), work, question, here.prices, weekly_rental(offers))
     launch_priced = {name for name, price in here.prices.cards.items() if price.kind == "launch"}
-    decision = decide(offers, question, running.years, launch_priced)
-    if here.cpu is None:
-        decision = _unless_tiny(decision, profile.parameters, question)
+    return Choice(offers, decide(offers, question, running.years, launch_priced))
 
-    gpu = _gpu_in_focus(question, decision)
-    focus = answers[gpu.name]
+
+def assembled(
+    question: Question,
+    work: Workload,
+    answers: Mapping[str, GpuAnswer],
+    choice: Choice,
+    here: Situation,
+    notes: Sequence[str],
+) -> Advice:
+    """The parts of an advice that are the same for any kind of job. The caller adds the focus and the assumptions."""
+    offers, decision = choice
     cards = [offer for offer in offers if offer.kind == "buy" and not offer.split]
-    plans = _builds(question, work, here.prices, decision)
-    notes = [*_input_wait(focus, work), *decision.caveats, *_free_notebook(decision, question, answers[NOTEBOOK_GPU])]
-    notes += [*_tips(profile, work, decision, question, here.prices), *profile.notes, *here.notes]
-    notes += [f"PyTorch no longer runs on your {own.title}." for own in here.own_gpus if own.torch_support == "no"]
+    plans = () if (question.n_gpus or 1) > 1 else _builds(question, work, here.prices, decision)
+    dropped = [f"PyTorch no longer runs on your {own.title}." for own in here.own_gpus if own.torch_support == "no"]
     return Advice(
         recommendation=f"{decision.headline} {decision.reason}",
-        summary=(work.with_job(seq_len=profile.input_shape[0]) if profile.takes_tokens else work).summary,
-        assumptions=assumed(question, work, _sample(profile)),
-        notes=tuple(notes),
+        summary=work.summary,
+        assumptions=(),
+        notes=(*notes, *here.notes, *dropped),
         decision=decision,
         work=work,
-        parameters=profile.parameters,
-        focus=focus,
-        remedies=() if focus.fit == "yes" else remedies_for(predictions[gpu.name], work, smaller),
         cheapest_card=min(cards, key=lambda offer: offer.upfront_usd, default=None),
         cpu=here.cpu,
         gpus=tuple(answers.values()),
         offers=tuple(offers),
         builds=tuple(_checked_for_job(plan, answers[plan.gpu], question) for plan in plans),
-        rule_of_thumb=rule_of_thumb(profile.parameters, work.samples),
         machine=tuple(here.ratings),
         observations=tuple(here.observations),
     )
@@ -115,7 +148,7 @@ def advice_for(
 
 def lower_bound_advice(question: Question, work: Workload, parameters: int, here: Situation) -> Advice:
     """The answer for a model known only by its size: which cards are ruled out, and nothing more."""
-    answers = {gpu.name: lower_bound_for(parameters, work, gpu) for gpu in _gpus(question, here)}
+    answers = {gpu.name: lower_bound_for(parameters, work, gpu) for gpu in gpus_to_answer(question, here)}
     usable = sorted((gpu for gpu in predictable_gpus() if gpu.supported), key=lambda gpu: gpu.usable_mib)
     smallest = next((gpu for gpu in usable if answers[gpu.name].fit != "no"), None)
     shown = smallest or usable[-1]
@@ -137,7 +170,7 @@ def classical_advice(question: Question, title: str, work: Workload, here: Situa
     return _plain(question, work, decision, here).but(summary=title, assumptions=())
 
 
-def _gpus(question: Question, here: Situation) -> list[GpuSpec]:
+def gpus_to_answer(question: Question, here: Situation) -> list[GpuSpec]:
     """Every GPU to answer for. A slice in this machine comes last, to replace a namesake: its memory is known."""
     named = [find_gpu(question.gpu)] if question.gpu else []
     return predictable_gpus(*named, *here.own_gpus)
@@ -154,7 +187,7 @@ def _plain(question: Question, work: Workload, decision: Decision, here: Situati
     )
 
 
-def _gpu_in_focus(question: Question, decision: Decision) -> GpuSpec:
+def gpu_in_focus(question: Question, decision: Decision) -> GpuSpec:
     """The GPU asked about, else the one chosen, else the best on offer, else the largest there is."""
     if question.gpu:
         return find_gpu(question.gpu)
@@ -186,17 +219,21 @@ def _unless_tiny(decision: Decision, parameters: int, question: Question) -> Dec
     return decision.but(action="cpu", headline="Your CPU is probably enough.", reason=reason, choice=None, caveats=())
 
 
-def _tips(profile: ModelProfile, work: Workload, decision: Decision, question: Question, prices: Prices) -> list[str]:
+def host_tip(decision: Decision, question: Question, prices: Prices) -> list[str]:
+    """What the rest of a computer adds to a card that is advised alone."""
+    choice = decision.choice
+    if choice is None or choice.gpu is None or choice.kind != "buy" or question.whole_computer:
+        return []
+    rest_usd = builds.host_usd(builds.host_for(prices.builds, find_gpu(choice.gpu)))
+    turns = decision.break_even is not None and decision.break_even.saving_usd < rest_usd
+    text = f"That is the card alone. With no desktop for it, add about {dollars(rest_usd)}"
+    return [f"{text}, and renting is then cheaper." if turns else f"{text}."]
+
+
+def _tips(profile: ModelProfile, work: Workload, decision: Decision) -> list[str]:
     choice = decision.choice
     tips: list[str] = []
-    if choice is None or choice.gpu is None:
-        return tips
-    if choice.kind == "buy" and not question.whole_computer:
-        rest_usd = builds.host_usd(builds.host_for(prices.builds, find_gpu(choice.gpu)))
-        turns = decision.break_even is not None and decision.break_even.saving_usd < rest_usd
-        text = f"That is the card alone. With no desktop for it, add about {dollars(rest_usd)}"
-        tips.append(f"{text}, and renting is then cheaper." if turns else f"{text}.")
-    if choice.time.job_s <= SHORT_JOB_S:
+    if choice is None or choice.gpu is None or choice.time.job_s <= SHORT_JOB_S:
         return tips  # there is no time worth saving
     if work.job.precision == "fp32" and (profile.script is None or profile.script.other_precision):
         as_run = predict(profile, work.job.but(accumulation=choice.time.accumulation), find_gpu(choice.gpu))
@@ -226,11 +263,11 @@ def _input_wait(answer: GpuAnswer, work: Workload) -> list[str]:
     return [f"{text} Speed it up before you pay for a faster GPU." if wait >= COSTLY_WAIT else text]
 
 
-def _free_notebook(decision: Decision, question: Question, on_it: GpuAnswer) -> list[str]:
+def free_notebook(decision: Decision, question: Question, on_it: GpuAnswer, longest_s: float = NOTEBOOK_S) -> list[str]:
     """A tip for a single run that is short enough for a free notebook's GPU."""
     if decision.action != "rent" or question.hours_per_week or on_it.fit != "yes" or on_it.time is None:
         return []
-    if on_it.time.job_s > NOTEBOOK_S:
+    if on_it.time.job_s > longest_s:
         return []
     return [f"A job this short may need no rental: Colab's free T4 would take about {duration(on_it.time.job_s, 2)}."]
 

@@ -7,6 +7,7 @@ from mlhw.advisor.question import Workload
 from mlhw.predictor.calibration import Correction
 from mlhw.predictor.capacity import MemoryFit, largest_batch, parts_that_fit
 from mlhw.predictor.catalog import GpuSpec, gpus
+from mlhw.predictor.job import JobPrecision
 from mlhw.predictor.prediction import MemoryPrediction, Prediction, memory_lower_bound
 from mlhw.spec import Record
 from mlhw.time_range import TimeRange
@@ -33,6 +34,7 @@ class Timing(Record):
     bound: str | None
     input_wait: float | None = None  # the share of the time spent waiting for a script's measured input
     provenance: Literal["measured", "predicted"] = "predicted"
+    changes: tuple[str, ...] = ()  # phrases on what a fine-tune needs in order to fit, beyond a split batch
 
 
 class MemoryParts(Record):
@@ -60,6 +62,7 @@ class GpuAnswer(Record):
     scaling: tuple[Timing, ...] = ()  # on 2, 4 and 8, each with the same batch
     accumulated: tuple[Timing, ...] = ()  # where only a split batch fits: on 1, 2, 4 and 8
     correction: Correction | None = None
+    precision: JobPrecision | None = None  # where it was chosen to suit this GPU
     notes: tuple[str, ...] = ()
 
     @property
@@ -84,6 +87,11 @@ def is_worth_sharing(on_one: Timing) -> bool:
     return on_one.job_s >= SHARED_JOB_S and on_one.epoch_s >= SHARED_EPOCH_S
 
 
+def counts_of(gpu: GpuSpec) -> tuple[int, ...]:
+    """How many of this GPU one machine may hold, beyond one."""
+    return () if gpu.market in ("laptop", "system", "slice") else GPU_COUNTS
+
+
 def predictable_gpus(*slices: GpuSpec) -> list[GpuSpec]:
     """The catalogue's GPUs and these slices of them. An integrated GPU is left out: its memory is its host's."""
     return list({gpu.name: gpu for gpu in (*gpus(), *slices) if gpu.vram_gb}.values())
@@ -104,7 +112,7 @@ def timing_from_epoch(epoch: TimeRange, work: Workload, **fields: Any) -> Timing
 def answer_for(prediction: Prediction, work: Workload) -> GpuAnswer:
     """The workload on the prediction's GPU: as asked, on several of them, and with its batch split if it must be."""
     profile, job, gpu, memory = prediction.profile, prediction.job, prediction.gpu, prediction.memory
-    counts = () if gpu.market in ("laptop", "system", "slice") else GPU_COUNTS
+    counts = counts_of(gpu)
     parts = None if prediction.fit == "yes" else parts_that_fit(profile, job, gpu)
     accumulated: tuple[Timing, ...] = ()
     if parts:
@@ -126,7 +134,7 @@ def answer_for(prediction: Prediction, work: Workload) -> GpuAnswer:
         peak_low_mib=memory.low_mib,
         peak_high_mib=memory.high_mib,
         usable_mib=gpu.usable_mib,
-        memory=_parts_of(memory),
+        memory=parts_of(memory),
         largest_batch=largest_batch(profile, job, gpu) if profile.scales else None,
         time=time,
         scaling=tuple(timing_of(replace(prediction, n_gpus=count), work) for count in counts),
@@ -145,10 +153,10 @@ def lower_bound_for(parameters: int, work: Workload, gpu: GpuSpec) -> GpuAnswer:
         peak_low_mib=memory.peak_mib,
         peak_high_mib=None,
         usable_mib=gpu.usable_mib,
-        memory=_parts_of(memory),
+        memory=parts_of(memory),
         notes=tuple(memory.notes),
     )
 
 
-def _parts_of(memory: MemoryPrediction) -> MemoryParts:
+def parts_of(memory: MemoryPrediction) -> MemoryParts:
     return MemoryParts(**{part: getattr(memory, part) for part in MemoryParts.model_fields})

@@ -7,6 +7,7 @@ from mlhw.advisor import models
 from mlhw.advisor.question import OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload
 from mlhw.errors import InputError
 from mlhw.predictor.job import Job, job_of
+from mlhw.predictor.profiles import ModelProfile
 from mlhw.results import Run
 from mlhw.spec import RunSpec
 from mlhw.workloads import is_like_bert
@@ -76,7 +77,7 @@ def assumed(question: Question, work: Workload, sample: str | None) -> tuple[str
         if timed and question.batch_size is None:
             phrases.append(f"batch {job.batch_size}")
         if question.precision is None:
-            phrases.append(PRECISION_TEXT[job.precision])
+            phrases.append(work.precision_title or PRECISION_TEXT[job.precision])
         if job.training and question.optimizer is None:
             phrases.append(OPTIMIZER_TEXT[job.optimizer])
         if timed and question.samples is None and work.dataset is None:
@@ -88,6 +89,15 @@ def assumed(question: Question, work: Workload, sample: str | None) -> tuple[str
     if "preset" in work.unstated:
         phrases.append("a textbook loop, since the run's own is unknown")
     return (*phrases, *(assumed_terms(question) if timed else ()))
+
+
+def precision_title(profile: ModelProfile, job: Job) -> str | None:
+    """What to call the precision of a model whose weights are not simply in the job's. None if they are."""
+    dtypes = {group.dtype for group in profile.weight_groups}
+    is_cast = job.autocast or job.half_weights
+    if "4 bits" in dtypes:
+        return f"a 4-bit base with {PRECISION_TEXT[job.precision]}" if is_cast else "a 4-bit base"
+    return "the model's own types" if dtypes - {"float32"} and not is_cast else None
 
 
 def assumed_terms(question: Question) -> list[str]:

@@ -5,7 +5,16 @@ from collections.abc import Container, Sequence
 from typing import Literal
 
 from mlhw.advisor import reasons
-from mlhw.advisor.offers import SET_UP_S, WEEKS_IN_A_YEAR, BreakEven, Offer, break_even, same_work_h, with_article
+from mlhw.advisor.offers import (
+    SET_UP_S,
+    WEEKS_IN_A_YEAR,
+    BreakEven,
+    Offer,
+    break_even,
+    needs,
+    same_work_h,
+    with_article,
+)
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question
 from mlhw.advisor.reasons import SET_UP_TEXT, takes
 from mlhw.advisor.rentals import LONGEST_S, PATIENCE_S, SPEED_PREMIUM, best_rental, weekly_rental
@@ -21,6 +30,7 @@ CPU_OFTEN_S = 2 * 60
 OWN_ONCE_S = 12 * 3600  # a night
 OWN_OFTEN_S = 3600
 WORTHWHILE_SPEEDUP = 2.0
+SMALL_SAVING_S = 1800
 
 PREDICTED = "Times are predicted."
 
@@ -119,14 +129,20 @@ def _why_keep(mine: Offer, other: Offer | None, question: Question, *, keeps_up:
         return f"{job}. A rented {other.title} would take {takes(other)}, but only after {SET_UP_TEXT} to set it up."
     counting = ", counting its set-up" if set_up_s else ""
     if short:
-        return f"{job}, and {rival} would save only {duration(mine.time.job_s - other_s, 2)} a run{counting}."
+        saved_s = mine.time.job_s - other_s
+        saving = f"{duration(saved_s, 2)} a run{counting}"
+        if saved_s <= SMALL_SAVING_S:
+            return f"{job}, and {rival} would save only {saving}."
+        return f"{job}, which is short enough to wait for. If you cannot wait, {rival} would save {saving}."
     if mine.time.job_s < WORTHWHILE_SPEEDUP * other_s and mine.time.job_s <= PATIENCE_S:
         return f"{job}, and {rival} would be only {mine.time.job_s / other_s:.1f}× as fast{counting}."
     return None
 
 
 def _chosen(found: Decision, choice: Offer, advice: str, reason: str, caveats: list[str]) -> Decision:
-    if choice.split:
+    if choice.time.changes:
+        advice += f", with {needs(choice)}"
+    elif choice.split:
         advice += f", and accumulate each batch in {choice.time.accumulation} parts"
     if choice.retuned:
         advice += ", with a better loop"

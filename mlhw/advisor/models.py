@@ -1,14 +1,10 @@
 """The models that the advisor takes: those of the registry, and those known only by their size."""
 
-import re
-
 from mlhw import workloads
 from mlhw.advisor.tutorial.guide import VramModel, guide
-from mlhw.errors import InputError
-from mlhw.workloads.registry import PUBLISHED_MODELS, REGISTRY, full_name
-
-MAX_PARAMETERS = 10**14
-_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+from mlhw.workloads.language.names import traced_name
+from mlhw.workloads.language.sizes import written_size
+from mlhw.workloads.registry import PUBLISHED_MODELS, REGISTRY
 
 
 def offered_models() -> dict[str, str]:
@@ -20,8 +16,8 @@ def offered_models() -> dict[str, str]:
 
 
 def name_of(typed: str) -> str:
-    """The model that a person means by a name or a title."""
-    return typed.strip().lower() if typed.strip().lower() in _known_by_size() else full_name(typed)
+    """The model that a person means by a name, a title, a path, or an id or address on the Hugging Face Hub."""
+    return typed.strip().lower() if typed.strip().lower() in _known_by_size() else traced_name(typed)
 
 
 def title_of(name: str) -> str:
@@ -36,13 +32,7 @@ def parameter_count(model: str) -> int | None:
     """The size of a model known by nothing else: "7B", "350M" or "dall-e"."""
     if model in _known_by_size():
         return int(_known_by_size()[model].parameters)
-    written = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?([kmbt])", model.lower(), re.ASCII)
-    if written is None:
-        return None
-    count = round(float(written[1]) * _SUFFIXES[written[2]])
-    if not 1 <= count <= MAX_PARAMETERS:
-        raise InputError(f"A model cannot have {model} parameters. Give a count from 1K to 100T, such as 7B.")
-    return count
+    return written_size(model)
 
 
 def _known_by_size() -> dict[str, VramModel]:

@@ -10,6 +10,7 @@ from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
 from mlhw.advisor.tutorial.guide import recommended_vram_gb
 from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.spec import Record
+from mlhw.units import and_joined
 
 SET_UP_S = 600  # a rented machine is billed while it starts and the data is copied; weekly use pays that only once
 WEEKS_IN_A_YEAR = 365.25 / 7
@@ -26,7 +27,7 @@ class Offer(Record):
     title: str
     gpu: str | None = None
     time: Timing
-    split: bool = False  # it fits only with more accumulation than was asked for
+    split: bool = False  # it fits only with more accumulation than was asked for, or with `time.changes`
     run_usd: float  # one run: the rental's bill, or electricity and that run's share of a purchase
     usd_per_hour: float
     upfront_usd: float = 0
@@ -42,6 +43,15 @@ class Offer(Record):
     def work_usd(self) -> float:
         """The cost of one run among many, which share the set-up."""
         return self.usd_per_hour * self.time.job_s / 3600
+
+
+def needs(offer: Offer) -> str:
+    """What a `split` offer takes in order to fit, as a phrase to follow "with"."""
+    return and_joined(offer.time.changes) or f"each batch accumulated in {offer.time.accumulation} parts"
+
+
+def several(title: str, n_gpus: int) -> str:
+    return title if n_gpus == 1 else f"{n_gpus}× {title}"
 
 
 def with_article(title: str) -> str:
@@ -107,10 +117,10 @@ def cpu_offers(cpu: CpuAnswer | None, tuned: CpuAnswer | None, running: Running)
     """This CPU in the loop that was asked about, and as a choice of its own in a tuned one that is clearly faster."""
     offers = []
     if cpu and cpu.fit != "no":
-        offers.append(_at_home("cpu", "This CPU", None, cpu.time, running).but(unlike=cpu.unlike))
+        offers.append(at_home("cpu", "This CPU", None, cpu.time, running).but(unlike=cpu.unlike))
     if tuned and tuned.fit != "no" and (cpu is None or cpu.time.job_s >= WORTH_RETUNING * tuned.time.job_s):
         unlike = "in mlhw's tuned loop, which the GPUs' times are not for"
-        offers.append(_at_home("cpu", "This CPU, tuned", None, tuned.time, running).but(unlike=unlike, retuned=True))
+        offers.append(at_home("cpu", "This CPU, tuned", None, tuned.time, running).but(unlike=unlike, retuned=True))
     return offers
 
 
@@ -120,7 +130,7 @@ def own_offers(answers: Sequence[GpuAnswer], running: Running) -> list[Offer]:
     for answer in answers:
         gpu = find_gpu(answer.name)
         if answer.workable and gpu.torch_support != "no":
-            offers.append(_at_home("own", gpu.title, gpu, answer.workable[0], running).but(split=answer.fit != "yes"))
+            offers.append(at_home("own", gpu.title, gpu, answer.workable[0], running).but(split=answer.fit != "yes"))
     return offers
 
 
@@ -128,32 +138,35 @@ def rental_offers(answers: Sequence[GpuAnswer], work: Workload, question: Questi
     """For each GPU and count, the cheapest rate on the terms that the question allows."""
     offers = []
     for answer, gpu in _runnable(answers, work):
-        rates = [rate for rental in prices.rentals if rental.gpu == gpu.name for rate in _rates(rental, question.spot)]
         for time in answer.workable:
-            # A marketplace ask is for one host's one card, and a whole machine is billed whole.
-            usable = [rate for rate in rates if rate.rental.min_gpus <= time.n_gpus]
-            usable = [rate for rate in usable if time.n_gpus == 1 or rate.terms != "marketplace"]
-            if not usable:
-                continue
-            usd, terms, rental = min(usable, key=lambda rate: rate.usd_per_hour)
-            bill = usd * time.n_gpus * (time.job_s + (0 if question.hours_per_week else SET_UP_S)) / 3600
-            whole = f"; we assume {rental.min_gpus} GPUs at least" if rental.min_gpus > 1 else ""
-            offers.append(
-                Offer(
-                    kind="rent",
-                    title=gpu.title if time.n_gpus == 1 else f"{time.n_gpus}× {gpu.title}",
-                    gpu=gpu.name,
-                    time=time,
-                    split=answer.fit != "yes",
-                    run_usd=bill,
-                    usd_per_hour=usd * time.n_gpus,
-                    within_budget=question.budget is None or bill <= question.budget,
-                    provider=rental.provider,
-                    terms=terms,
-                    price_note=f"{terms}, {rental.as_of}{whole}",
-                )
-            )
+            if offer := rental_of(gpu, time, question, prices):
+                offers.append(offer if answer.fit == "yes" else offer.but(split=True))
     return offers
+
+
+def rental_of(gpu: GpuSpec, time: Timing, question: Question, prices: Prices) -> Offer | None:
+    """The cheapest way to rent `time.n_gpus` of this GPU for that time, if there is any."""
+    rates = [rate for rental in prices.rentals if rental.gpu == gpu.name for rate in _rates(rental, question.spot)]
+    # A marketplace ask is for one host's one card, and a whole machine is billed whole.
+    usable = [rate for rate in rates if rate.rental.min_gpus <= time.n_gpus]
+    usable = [rate for rate in usable if time.n_gpus == 1 or rate.terms != "marketplace"]
+    if not usable:
+        return None
+    usd, terms, rental = min(usable, key=lambda rate: rate.usd_per_hour)
+    bill = usd * time.n_gpus * (time.job_s + (0 if question.hours_per_week else SET_UP_S)) / 3600
+    whole = f"; we assume {rental.min_gpus} GPUs at least" if rental.min_gpus > 1 else ""
+    return Offer(
+        kind="rent",
+        title=several(gpu.title, time.n_gpus),
+        gpu=gpu.name,
+        time=time,
+        run_usd=bill,
+        usd_per_hour=usd * time.n_gpus,
+        within_budget=question.budget is None or bill <= question.budget,
+        provider=rental.provider,
+        terms=terms,
+        price_note=f"{terms}, {rental.as_of}{whole}",
+    )
 
 
 def purchase_offers(
@@ -168,18 +181,22 @@ def purchase_offers(
         price = prices.cards.get(gpu.name)
         if not gpu.buyable or price is None or (price.kind == "launch" and gpu.market != "new"):
             continue
+        count = answer.workable[0].n_gpus
+        if count != (question.n_gpus or 1):
+            continue  # several cards are advised only to someone who asked about several
+        cards_usd = count * price.usd
         host = host_usd(host_for(prices.builds, gpu)) if question.whole_computer else 0
-        spare = LAUNCH_PRICE_MARGIN * price.usd if price.kind == "launch" else 0
-        at_home = _at_home("buy", gpu.title, gpu, answer.workable[0], prices.running)
-        weekly_h = min(same_work_h(question.hours_per_week or 0, rented or at_home, at_home), HOURS_IN_A_WEEK)
+        spare = LAUNCH_PRICE_MARGIN * cards_usd if price.kind == "launch" else 0
+        card = at_home("buy", gpu.title, gpu, answer.workable[0], prices.running)
+        weekly_h = min(same_work_h(question.hours_per_week or 0, rented or card, card), HOURS_IN_A_WEEK)
         life_s = weekly_h * WEEKS_IN_A_YEAR * prices.running.years * 3600
         offers.append(
-            at_home.but(
-                run_usd=at_home.run_usd + (price.usd + host) * at_home.time.job_s / max(life_s, at_home.time.job_s),
+            card.but(
+                run_usd=card.run_usd + (cards_usd + host) * card.time.job_s / max(life_s, card.time.job_s),
                 split=answer.fit != "yes",
-                upfront_usd=price.usd + host,
+                upfront_usd=cards_usd + host,
                 roomy=gpu.vram_gb >= recommended_vram_gb(),
-                within_budget=question.budget is None or price.usd + spare + host <= question.budget,
+                within_budget=question.budget is None or cards_usd + spare + host <= question.budget,
                 price_note=price.label + (f", with ${host:,.0f} of other parts" if host else ""),
             )
         )
@@ -189,7 +206,8 @@ def purchase_offers(
 def _runnable(answers: Sequence[GpuAnswer], work: Workload) -> Iterator[tuple[GpuAnswer, GpuSpec]]:
     for answer in answers:
         gpu = find_gpu(answer.name)
-        if answer.workable and gpu.supported and (gpu.has_bf16 or "bf16" not in work.job.precision):
+        precision = answer.precision or work.job.precision
+        if answer.workable and gpu.supported and (gpu.has_bf16 or "bf16" not in precision):
             yield answer, gpu
 
 
@@ -200,15 +218,16 @@ def _rates(rental: Rental, spot: bool) -> Iterator[_Rate]:
         yield _Rate(rental.spot_usd_per_hour, "spot", rental)
 
 
-def _at_home(
+def at_home(
     kind: Literal["cpu", "own", "buy"], title: str, gpu: GpuSpec | None, time: Timing, running: Running
 ) -> Offer:
+    """A run on hardware at home, which costs its electricity."""
     # The card's full rated power: a little high for a job that leaves it waiting.
-    card_w = gpu.tdp_w if gpu and gpu.tdp_w else 0
+    card_w = time.n_gpus * gpu.tdp_w if gpu and gpu.tdp_w else 0
     usd_per_hour = (running.host_w + card_w) / 1000 * running.usd_per_kwh
     return Offer(
         kind=kind,
-        title=title,
+        title=several(title, time.n_gpus),
         gpu=gpu.name if gpu else None,
         time=time,
         run_usd=usd_per_hour * time.job_s / 3600,

@@ -1,8 +1,12 @@
 """What a person asks the advisor, and the work that it comes to once the gaps are filled."""
 
-from pydantic import Field
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
 
 from mlhw.predictor.job import Job, JobOptimizer, JobPrecision
+from mlhw.predictor.language.jobs import MAX_RANK, FineTune, Generation, Method, Offload, Sharding
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, Record
 from mlhw.units import counted
 from mlhw.workloads.titles import dataset_title
@@ -25,8 +29,19 @@ OPTIMIZER_TEXT: dict[JobOptimizer, str] = {
     "adamw": "AdamW",
     "sgd": "SGD",
     "sgd_momentum": "SGD with momentum",
+    "paged_adamw": "paged AdamW",
+    "adamw_8bit": "8-bit AdamW",
+    "paged_adamw_8bit": "paged 8-bit AdamW",
+    "adafactor": "Adafactor",
     "none": "no optimizer",
 }
+METHOD_TITLES: dict[Method, str] = {"full": "Full fine-tuning", "lora": "LoRA", "qlora": "QLoRA"}
+SHARDING_TEXT: dict[Sharding, str] = {"none": "no sharding", "zero2": "ZeRO-2 sharding", "zero3": "FSDP sharding"}
+_ALSO_CALLED = {
+    "fsdp": "zero3", "zero-3": "zero3", "zero-2": "zero2", "ddp": "none", "float32": "fp32", "float16": "fp16",
+    "bfloat16": "bf16", "flash": "sdpa", "flash_attention_2": "sdpa", "adamw_torch": "adamw",
+    "adamw_bnb_8bit": "adamw_8bit", "paged_adamw_32bit": "paged_adamw",
+}  # fmt: skip
 
 
 class Question(Record):
@@ -35,8 +50,8 @@ class Question(Record):
     model: str | None = Field(
         None,
         min_length=1,
-        description="A built-in model, torchvision:NAME, timm:NAME, transformers:CONFIG_OR_ID, FILE.py:FACTORY, or a "
-        "parameter count such as 12B for a lower bound on memory.",
+        description="A built-in model, torchvision:NAME, timm:NAME, transformers:CONFIG_OR_ID or FILE.py:FACTORY. For "
+        "a language model, also its name, its id on the Hub, its folder or an adapter's, or a size such as 7B.",
     )
     run: str | None = Field(
         None,
@@ -58,10 +73,12 @@ class Question(Record):
     precision: JobPrecision | None = Field(
         None, description="fp32, tf32, amp (mixed), amp_fp16, amp_bf16; fp16 and bf16 cast the weights."
     )
-    optimizer: JobOptimizer | None = Field(None, description="adam, adamw, sgd or sgd_momentum.")
+    optimizer: JobOptimizer | None = Field(
+        None, description="adam, adamw, sgd, sgd_momentum, adamw_8bit, paged_adamw, paged_adamw_8bit or adafactor."
+    )
     accumulation: int | None = Field(None, ge=1, le=4096, description="Split each batch into this many parts.")
     checkpointing: bool | None = Field(None, description="Recompute activations in the backward pass.")
-    inference: bool = Field(False, description="Forward passes only.")
+    inference: bool = Field(False, description="Forward passes only. A language model is run, not fine-tuned.")
     dataset_gb: float | None = Field(None, gt=0, le=1e9, description="The dataset's size, to check RAM and storage.")
     budget: float | None = Field(None, ge=0, le=MAX_BUDGET_USD, description="The most to spend, in US dollars.")
     hours_per_week: float | None = Field(
@@ -76,11 +93,47 @@ class Question(Record):
     whole_computer: bool = Field(False, description="Buying means a whole computer, not a card for your desktop.")
     spot: bool = Field(False, description="Count interruptible spot prices and single hosts' marketplace asks.")
 
+    method: Method | None = Field(None, description="How to fine-tune a language model: full, lora or qlora.")
+    tokens: int | None = Field(None, ge=1, le=10**15, description="Tokens in one epoch, in place of the samples.")
+    lora_rank: int | None = Field(None, ge=1, le=MAX_RANK, description="The rank of LoRA's matrices.")
+    lora_targets: str | None = Field(None, description="The layers that LoRA adapts, joined by +, or all-linear.")
+    kbit_upcast: bool | None = Field(None, description="QLoRA: cast what is not quantised to float32, as peft does.")
+    double_quant: bool | None = Field(None, description="QLoRA: quantise the scales too.")
+    chunked_loss: bool | None = Field(None, description="Work out the loss in pieces, never holding all the logits.")
+    attention: Literal["sdpa", "eager"] | None = Field(None, description="sdpa, also for FlashAttention, or eager.")
+    compile: bool | None = Field(None, description="A language model's layers are compiled with torch.compile.")
+    n_gpus: int | None = Field(None, ge=1, le=8, description="GPUs in one machine, for a language model.")
+    sharding: Sharding | None = Field(None, description="none (data-parallel), zero2, or zero3 (also FSDP).")
+    offload: Offload | None = Field(None, description="Keep in RAM: none, params, params+optimizer or activations.")
+    framework: str | None = Field(None, description="The training stack. By default, transformers with peft.")
+    images: int | None = Field(None, ge=0, le=1024, description="Images in a sample, for a vision-language model.")
+
+    engine: str | None = Field(None, description="Run a language model with llama.cpp, vllm or transformers.")
+    quantisation: str | None = Field(None, description="The weights' format for running, such as Q4_K_M, AWQ or BF16.")
+    new_tokens: int | None = Field(None, ge=1, le=131_072, description="Tokens to generate after a prompt of seq_len.")
+
+    @field_validator("method", "sharding", "offload", "attention", "precision", "optimizer", mode="before")
+    @classmethod
+    def _in_our_spelling(cls, typed: object) -> object:
+        """Take a choice as the answers and transformers write it, such as QLoRA, FSDP or bfloat16."""
+        if not isinstance(typed, str):
+            return typed
+        word = typed.strip().lower()
+        return _ALSO_CALLED.get(word, word)
+
+    @field_validator("lora_targets", mode="before")
+    @classmethod
+    def _joined_by_plus(cls, typed: object) -> object:
+        """Take the layers as peft lists them too, or with commas or spaces between."""
+        if isinstance(typed, list | tuple):
+            typed = "+".join(map(str, typed))
+        return "+".join(re.findall(r"[^+,;\s]+", typed)) if isinstance(typed, str) else typed
+
 
 class Workload(Record):
     """A job, and how much of it there is."""
 
-    job: Job
+    job: Job | FineTune | Generation  # the subclasses are named so that JSON has their fields
     title: str
     samples: int
     epochs: int
@@ -89,6 +142,7 @@ class Workload(Record):
     data_fingerprint: str | None = None
     unstated: tuple[str, ...] = ()  # settings that a published or imported run does not give
     optimizer_title: str | None = None  # a script's own optimizers
+    precision_title: str | None = None  # where a user's model or script gives its weights other types than the job's
     parameters: int | None = None  # set only where nothing else is known of the model
 
     @property
@@ -99,21 +153,51 @@ class Workload(Record):
             model += f" at {job.seq_len:,} tokens"
         elif job.image_size:
             model += f" at {job.image_size} px"
-        if job.n_classes and not self.dataset:
+        if job.n_classes and not self.dataset and not isinstance(job, FineTune):
             model += f" ({job.n_classes:,} classes)"
-        parts = [model, f"batch {job.batch_size:,}", PRECISION_TEXT[job.precision]]
+        parts = [model, f"batch {job.batch_size:,}", self.precision_title or PRECISION_TEXT[job.precision]]
         parts.append((self.optimizer_title or OPTIMIZER_TEXT[job.optimizer]) if job.training else "inference")
         if job.parts > 1:
             parts.append(f"accumulated in {job.parts} parts")
         if job.checkpointing and job.training:
             parts.append("checkpointing")
+        if isinstance(job, FineTune):
+            parts[1:1] = [_method_text(job)]
+            parts += _fine_tune_phrases(job)
         if job.textbook_loader:
             parts.append("a textbook DataLoader")
         if job.may_replay:
             parts.append("mlhw's tuned loop")
         passes = f"{counted(self.epochs, 'epoch')} of " if job.training else ""
         data = f" ({dataset_title(self.dataset)})" if self.dataset else ""
-        return f"{', '.join(parts)}; {passes}{self.samples:,} samples" + data
+        return f"{', '.join(parts)}; {passes}{counted(self.samples, 'sample')}" + data
 
     def with_job(self, **changes: object) -> "Workload":
         return self.model_copy(update={"job": self.job.but(**changes)})
+
+
+def in_a_sentence(method: Method) -> str:
+    """A method's title where it does not start the sentence."""
+    return METHOD_TITLES[method].lower() if method == "full" else METHOD_TITLES[method]
+
+
+def _method_text(job: FineTune) -> str:
+    if job.method == "full":
+        return "full fine-tuning"
+    return f"{METHOD_TITLES[job.method]} of rank {job.lora_rank} on {job.lora_targets}"
+
+
+def _fine_tune_phrases(job: FineTune) -> list[str]:
+    """The settings of a fine-tune that are not transformers' defaults."""
+    is_qlora = job.method == "qlora"
+    phrases = {
+        "no float32 upcast": is_qlora and not job.kbit_upcast,
+        "double quantisation": is_qlora and job.double_quant,
+        "a chunked loss": job.chunked_loss,
+        "eager attention": job.attention == "eager",
+        "compiled": job.compile,
+        f"on each of {job.n_gpus} GPUs with {SHARDING_TEXT[job.sharding]}": job.n_gpus > 1,
+        f"{job.offload} offloaded": job.offload != "none",
+        f"in {job.framework}": job.framework is not None,
+    }
+    return [phrase for phrase, applies in phrases.items() if applies]

@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
-from mlhw.advisor.offers import SET_UP_S, WEEKS_IN_A_YEAR, BreakEven, Offer, can_pay_off, same_work_h, with_article
+from mlhw.advisor.offers import (
+    SET_UP_S,
+    WEEKS_IN_A_YEAR,
+    BreakEven,
+    Offer,
+    can_pay_off,
+    needs,
+    same_work_h,
+    with_article,
+)
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question
 from mlhw.advisor.rentals import PATIENCE_S, SPEED_PREMIUM
 from mlhw.advisor.tutorial.guide import recommended_vram_gb
@@ -35,7 +44,7 @@ def why_rent(rent: Offer, deal: BreakEven | None, question: Question, *, cards_t
         return f"{run}. {lack}."
     card = f"Buying {with_article(deal.buy.title)} for {dollars(deal.buy.upfront_usd)}"
     if deal.buy.split:
-        card += ", with its batch accumulated,"
+        card += f", with {needs(deal.buy)}," if deal.buy.time.changes else ", with its batch accumulated,"
     if deal.hours_per_week_needed is None or not can_pay_off(deal):
         return f"{run}. {card} would not pay off in {deal.years:g} years, even running day and night."
     needed = f"{hours_text(deal.hours_per_week_needed)} a week on a rented {deal.rent.title}"
@@ -79,6 +88,8 @@ def purchase_caveats(choice: Offer, deal: BreakEven | None, *, at_launch_price: 
         caveats.append(f"Shops may ask well over a launch price. {worth}" if at_launch_price else worth)
     if deal and deal.is_close:
         caveats.append(_CLOSE)
+    if choice.time.n_gpus > 1:
+        caveats.append("Several cards need a larger board and power supply than one does, which are not in that price.")
     if not choice.roomy:
         caveats.append(f"It has less than the {recommended_vram_gb():g} GB that the guide recommends for other jobs.")
     return caveats
@@ -90,14 +101,16 @@ def rental_caveats(choice: Offer, deal: BreakEven | None, offers: Sequence[Offer
         caveats.append("A spot machine can be taken back at any time: save checkpoints.")
     elif choice.terms == "marketplace":
         caveats.append("That price was one host's ask on a marketplace, and may be gone. The host can read your data.")
-    if choice.time.n_gpus > 1:
+    if choice.time.n_gpus > 1 and choice.time.changes:
+        caveats.append("Each GPU takes a batch of its own, so several multiply the batch by their number.")
+    elif choice.time.n_gpus > 1:
         caveats.append("Several GPUs need data-parallel training, and multiply the batch by their number.")
     rentals = [offer for offer in offers if offer.kind == "rent" and offer.time.n_gpus == 1 and offer.within_budget]
     if cheaper := [offer for offer in rentals if offer.split and offer.run_usd * SPEED_PREMIUM < choice.run_usd]:
         other = min(cheaper, key=lambda offer: offer.run_usd)
         if not choice.split and other.time.job_s <= max(PATIENCE_S, choice.time.job_s):
             caveats.append(
-                f"With each batch accumulated in {other.time.accumulation} parts, {with_article(other.title)} would "
+                f"With {needs(other)}, {with_article(other.title)} would "
                 f"do it for {about_dollars(other.run_usd)}, in {takes(other)}."
             )
     if deal and deal.is_close:

@@ -3,15 +3,39 @@
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from mlhw import lab
+from mlhw.advisor.language.settings import OF_BOTH, OF_FINE_TUNING, OF_RUNNING
 from mlhw.advisor.question import Question
+from mlhw.cli import advice_views
 from mlhw.cli.flags import JsonFlag, given, spec_option, with_flags
-from mlhw.cli.output import out, print_json, table
+from mlhw.cli.output import print_json
 from mlhw.errors import InputError
-from mlhw.report import tables
-from mlhw.safe_text import for_terminal
 from mlhw.spec import Script
+
+_SECTIONS = {
+    "The GPU and the money": ("gpu", "owned", "budget", "hours_per_week", "whole_computer", "spot"),
+    "Any language model": OF_BOTH,
+    "Fine-tuning a language model": OF_FINE_TUNING,
+    "Running a language model": OF_RUNNING,
+    "Your own script": ("script", "args", "module", "python", "folder", "time_limit"),
+    "Output": ("everything", "as_json", "help"),
+}
+
+
+class Command(TyperCommand):
+    """Lists its many flags in sections. typer's own panels need its rich help, which the other commands do without."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        section_of = {name: section for section, names in _SECTIONS.items() for name in names}
+        records: dict[str, list[tuple[str, str]]] = {section: [] for section in ("The job", *_SECTIONS)}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                records[section_of.get(parameter.name or "", "The job")].append(record)
+        for section, listed in records.items():
+            with formatter.section(section):
+                formatter.write_dl(listed)
 
 
 @with_flags(Question)
@@ -44,60 +68,5 @@ def advise(
     found = lab.advise(**given(settings | {"time_limit": time_limit}))
     if as_json:
         print_json(found)
-        return
-    _show_answer(found, about_a_gpu=bool(settings["gpu"]) or found.decision.action != "cpu")
-    if everything:
-        _show_the_rest(found)
-    elif found.gpus:
-        _say(f"\n--all lists all {len(found.gpus)} GPUs and the builds; --gpu NAME looks at one.", "dim")
-
-
-def _show_answer(advice: "lab.Advice", *, about_a_gpu: bool) -> None:
-    _say(advice.decision.headline, "bold")
-    _say(advice.decision.reason)
-    for note in advice.notes:
-        _say(f"- {note}")
-    if advice.focus and about_a_gpu:
-        _say(f"\n{tables.fit_sentence(advice.focus)}")
-    _say(f"\nJob: {advice.summary}.")
-    if advice.assumptions:
-        _say(f"Assumed, as you did not say: {'; '.join(advice.assumptions)}.")
-    _table("Choices (times are predicted, for training alone)", tables.shortlist_rows(advice), without=("Why", "Range"))
-    for note in advice.cpu.notes if advice.cpu else ():
-        _say(note, "dim")
-    if advice.focus and about_a_gpu:
-        _table(f"Predicted memory on the {advice.focus.name}", tables.memory_rows(advice.focus))
-        _table("Remedies, each taken alone", tables.remedy_rows(advice), without=("Mind",))
-        if advice.remedies:
-            _say(tables.cheapest_card_sentence(advice))
-        _table("Predicted time, with that batch on each GPU", tables.scaling_rows(advice.focus))
-        for note in advice.focus.notes:
-            if note not in advice.notes:
-                _say(note, "dim")
-    if advice.decision.break_even and advice.decision.action in ("rent", "buy"):
-        _say(f"\n{tables.break_even_sentence(advice.decision.break_even)}")
-
-
-def _show_the_rest(advice: "lab.Advice") -> None:
-    from mlhw.report.tables.advisor_tables import gpu_rows
-
-    _table("Every GPU (predicted)", gpu_rows(advice))
-    for plan in advice.builds:
-        _table(plan.name, tables.build_rows(plan))
-        for line in (*(f"{check.part}: {check.text}" for check in plan.checks), plan.price_note):
-            _say(line)
-    _table("This machine", tables.rating_rows(advice.machine))
-    _table("Your GPU runs, against their predictions", tables.observation_rows(advice.observations))
-
-
-def _say(text: str, style: str | None = None) -> None:
-    out.print(for_terminal(text), style=style)  # wrapped, since the advice is prose
-
-
-def _table(title: str, rows: list[dict[str, str]], *, without: tuple[str, ...] = ()) -> None:
-    if rows:
-        _say(f"\n{title}", "bold")
-        columns = [column for column in rows[0] if column not in without]
-        drawn = table(columns, ([row[column] for column in columns] for row in rows), wrap_first=True)
-        drawn.header_style = "dim"
-        out.print(drawn)
+    else:
+        advice_views.show(found, names_a_gpu=bool(settings["gpu"]), everything=everything)

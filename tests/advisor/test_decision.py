@@ -137,3 +137,9 @@ def test_too_small_a_budget_is_said_so():
 def test_a_cards_name_takes_the_article_that_is_spoken():
     names = ["an RTX 4090", "a Radeon RX 6800", "an Instinct MI210", "a T4", "an L4"]
     assert [with_article(name.partition(" ")[2]) for name in names] == names
+
+
+def test_only_a_small_saving_is_called_small():
+    assert "would save only 14 min a run" in decided(offer("rent", "R", 0.1, 1.0), offer("own", "O", 0.5)).reason
+    reason = decided(offer("rent", "R", 1, 1.0), offer("own", "O", 10)).reason
+    assert "would save 8.8 h a run" in reason and "only" not in reason

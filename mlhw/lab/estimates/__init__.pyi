@@ -5,23 +5,24 @@ from .background_forecast import is_ready, is_traced, stop
 from .cpu_rates import cached_cpu_rates
 from .forecasts import Forecast, forecast
 from .guide_checks import IMAGENET_BATCH, IMAGENET_SAMPLES, MEMORY_GPU, epoch_checks, epoch_on_this_cpu, vram_checks
-from .questions import workload_for
+from .questions import language_model_of, workload_for
 from .records import (
-    DEFAULT_SEQ_LEN, HOURS_IN_A_WEEK, MARKET_TEXT, MAX_BUDGET_USD, MAX_SAMPLES, OPTIMIZER_TEXT, PRECISION_TEXT, Advice,
-    Build, GpuAnswer, Level, MemoryPrediction, Offer, Prices, Question, Rental, Timing, Topic, Workload, accuracy,
-    edits_path, find_gpu, gpus, guide, load_prices, offered_models, part_key, predictable_gpus, reset_prices,
-    set_card_prices, set_part_prices, set_rentals, set_running,
+    DEFAULT_SEQ_LEN, ENGINES, HOURS_IN_A_WEEK, MARKET_TEXT, MAX_BUDGET_USD, MAX_RANK, MAX_SAMPLES, METHOD_TITLES,
+    OPTIMIZER_TEXT, PRECISION_TEXT, Advice, Build, FineTuneAdvice, GpuAnswer, Level, MemoryPrediction, Offer, Prices,
+    Question, Rental, RunningAdvice, Timing, Topic, Workload, accuracy, edits_path, find_gpu, gpus, guide, load_prices,
+    offered_models, part_key, predictable_gpus, reset_prices, running_gpus, set_card_prices, set_part_prices,
+    set_rentals, set_running,
 )  # fmt: skip
 from .remedies import ran_out_of_memory, remedies_for
 from .script_profiles import NotTracedError
 
 __all__ = [
-    "DEFAULT_SEQ_LEN", "HOURS_IN_A_WEEK", "IMAGENET_BATCH", "IMAGENET_SAMPLES", "MARKET_TEXT", "MAX_BUDGET_USD",
-    "MAX_SAMPLES", "MEMORY_GPU", "OPTIMIZER_TEXT", "PRECISION_TEXT", "Advice", "Build", "Forecast", "GpuAnswer",
-    "Level", "MemoryPrediction", "NotTracedError", "Offer", "Prices", "Question", "Rental", "Timing", "Topic",
-    "Workload", "accuracy",
-    "answer", "cached_cpu_rates", "edits_path", "epoch_checks", "epoch_on_this_cpu", "find_gpu", "forecast", "gpus",
-    "guide", "is_ready", "is_traced", "load_prices", "offered_models", "part_key", "predictable_gpus",
-    "ran_out_of_memory", "remedies_for", "reset_prices", "set_card_prices", "set_part_prices", "set_rentals",
-    "set_running", "stop", "vram_checks", "workload_for",
+    "DEFAULT_SEQ_LEN", "ENGINES", "HOURS_IN_A_WEEK", "IMAGENET_BATCH", "IMAGENET_SAMPLES", "MARKET_TEXT",
+    "MAX_BUDGET_USD", "MAX_RANK", "MAX_SAMPLES", "MEMORY_GPU", "METHOD_TITLES", "OPTIMIZER_TEXT", "PRECISION_TEXT",
+    "Advice", "Build", "FineTuneAdvice", "Forecast", "GpuAnswer", "Level", "MemoryPrediction", "NotTracedError",
+    "Offer", "Prices", "Question", "Rental", "RunningAdvice", "Timing", "Topic", "Workload", "accuracy", "answer",
+    "cached_cpu_rates", "edits_path", "epoch_checks", "epoch_on_this_cpu", "find_gpu", "forecast", "gpus", "guide",
+    "is_ready", "is_traced", "language_model_of", "load_prices", "offered_models", "part_key", "predictable_gpus",
+    "ran_out_of_memory", "remedies_for", "reset_prices", "running_gpus", "set_card_prices", "set_part_prices",
+    "set_rentals", "set_running", "stop", "vram_checks", "workload_for",
 ]  # fmt: skip

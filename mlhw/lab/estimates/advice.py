@@ -13,16 +13,18 @@ import psutil
 from mlhw import paths, workloads
 from mlhw.advisor import script_work
 from mlhw.advisor.advice import Advice, Situation, advice_for, classical_advice, lower_bound_advice
+from mlhw.advisor.language.fine_tuning import fine_tune_advice
+from mlhw.advisor.language.running import running_advice
+from mlhw.advisor.language.settings import asks_to_run, checked
 from mlhw.advisor.prices import load_prices
 from mlhw.advisor.question import Question, Workload
 from mlhw.advisor.tutorial.rating import Rating, rate_machine
 from mlhw.errors import InputError
 from mlhw.lab.estimates import profiles, script_profiles, script_runs, this_cpu
 from mlhw.lab.estimates.earlier_runs import observations
-from mlhw.lab.estimates.questions import workload_for
+from mlhw.lab.estimates.questions import check_script_question, language_model_of, own_gpus, workload_for
 from mlhw.lab.runs import history
 from mlhw.machine.snapshot import snapshot
-from mlhw.predictor.catalog import GpuSpec, find_gpu, gpu_of_card
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.results import Machine, Run
 from mlhw.spec import Script
@@ -41,7 +43,8 @@ def advise(
     """Whether a job fits each GPU, how long it takes, and whether to keep, rent or buy.
 
     The settings are those of `mlhw advise`, such as `seq_len=512, budget=2000, hours_per_week=10`, or `run=ID`.
-    A model's first use traces it, and a machine's first use times its CPU: a few seconds each.
+    A language model is fine-tuned, with settings such as `method="qlora"`, or with `inference=True` it is run.
+    Any other model's first use traces it, and a machine's first use times its CPU: a few seconds each.
 
     `script` is your own training script, which is run with `args`, by the interpreter `python`, for a few steps that
     compute nothing. It is stopped if it takes no step in `time_limit` seconds. For a module, pass a `Script`.
@@ -56,8 +59,8 @@ def advise(
         return answer(question)
     if run and not run.spec.script:
         raise InputError(f"Run {run.id} did not measure a script. Leave out --run or --script.")
-    script_work.check_question(question)
-    _own_gpus(question, snapshot())  # a mistyped GPU is refused before the wait for a trace
+    check_script_question(question)
+    own_gpus(question, snapshot())  # a mistyped GPU is refused before the wait for a trace
     if script is not None:
         profile = script_profiles.trace(_script_of(script, args, python), run, time_limit)
     else:
@@ -85,7 +88,7 @@ def answer_for_script(question: Question, profile: ModelProfile, run: Run | None
     here = Situation(
         prices=load_prices(),
         cpu=cpu,
-        own_gpus=_own_gpus(question, machine),
+        own_gpus=own_gpus(question, machine),
         observations=[*(script_runs.observations_of(run, profile, work) if run else ()), *observations()],
         ratings=_ratings(machine),
         notes=notes,
@@ -100,12 +103,15 @@ def answer(question: Question, *, measure: bool = True) -> Advice:
     It never runs a script: a script's run needs a trace that was kept.
     """
     if question.run and (run := history.get_run(question.run)).spec.script:
-        script_work.check_question(question)
+        check_script_question(question)
         return answer_for_script(question, script_profiles.profile_of_run(run, may_trace=False), run, measure=measure)
     machine = snapshot()
-    own_gpus = _own_gpus(question, machine)
-    work = workload_for(question)
+    in_hand = own_gpus(question, machine)
     here = Situation(prices=load_prices(), ratings=_ratings(machine))
+    if model := language_model_of(question):
+        here = replace(here, own_gpus=in_hand, notes=checked(question, model))
+        return (running_advice if asks_to_run(question) else fine_tune_advice)(question, model, here)
+    work = workload_for(question)
     if work.parameters:
         return lower_bound_advice(question, work, work.parameters, here)
     if workloads.is_classical(work.job.model):
@@ -119,7 +125,7 @@ def answer(question: Question, *, measure: bool = True) -> Advice:
         here = replace(here, notes=[f"This CPU is left out. {error}"])
     if runs and runs[0].setup and runs[0].setup.options.get("capture") is False:
         work = work.with_job(replay="off")  # the CPU's time is for an eager step, so the GPUs' must be too
-    here = replace(here, own_gpus=own_gpus, observations=observations(trace=measure))
+    here = replace(here, own_gpus=in_hand, observations=observations(trace=measure))
     return advice_for(question, work, profile, here, _smaller_models(work))
 
 
@@ -127,16 +133,6 @@ def _ratings(machine: Machine) -> tuple[Rating, ...]:
     cores = min((n for n in (psutil.cpu_count(logical=False), machine.allotted_cores) if n), default=1)
     folder = next(folder for folder in (paths.home(), *paths.home().parents) if folder.exists())
     return rate_machine(machine, cores, shutil.disk_usage(folder).total / 1e9)
-
-
-def _own_gpus(question: Question, machine: Machine) -> list[GpuSpec]:
-    named = find_gpu(question.gpu) if question.gpu else None
-    if named and not named.vram_gb:
-        raise InputError(f"The {named.name} is an integrated GPU with no memory of its own, so it cannot be judged.")
-    if question.owned and named is None:
-        raise InputError("--owned needs the GPU's name, as in --gpu 'rtx 3060' --owned.")
-    found = [named if question.owned else None, *(gpu_of_card(card) for card in machine.gpus)]
-    return list({gpu.name: gpu for gpu in found if gpu}.values())
 
 
 def _smaller_models(work: Workload) -> dict[str, ModelProfile]:

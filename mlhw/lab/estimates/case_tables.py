@@ -13,25 +13,30 @@ from mlhw.datasets.spelling import name_key
 from mlhw.datasets.tables import Table, read_table
 from mlhw.errors import InputError
 from mlhw.jobs.tracing import Tracer
-from mlhw.lab.estimates.cases import COLUMNS, NUMBER_COLUMNS, REQUIRED_COLUMNS, parse_case
+from mlhw.lab.estimates import case_answers, cases, language_cases
+from mlhw.lab.estimates.case_answers import PEAK_COLUMNS, RATE_COLUMNS, STEP_COLUMNS, Answer, Cell
 from mlhw.lab.estimates.profiles import find_or_trace, subject_of
 from mlhw.predictor.catalog import GpuSpec
-from mlhw.predictor.job import UNSTATED, Job
-from mlhw.predictor.prediction import Prediction, predict
+from mlhw.predictor.job import Job
+from mlhw.predictor.prediction import predict
 from mlhw.predictor.profiles import Subject
 from mlhw.safe_text import for_spreadsheet
-from mlhw.units import memory
 
-Cell = str | float | None
-PREDICTED_COLUMNS = (
-    *("pred_step_ms", "pred_step_ms_low", "pred_step_ms_high"),
-    *("pred_peak_mib", "pred_peak_mib_low", "pred_peak_mib_high"),
-    "note",
+Cells = Mapping[str, str]
+TracedCase = tuple[Job, GpuSpec, int]
+
+COLUMNS = (*cases.COLUMNS, *language_cases.COLUMNS)
+PREDICTED_COLUMNS = (*STEP_COLUMNS, *PEAK_COLUMNS, "note")
+_WITH_RATES = (*STEP_COLUMNS, *PEAK_COLUMNS, *RATE_COLUMNS, "note")
+# What a table of measurements holds beside its cases. None is an input, or a misspelling of one.
+_READINGS = (
+    *("source", "flag", "step_ms", "peak_mib", "allocated_mib", "oom"),
+    *("samples_per_s", "prompt_tokens_per_s", "generated_tokens_per_s"),
 )
 
 
 class PredictedTable(NamedTuple):
-    rows: list[dict[str, Cell]]  # the input's cells as text, then `PREDICTED_COLUMNS`
+    rows: list[dict[str, Cell]]  # the input's cells as text, then the predicted columns
     header: tuple[str, ...]
     warnings: tuple[str, ...]  # what was skipped or assumed in reading the file
 
@@ -39,31 +44,60 @@ class PredictedTable(NamedTuple):
 def predict_table(path: Path | str, progress: Callable[[int, int], None] | None = None) -> PredictedTable:
     """Predict each row. `progress` gets the models done and their total. Only an unreadable file is an `InputError`."""
     table = read_table(path, expect=COLUMNS)
-    answers: dict[int, Mapping[str, Cell]] = {}
-    by_subject: dict[Subject, dict[int, tuple[Job, GpuSpec, int]]] = defaultdict(dict)
-    typed = _input_cells(table)
+    folder, typed = Path(path).absolute().parent, _input_cells(table)
+    answers: dict[int, Answer] = {}
+    by_language_model: dict[str, list[int]] = defaultdict(list)
+    by_subject: dict[Subject, dict[int, TracedCase]] = defaultdict(dict)
     for row, cells in enumerate(typed):
         try:
-            case = parse_case(cells, Path(path).absolute().parent)
-            by_subject[subject_of(case[0])][row] = case
+            if language_cases.is_language_case(cells, folder):
+                by_language_model[cells["model"]].append(row)
+            else:
+                case_answers.check_traceable(cells, folder)
+                case = cases.parse_case(cells, folder)
+                by_subject[subject_of(case[0])][row] = case
         except InputError as error:
             answers[row] = {"note": str(error)}
+
+    report, n_models = progress or (lambda done, total: None), len(by_language_model) + len(by_subject)
+    for done, its_rows in enumerate(by_language_model.values()):
+        report(done, n_models)
+        answers |= {row: _language_answer(typed[row], folder) for row in its_rows}
     with Tracer() as tracer:
-        for done, (subject, cases) in enumerate(by_subject.items()):
-            if progress:
-                progress(done, len(by_subject))
-            try:
-                profile = find_or_trace(subject, sorted({job.variant for job, _, _ in cases.values()}), tracer)
-            except InputError as error:
-                answers |= {row: {"note": str(error)} for row in cases}
-            else:
-                answers |= {row: _answer(predict(profile, *case), typed[row]["gpu"]) for row, case in cases.items()}
-    kept = _kept_columns(table)
+        for done, (subject, its_cases) in enumerate(by_subject.items(), start=len(by_language_model)):
+            report(done, n_models)
+            answers |= _traced_answers(subject, its_cases, typed, tracer)
+
+    has_rates = table.find("new_tokens") or table.find("engine") or any(RATE_COLUMNS[0] in a for a in answers.values())
+    kept, added = _kept_columns(table), _WITH_RATES if has_rates else PREDICTED_COLUMNS
     rows: list[dict[str, Cell]] = [
-        {name: cells[row] for name, cells in kept.items()} | dict.fromkeys(PREDICTED_COLUMNS) | dict(answers[row])
+        {name: cells[row] for name, cells in kept.items()} | dict.fromkeys(added) | answers[row]
         for row in range(table.n_rows)
     ]
-    return PredictedTable(rows, (*kept, *PREDICTED_COLUMNS), (*table.notes, *_misspelt_columns(table)))
+    return PredictedTable(rows, (*kept, *added), (*table.notes, *_misspelt_columns(table), *_cut_version(typed)))
+
+
+def _language_answer(cells: Cells, folder: Path) -> Answer:
+    try:
+        return case_answers.language_answer(cells, folder)
+    except InputError as error:
+        return {"note": str(error)}
+
+
+def _traced_answers(
+    subject: Subject, by_row: Mapping[int, TracedCase], typed: Sequence[Cells], tracer: Tracer
+) -> dict[int, Answer]:
+    try:
+        profile = find_or_trace(subject, sorted({job.variant for job, _, _ in by_row.values()}), tracer)
+    except InputError as error:
+        return {row: {"note": str(error)} for row in by_row}
+    answers: dict[int, Answer] = {}
+    for row, case in by_row.items():
+        try:
+            answers[row] = case_answers.traced_answer(predict(profile, *case), typed[row])
+        except InputError as error:
+            answers[row] = {"note": str(error)}
+    return answers
 
 
 def as_csv(table: PredictedTable) -> str:
@@ -80,10 +114,10 @@ def _safe(cell: Cell) -> Cell:
 
 
 def _input_cells(table: Table) -> list[dict[str, str]]:
-    if missing := [name for name in REQUIRED_COLUMNS if not table.find(name)]:
+    if missing := [name for name in cases.REQUIRED_COLUMNS if not table.find(name)]:
         raise InputError(f"{table.name} has no column {' or '.join(missing)}. It needs model, gpu and batch_size.")
     columns = {name: table.text(name) for name in COLUMNS if table.find(name)}
-    for name in columns.keys() & NUMBER_COLUMNS:
+    for name in columns.keys() & {*cases.NUMBER_COLUMNS, *language_cases.NUMBER_COLUMNS}:
         columns[name] = _in_digits(table, name)
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
@@ -112,9 +146,18 @@ def _misspelt_columns(table: Table) -> list[str]:
     warnings = []
     for column in table.header:
         near = get_close_matches(name_key(column), absent, n=1, cutoff=0.62)
-        if near and name_key(column) not in COLUMNS:
+        if near and name_key(column) not in (*COLUMNS, *_READINGS, *_WITH_RATES):
             warnings.append(f"The column {column[:40]!r} is not read. If it means {near[0]}, rename it.")
     return warnings
+
+
+def _cut_version(typed: Sequence[Cells]) -> list[str]:
+    """A warning for torch 2.1 beside recent releases: a spreadsheet or pandas saves 2.10 as that."""
+    versions = {cells.get("torch_version", "").strip().replace(",", ".") for cells in typed}
+    is_recent = any(re.fullmatch(r"2\.(9|1[1-9])", version) for version in versions)
+    if "2.1" in versions and "2.10" not in versions and is_recent:
+        return ["torch_version 2.1 is taken as it stands. If it was saved from 2.10, write it as 2.10.0."]
+    return []
 
 
 def _kept_columns(table: Table) -> dict[str, Sequence[str]]:
@@ -124,23 +167,6 @@ def _kept_columns(table: Table) -> dict[str, Sequence[str]]:
     for name in table.header:
         if name == "note" and not earlier_output:
             kept["note (input)"] = table.text(name)
-        elif name not in PREDICTED_COLUMNS:
+        elif name not in _WITH_RATES:
             kept[name] = table.text(name)
     return kept
-
-
-def _answer(prediction: Prediction, typed_gpu: str) -> dict[str, Cell]:
-    try:
-        step, peak, gpu = prediction.step, prediction.memory, prediction.gpu
-    except InputError as error:
-        return {"note": str(error)}
-    notes = list(dict.fromkeys((*step.notes, *peak.notes)))
-    if gpu.usable_mib and prediction.fit == "no":
-        notes.insert(0, f"Does not fit: this GPU has {memory(gpu.usable_mib)} usable.")
-    if name_key(typed_gpu) not in (name_key(gpu.name), name_key(gpu.title)):
-        notes.append(f"Taken as the {gpu.title}.")
-    if prediction.job.torch_version == UNSTATED:
-        notes.append("torch_version is blank, so the software of the card's own day is assumed.")
-    times_ms = [float(f"{seconds * 1000:.4g}") for seconds in (step.time.seconds, step.time.low_s, step.time.high_s)]
-    sizes_mib = [round(mib) for mib in (peak.peak_mib, peak.low_mib, peak.high_mib)]
-    return dict(zip(PREDICTED_COLUMNS, (*times_ms, *sizes_mib, " ".join(notes)), strict=True))

@@ -16,6 +16,9 @@ from mlhw.predictor.job import Job, Variant
 from mlhw.predictor.profiles import ALL_VARIANTS, DEFAULT_SEQ_LEN, FORMAT, ModelProfile, Subject, load_profile
 from mlhw.workloads.registry import PUBLISHED_MODELS, REGISTRY, Model, Shape
 
+# Raise this when the tracer learns something that leaves the shipped profiles as they are.
+_TRACER_REVISION = 2
+
 
 def profile_for(job: Job) -> ModelProfile:
     """The profile of a job's model, for any batch size, precision and optimizer. It may raise `InputError`."""
@@ -105,7 +108,7 @@ def loaded(content: bytes) -> ModelProfile:
 
 def _cache_file(subject: Subject) -> Path:
     """Where a trace is cached, under a name that changes with anything that could change it."""
-    digest = cache_key(FORMAT, subject, _content(subject.model))
+    digest = cache_key(FORMAT, _TRACER_REVISION, subject, _content(subject.model))
     return paths.cache_dir() / "profiles" / f"{_slug(Path(subject.model).name)[:60]}-{digest}.json.xz"
 
 
@@ -127,7 +130,7 @@ def cache_key(*parts: object) -> str:
 @cache
 def _versions() -> tuple[str, ...]:
     versions = []
-    for package in ("mlhw", "torch", "torchvision", "timm", "transformers"):
+    for package in ("mlhw", "torch", "torchvision", "timm", "transformers", "peft", "bitsandbytes"):
         with suppress(metadata.PackageNotFoundError):
             versions.append(metadata.version(package))
     return tuple(versions)

@@ -1,25 +1,86 @@
 """From a question to the work that it is about: look up its stored run, its model and its dataset."""
 
+from collections import Counter
+
 from mlhw import datasets, workloads
 from mlhw.advisor import models, script_work
 from mlhw.advisor.assumptions import workload_of
+from mlhw.advisor.language import running_work, settings
+from mlhw.advisor.language.fine_tune_work import fine_tune_workload
 from mlhw.advisor.question import Question, Workload
 from mlhw.errors import InputError
 from mlhw.lab.estimates import script_profiles
 from mlhw.lab.runs import history
-from mlhw.results import Run
+from mlhw.machine.snapshot import snapshot
+from mlhw.predictor.catalog import GpuSpec, find_gpu, find_running_gpu, gpu_of_card
+from mlhw.results import Machine, Run
 from mlhw.spec import RunSpec
 from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.language import names
+from mlhw.workloads.language.shape import LanguageModel
 from mlhw.workloads.registry import Model
+
+
+def language_model_of(question: Question) -> LanguageModel | None:
+    """The model of a question that the language predictor answers, or None for any other question."""
+    typed = question.model
+    if typed is None:
+        return None
+    if settings.language_settings(question):
+        return (
+            names.language_model(typed) if names.needs_language_path(typed) or names.is_language_model(typed) else None
+        )
+    # With a dataset or a run, the question is about what `mlhw run` would train, which is what the tracer sees.
+    if (question.dataset or question.run) and typed.strip().startswith(names.PREFIX):
+        return None
+    return names.language_model(typed) if names.needs_language_path(typed) else None
+
+
+def own_gpus(question: Question, machine: Machine) -> list[GpuSpec]:
+    """The GPUs in hand: the one that is said to be owned, and those of which this machine has enough."""
+    named = None
+    if (question.gpu or "").strip().lower() == "cpu":
+        raise InputError(
+            "--gpu names a GPU, so leave it out. This CPU is judged anyway, except for language models, which are not "
+            "predicted on a CPU."
+        )
+    if question.gpu:
+        is_run = settings.asks_to_run(question) and language_model_of(question) is not None
+        named = find_running_gpu(question.gpu) if is_run else find_gpu(question.gpu)
+    if named and not named.vram_gb:
+        raise InputError(f"The {named.name} is an integrated GPU with no memory of its own, so it cannot be judged.")
+    if question.owned and named is None:
+        raise InputError("--owned needs the GPU's name, as in --gpu 'rtx 3060' --owned.")
+    installed = [gpu for card in machine.gpus if (gpu := gpu_of_card(card))]
+    counts = Counter(gpu.name for gpu in installed)
+    found = [
+        named if question.owned else None,
+        *(gpu for gpu in installed if counts[gpu.name] >= (question.n_gpus or 1)),
+    ]
+    return list({gpu.name: gpu for gpu in found if gpu}.values())
+
+
+def check_script_question(question: Question) -> None:
+    """Refuse the flags that can apply to no script."""
+    way_out = "Leave it out: a script is traced as it trains, with any LoRA or 4-bit layers that it has."
+    settings.refuse_language_settings(question, "a script", way_out)
+    script_work.check_question(question)
 
 
 def workload_for(question: Question) -> Workload:
     """The job that a question means. Nothing is traced."""
     run = history.get_run(question.run) if question.run else None
     if run and run.spec.script:
-        script_work.check_question(question)
+        check_script_question(question)
         return script_work.script_workload(question, script_profiles.profile_of_run(run, may_trace=False), run)
+    if language := language_model_of(question):
+        settings.checked(question, language)
+        if settings.asks_to_run(question):
+            named = find_running_gpu(question.gpu) if question.gpu else None
+            return running_work.workload_of(question, language, named)
+        return fine_tune_workload(question, language, own_gpus(question, snapshot()))
     name = workloads.with_absolute_path(models.name_of(_model_named(question, run)))
+    _refuse_language_settings(question, name)
     if models.parameter_count(name):
         return workload_of(question, name, None, None)
     model = workloads.model_info(name)
@@ -31,6 +92,17 @@ def workload_for(question: Question) -> Workload:
     if data:
         workloads.check_pair(RunSpec(model=name), data)
     return workload_of(question, name, data, run)
+
+
+def _refuse_language_settings(question: Question, name: str) -> None:
+    if question.model is None:
+        settings.refuse_language_settings(
+            question, "a stored run", "Leave it out, or name the model in the run's place."
+        )
+    elif settings.language_settings(question):
+        way_out = "It is for decoder-only language models, such as Llama 3.1 8B. Leave it out, or name one."
+        subject = "a model whose layers are unknown" if models.parameter_count(name) else models.title_of(name)
+        settings.refuse_language_settings(question, subject, way_out)
 
 
 def _model_named(question: Question, run: Run | None) -> str:

@@ -3,6 +3,7 @@
 # ruff: noqa: F401, I001
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GpuAnswer, Timing, predictable_gpus
+from mlhw.advisor.language_records import FineTuneAdvice, RunningAdvice
 from mlhw.advisor.models import offered_models
 from mlhw.advisor.offers import Offer
 from mlhw.advisor.prices import (
@@ -10,10 +11,12 @@ from mlhw.advisor.prices import (
     set_running,
 )  # fmt: skip
 from mlhw.advisor.question import (
-    HOURS_IN_A_WEEK, MAX_BUDGET_USD, MAX_SAMPLES, OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload,
+    HOURS_IN_A_WEEK, MAX_BUDGET_USD, MAX_SAMPLES, METHOD_TITLES, OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload,
 )  # fmt: skip
 from mlhw.advisor.tutorial.guide import Build, Level, Topic, guide
-from mlhw.predictor.catalog import MARKET_TEXT, find_gpu, gpus
+from mlhw.predictor.catalog import MARKET_TEXT, find_gpu, gpus, running_gpus
 from mlhw.predictor.coefficients import accuracy
+from mlhw.predictor.language.generation.engines import ENGINES
+from mlhw.predictor.language.jobs import MAX_RANK
 from mlhw.predictor.prediction import MemoryPrediction
 from mlhw.predictor.profiles import DEFAULT_SEQ_LEN

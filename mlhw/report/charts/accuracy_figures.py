@@ -1,17 +1,21 @@
 """The predictor's cross-validated errors: a table by source, and predicted against measured."""
 
 from math import ceil, floor, log, log10
-from typing import Any
+from typing import Any, Literal
 
 import plotly.graph_objects as go
 
 from mlhw.report.charts.colours import BLUE, GREY
-from mlhw.units import duration, memory, percent
+from mlhw.units import duration, figure, memory, percent
+
+Quantity = Literal["time a step", "peak memory", "tokens a second"]
 
 SOURCES = {
+    "fully specified": "Fully specified sources",
     "all": "All rows",
     "all NVIDIA": "All NVIDIA rows",
     "all AMD": "All AMD rows",
+    "all Apple": "All Apple rows",
     "timm": "timm",
     "pytorch-gpu-benchmark": "pytorch-gpu-benchmark",
     "milabench": "Milabench",
@@ -22,6 +26,14 @@ SOURCES = {
     "gpumemnet-timm": "GPUMemNet, timm models",
     "gpumemnet-mlp": "GPUMemNet, MLPs",
     "gpumemnet-cnn": "GPUMemNet, CNNs",
+    "fitcheck": "fitcheck (fully specified)",
+    "fms-acceleration": "fms-acceleration (fully specified)",
+    "xiongjiedai": "XiongjieDai, llama.cpp",
+    "qwen2.5-speed": "Qwen2.5, vLLM and transformers",
+    "llamacpp-scoreboard-cuda": "llama.cpp scoreboard, NVIDIA",
+    "llamacpp-scoreboard-apple": "llama.cpp scoreboard, Apple",
+    "llamacpp-scoreboard-rocm": "llama.cpp scoreboard, AMD",
+    "llamacpp-benches": "llama.cpp's own benchmarks",
 }
 
 
@@ -42,7 +54,7 @@ def error_rows(summary: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def predicted_against_measured(
-    summary: dict[str, Any], bins_per_decade: int, *, of_memory: bool, dark: bool = False
+    summary: dict[str, Any], bins_per_decade: int, quantity: Quantity, *, dark: bool = False
 ) -> go.Figure:
     """Counts of readings on log axes. A perfect predictor would fill only the diagonal."""
     bins: list[list[int]] = summary["bins"]
@@ -53,7 +65,7 @@ def predicted_against_measured(
 
     def span(step: int) -> str:
         edges = (10 ** (step / bins_per_decade), 10 ** ((step + 1) / bins_per_decade))
-        return " to ".join(memory(edge) if of_memory else duration(edge / 1000, 2) for edge in edges)
+        return " to ".join(_written(edge, quantity) for edge in edges)
 
     def hover(measured: int, predicted: int) -> str:
         return f"Readings: {counts[measured, predicted]:,}<br>Measured {span(measured)}<br>Predicted {span(predicted)}"
@@ -73,18 +85,30 @@ def predicted_against_measured(
     )
     line = {"color": GREY.on(dark=dark), "width": 1, "dash": "dash"}
     diagonal = go.Scatter(x=[low, high], y=[low, high], mode="lines", line=line, hoverinfo="skip", showlegend=False)
-    if of_memory:
-        ticks = {log10(1024 * gib): f"{gib} GiB" for gib in (2, 8, 32, 128)}
-    else:
-        ticks = {power: duration(10**power / 1000, 1) for power in range(floor(low), ceil(high) + 1)}
+    ticks = _ticks(quantity, range(floor(low), ceil(high) + 1))
     axis = {"range": [low, high], "tickvals": list(ticks), "ticktext": list(ticks.values()), "constrain": "domain"}
-    what = "peak memory" if of_memory else "time a step"
     return go.Figure(
         [squares, diagonal],
         layout={
-            "xaxis": axis | {"title": f"Measured {what}", "showgrid": True},
-            "yaxis": axis | {"title": f"Predicted {what}", "scaleanchor": "x"},
+            "xaxis": axis | {"title": f"Measured {quantity}", "showgrid": True},
+            "yaxis": axis | {"title": f"Predicted {quantity}", "scaleanchor": "x"},
             "height": 400,
             "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
         },
     )
+
+
+def _written(value: float, quantity: Quantity) -> str:
+    """A reading, which is in MiB, milliseconds or tokens a second."""
+    if quantity == "peak memory":
+        return memory(value)
+    return duration(value / 1000, 2) if quantity == "time a step" else figure(value, 2)
+
+
+def _ticks(quantity: Quantity, powers: range) -> dict[float, str]:
+    """An axis's labels, by their place in powers of ten."""
+    if quantity == "peak memory":
+        return {log10(1024 * gib): f"{gib} GiB" for gib in (2, 8, 32, 128)}
+    if quantity == "time a step":
+        return {power: duration(10**power / 1000, 1) for power in powers}
+    return {power: figure(10**power, 1) for power in powers}

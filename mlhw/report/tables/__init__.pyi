@@ -2,16 +2,29 @@
 # ruff: noqa: I001
 from .advisor_tables import (
     break_even_sentence, build_rows, card_notes, cheapest_card_sentence, cpu_sentences, every_gpu_rows, fit_sentence,
-    memory_rows, observation_rows, price_text, range_text, rating_rows, remedy_rows, scaling_rows, shortlist_rows,
-    whole_dollars,
+    memory_rows, observation_rows, price_text, range_text, rating_rows, remedies_title, remedy_rows, scaling_rows,
+    shortlist_rows, whole_dollars,
 )  # fmt: skip
 from .comparison_tables import Table, ladder, resources, results, speedups, throughput
 from .conditions import set_up
+from .fine_tune_tables import (
+    GRID_CAPTION, fine_tune_fit_sentence, fine_tune_memory_rows, fine_tune_remedy_rows, fine_tune_sentence, grid_rows,
+    plan_cost, plan_rows, plan_settings, remedy_sentence,
+)  # fmt: skip
+from .running_tables import (
+    RUNNING_COST_CAPTION, RUNNING_GRID_CAPTION, engine_rows, every_running_gpu_rows, running_gpu_rows,
+    running_grid_rows, running_memory_rows, running_notes, running_speed_sentence, serving_card, serving_cell,
+    serving_fit,
+)  # fmt: skip
 from .spreadsheets import epochs_csv, series_csv
 
 __all__ = [
-    "Table", "break_even_sentence", "build_rows", "card_notes", "cheapest_card_sentence", "cpu_sentences", "epochs_csv",
-    "every_gpu_rows", "fit_sentence", "ladder", "memory_rows", "observation_rows", "price_text", "range_text",
-    "rating_rows", "remedy_rows", "resources", "results", "scaling_rows", "series_csv", "set_up", "shortlist_rows",
-    "speedups", "throughput", "whole_dollars",
+    "GRID_CAPTION", "RUNNING_COST_CAPTION", "RUNNING_GRID_CAPTION", "Table", "break_even_sentence", "build_rows",
+    "card_notes", "cheapest_card_sentence", "cpu_sentences", "engine_rows", "epochs_csv", "every_gpu_rows",
+    "every_running_gpu_rows", "fine_tune_fit_sentence", "fine_tune_memory_rows", "fine_tune_remedy_rows",
+    "fine_tune_sentence", "fit_sentence", "grid_rows", "ladder", "memory_rows", "observation_rows", "plan_cost",
+    "plan_rows", "plan_settings", "price_text", "range_text", "rating_rows", "remedies_title", "remedy_rows",
+    "remedy_sentence", "resources", "results", "running_gpu_rows", "running_grid_rows", "running_memory_rows",
+    "running_notes", "running_speed_sentence", "scaling_rows", "series_csv", "serving_card", "serving_cell",
+    "serving_fit", "set_up", "shortlist_rows", "speedups", "throughput", "whole_dollars",
 ]  # fmt: skip

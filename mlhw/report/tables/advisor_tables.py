@@ -7,9 +7,10 @@ from typing import Any
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GPU_COUNTS, CpuAnswer, GpuAnswer, Timing, is_worth_sharing
 from mlhw.advisor.builds import BuildPlan
-from mlhw.advisor.offers import BreakEven, Offer, can_pay_off, same_work_h, with_article
+from mlhw.advisor.offers import BreakEven, Offer, can_pay_off, needs, same_work_h, with_article
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.reasons import hours_text
+from mlhw.advisor.remedies import COMBINATION
 from mlhw.advisor.tutorial.rating import Rating
 from mlhw.predictor.calibration import Observation
 from mlhw.predictor.capacity import MemoryFit
@@ -51,12 +52,12 @@ def range_text(time: Timing) -> str:
 def fit_sentence(answer: GpuAnswer) -> str:
     """Whether the job fits one card, and what it would take there."""
     card = with_article(find_gpu(answer.name).title)
-    needs = f"{memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
+    size = f"{memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
     if answer.time is None:
         verdict = "does not fit" if answer.fit == "no" else "is not ruled out on"
-        return f"It {verdict} {card}: at least {needs}."
+        return f"It {verdict} {card}: at least {size}."
     verdict = {"yes": "fits", "tight": "may or may not fit", "no": "does not fit"}[answer.fit]
-    text = f"It {verdict} {card}: {needs}"
+    text = f"It {verdict} {card}: {size}"
     if answer.fit != "no":
         text += f", in about {duration(answer.time.job_s, 2)} ({range_text(answer.time)})"
     largest = answer.largest_batch
@@ -86,7 +87,9 @@ def offer_title(offer: Offer) -> str:
     title = "this CPU" if offer.kind == "cpu" else offer.title
     if offer.retuned:
         title += ", with a tuned loop"
-    return f"{KIND_TEXT[offer.kind]} {title}" + (f", in {offer.time.accumulation} parts" if offer.split else "")
+    if offer.split:
+        title += f", with {needs(offer)}" if offer.time.changes else f", in {offer.time.accumulation} parts"
+    return f"{KIND_TEXT[offer.kind]} {title}"
 
 
 def shortlist(advice: Advice) -> list[tuple[str, Offer]]:
@@ -226,6 +229,11 @@ def memory_rows(answer: GpuAnswer) -> Rows:
         peak = f"{memory(answer.peak_mib)} ({memory(answer.peak_low_mib)} to {memory(answer.peak_high_mib)})"
     rows = [{"Part": MEMORY_PARTS[part], "Memory": size} for part, size in sizes.items()]
     return [*rows, {"Part": "Peak", "Memory": peak}, {"Part": "Usable", "Memory": memory(answer.usable_mib)}]
+
+
+def remedies_title(advice: Advice) -> str:
+    is_combined = any(remedy.name == COMBINATION for remedy in advice.remedies)
+    return "Remedies, each taken alone" + (" and then combined" if is_combined else "")
 
 
 def remedy_rows(advice: Advice) -> Rows:

@@ -117,7 +117,7 @@ def test_too_large_a_batch_for_inference_is_not_blamed_on_the_model():
 def test_a_parameter_count_gives_only_a_lower_bound():
     found = ask(model="dall-e")
     assert "lower bound" in found.recommendation
-    assert "The smallest GPU to hold that has 32 GB" in ask(model="7B", inference=True).recommendation
+    assert "The smallest GPU to hold that has 48 GB" in ask(model="dall-e", inference=True).recommendation
     assert on(found, "4090").peak_mib > 12e9 * 16 / 2**20
     assert {(answer.fit, answer.step_ms) for answer in found.gpus} == {("no", None), ("tight", None)}
 

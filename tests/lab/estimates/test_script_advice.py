@@ -79,7 +79,7 @@ def test_a_step_that_does_not_scale_gets_no_largest_batch_and_no_smaller_one(fil
     stand_in_tracer(monkeypatch, scales=False)
     found = lab.advise(script=file, gpu="GTX 1650")
     assert found.focus.largest_batch is None and not any(offer.split for offer in found.offers)
-    assert [remedy.peak_mib is None for remedy in found.remedies] == [True, True, False, False, True]
+    assert [remedy.peak_mib is None for remedy in found.remedies[:5]] == [True, True, False, False, True]
     assert "batch" not in tables.fit_sentence(found.focus)
 
 

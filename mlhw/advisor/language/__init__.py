@@ -1,0 +1,1 @@
+"""Advice on fine-tuning or running a language model."""

@@ -1,0 +1,93 @@
+"""The first sentence of the advice on a fine-tune: whether it fits, in what time, and what renting would change."""
+
+from mlhw.advisor.advice import Choice
+from mlhw.advisor.decision import PREDICTED, Decision
+from mlhw.advisor.language.plans import Planner, timing_of
+from mlhw.advisor.language_records import Plan
+from mlhw.advisor.offers import Offer, several, with_article
+from mlhw.advisor.question import METHOD_TITLES, in_a_sentence
+from mlhw.advisor.reasons import takes
+from mlhw.predictor.language.finetune.prediction import FineTunePrediction
+from mlhw.units import about_dollars, and_joined, duration, memory
+
+_MOST_CHANGES_NAMED = 2
+_EXPERTS_CONDITION = "QLoRA here needs a stack that quantises experts, and transformers 5 does not."
+
+
+def led_by_the_fit(
+    choice: Choice, planner: Planner, asked: FineTunePrediction, remedy: Plan | None, *, is_named: bool
+) -> Decision:
+    """The decision, with a headline that says what fits. `is_named` is whether the asker chose the GPU in focus."""
+    decision = choice.decision
+    if not choice.offers:
+        headline = _on_the_card(planner, asked, remedy)
+        reason = "No GPU that can be rented or bought holds the job as asked"
+        reason += "." if planner.question.n_gpus else ", even sharded over eight of them."
+        if remedy is None:
+            reason += " Shorten its sequences, or choose a smaller model."
+        decision = decision.but(headline=f"{headline}.", reason=f"{reason} {PREDICTED}")
+    elif is_named:
+        headline = _on_the_card(planner, asked, remedy) + _beside_a_rental(decision.rent, asked, remedy)
+        decision = decision.but(headline=f"{headline}.", reason=f"{decision.headline} {decision.reason}")
+    elif decision.choice:
+        size = remedy.micro_batch if remedy else asked.job.part_size
+        fitting = f"{in_a_sentence(asked.job.method)} fits at batch {size:,}"
+        decision = decision.but(headline=f"{decision.headline.removesuffix('.')}: {fitting}.")
+    if _needs_quantised_experts(asked, remedy):
+        decision = decision.but(headline=f"{decision.headline} {_EXPERTS_CONDITION}")
+    if asked.model.typical:
+        decision = decision.but(reason=f"{decision.reason} This is for a typical model of that size.")
+    return decision
+
+
+def _needs_quantised_experts(asked: FineTunePrediction, remedy: Plan | None) -> bool:
+    """Whether the fit rests on bitsandbytes packing the experts, which the printed settings do not make it do."""
+    if asked.model.experts is None or (remedy is None and asked.fit == "no"):
+        return False
+    stored = asked.model.quantised
+    is_packed_already = stored is not None and stored.scheme in ("gptq", "awq")
+    return (remedy.method if remedy else asked.job.method) == "qlora" and not is_packed_already
+
+
+def _on_the_card(planner: Planner, asked: FineTunePrediction, remedy: Plan | None) -> str:
+    job, gpu = asked.job, asked.gpu
+    method, title = METHOD_TITLES[job.method], several(gpu.title, job.n_gpus)
+    card = f"your {title}" if planner.is_owned(gpu) else with_article(title)
+    if gpu.torch_support == "no":
+        return f"PyTorch no longer runs on {card}"
+    if remedy is None and asked.fit == "no":
+        return f"{method} does not fit {card}"
+    if remedy is None:
+        time = timing_of(asked, planner.work)
+        offer = planner.offer(gpu, time)
+        verdict = "fits" if asked.fit == "yes" else "may just fit"
+        outcome = _outcome(time.job_s, offer.run_usd if offer and offer.kind == "rent" else None)
+        return f"{method} {verdict} {card} at batch {job.part_size:,}, {outcome}"
+    if remedy.method == job.method:
+        text, changes = f"{method} fits {card}", remedy.changes
+    else:
+        verdict = "does not fit" if asked.fit == "no" else "may not fit"
+        text, changes = f"{method} {verdict} {card}, but {METHOD_TITLES[remedy.method]} does", remedy.changes[1:]
+    text += f" at batch {remedy.micro_batch:,}"
+    if changes:
+        text += f", with {and_joined(changes) if len(changes) <= _MOST_CHANGES_NAMED else f'{len(changes)} changes'}"
+    if remedy.host_mib:
+        text += f", using {memory(remedy.host_mib)} of RAM"
+    return f"{text}, {_outcome(remedy.job_s, None if remedy.owned else remedy.run_usd)}"
+
+
+def _outcome(job_s: float | None, rented_usd: float | None) -> str:
+    return f"in about {duration(job_s, 2)}" + (f" ({about_dollars(rented_usd)}, rented)" if rented_usd else "")
+
+
+def _beside_a_rental(rent: Offer | None, asked: FineTunePrediction, remedy: Plan | None) -> str:
+    """The best rental, which does the same work by the method asked about."""
+    is_same_method = remedy.method == asked.job.method if remedy else asked.fit != "no"
+    if rent is None or (is_same_method and (rent.gpu, rent.time.n_gpus) == (asked.gpu.name, asked.job.n_gpus)):
+        return ""
+    rented = f"a rented {rent.title}" if rent.time.n_gpus == 1 else f"renting {rent.title}"
+    if remedy and not is_same_method:
+        rented = (
+            f"{in_a_sentence(asked.job.method)} on {'a rented' if rent.time.n_gpus == 1 else 'rented'} {rent.title}"
+        )
+    return f"; {rented} takes {takes(rent)}, for {about_dollars(rent.run_usd)}"
