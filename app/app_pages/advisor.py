@@ -6,15 +6,17 @@ from mlhw.errors import MlhwError
 from mlhw.lab import estimates
 from mlhw.safe_text import for_markdown, for_terminal
 from mlhw.spec import RunSpec
-from ui.advisor import answer, detail, form
+from ui.advisor import answer, detail, fine_tuning, form, running
 from ui.common import errors, links, live
 
-st.title("Advisor")
+with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+    st.title("Advisor", width="content")
+    task = form.choose_task()
 left, aside = st.columns([3, 2], gap="large")
 try:
     with aside:
-        question = form.ask()
-    with left, st.spinner("Tracing the model. The first time takes a few seconds."):
+        question = form.ask(task)
+    with left, st.spinner("Predicting. A model that is new here takes a few seconds."):
         found = estimates.answer(question, measure=False)
 except estimates.NotTracedError as untraced:
     with left:
@@ -29,10 +31,19 @@ except MlhwError as error:
 
 st.session_state["advisor-query"] = st.query_params.to_dict()  # for the way back from Prices
 prices = estimates.load_prices()
-with left:
-    answer.show_answer(found, question, prices)
-    if found.offers and found.cpu is None:
-        # The answer does not wait for the CPU, which joins it once timed. Any shipped job gets it timed.
-        live.await_forecast(RunSpec())
-answer.show_choices(found, question, prices.running.years)
-detail.show_detail(found, question, prices)
+if found.fine_tune:
+    with left:
+        fine_tuning.show_answer(found, found.fine_tune, question)
+    fine_tuning.show_detail(found, found.fine_tune, question, prices)
+elif found.running:
+    with left:
+        running.show_answer(found, found.running, question)
+    running.show_detail(found, found.running)
+else:
+    with left:
+        answer.show_answer(found, question, prices)
+        if found.offers and found.cpu is None:
+            # The answer does not wait for the CPU, which joins it once timed. Any shipped job gets it timed.
+            live.await_forecast(RunSpec())
+    answer.show_choices(found, question, prices.running.years)
+    detail.show_detail(found, question, prices)

@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -61,6 +62,28 @@ def test_beyond_loopback_paths_stay_in_the_data_folders(serve, tmp_path, home, m
             access.allowed_spec(RunSpec(dataset=outside))
     with pytest.raises(InputError, match="MLHW_DATA_DIRS"):
         access.allowed_model(f"transformers:{tmp_path}/config.json")
+
+
+def test_beyond_loopback_no_spelling_of_a_language_model_leads_out_of_the_data_folders(serve, tmp_path, monkeypatch):
+    shared, private = tmp_path / "shared", tmp_path / "private"
+    for folder in (private, shared / "model", shared / "linked", shared / "adapter"):
+        folder.mkdir(parents=True)
+    for folder in (private, shared / "model"):
+        (folder / "config.json").write_text('{"model_type": "llama"}')
+    (shared / "linked" / "config.json").symlink_to(private / "config.json")
+    adapter = {"peft_type": "LORA", "base_model_name_or_path": str(private)}
+    (shared / "adapter" / "adapter_config.json").write_text(json.dumps(adapter))
+    monkeypatch.setenv("MLHW_DATA_DIRS", str(shared))
+    monkeypatch.chdir(tmp_path)
+    access = serve("0.0.0.0")
+
+    for fine in ("shared/model", "Llama 3.1 8B", "7B", "Qwen/Qwen3-8B", "https://huggingface.co/Qwen/Qwen3-8B"):
+        assert access.allowed_model(fine) == fine
+    spellings = ("private", "private/config.json", f' "{private}" ', "Transformers: private", "/absent/config.json")
+    for outside in (*spellings, "shared/../private", "shared/linked", "shared/adapter", "transformers:shared/adapter"):
+        with pytest.raises(InputError, match="MLHW_DATA_DIRS"):
+            access.allowed_model(outside)
+    assert serve("127.0.0.1").allowed_model("private") == "private"
 
 
 def test_names_are_not_mistaken_for_paths(serve, tmp_path, monkeypatch):

@@ -21,17 +21,23 @@ def show_answer(advice: Advice, question: Question, prices: Prices) -> None:
         bullets(advice.notes)
     if advice.focus and question.gpu:
         box = {"yes": st.success, "tight": st.warning, "no": st.error}[advice.focus.fit]
-        see_below = " Its five remedies are below." if advice.remedies else ""
+        see_below = " Its remedies are below." if advice.remedies else ""
         box(for_markdown(tables.fit_sentence(advice.focus) + see_below))
     elif advice.focus and advice.focus.time and decision.action != "cpu":
         fitting = sum(answer.fit == "yes" for answer in advice.gpus)
         paragraph(f"It fits {fitting} of {len(advice.gpus)} GPUs. {tables.cheapest_card_sentence(advice)}")
-    provenance = decision.choice.time.provenance if decision.choice else "predicted"
-    st.caption(f"{badges.provenance(provenance) if advice.gpus else ''} {for_markdown(advice.summary)}")
+    show_terms(advice, question)
+
+
+def show_terms(advice: Advice, question: Question, **accuracy_query: str) -> None:
+    """What was asked and assumed, and the links to the errors and the prices behind the answer."""
+    choice = advice.decision.choice
+    badge = badges.provenance(choice.time.provenance if choice else "predicted")
+    st.caption(f"{badge if advice.gpus or advice.running else ''} {for_markdown(advice.summary)}")
     if advice.assumptions:
         caption(f"Assumed, as you did not say: {'; '.join(advice.assumptions)}.")
     with st.container(horizontal=True):
-        links.link("accuracy", "How accurate is this?", ":material/target:")
+        links.link("accuracy", "How accurate is this?", ":material/target:", **accuracy_query)
         links.link("prices", "Use your own prices", ":material/sell:")
         if question.run:
             links.link("run", "The run", ":material/monitoring:", id=question.run)
@@ -41,23 +47,24 @@ def _figures(advice: Advice, choice: estimates.Offer, prices: Prices) -> None:
     answer = next((answer for answer in advice.gpus if answer.name == choice.gpu), None)
     with st.container(horizontal=True, gap="medium"):
         if answer and not choice.split:
-            _metric("Memory", units.memory(answer.peak_mib), f"fits in {units.memory(answer.usable_mib)}")
-        _metric("Time", units.duration(choice.time.job_s, 2), tables.range_text(choice.time))
+            metric("Memory", units.memory(answer.peak_mib), f"fits in {units.memory(answer.usable_mib)}")
+        metric("Time", units.duration(choice.time.job_s, 2), tables.range_text(choice.time))
         if choice.kind == "buy" and choice.gpu:
-            _metric("Price", units.dollars(choice.upfront_usd), prices.cards[choice.gpu].label)
+            metric("Price", units.dollars(choice.upfront_usd), prices.cards[choice.gpu].label)
         else:
-            _metric("One run", units.dollars(choice.run_usd), choice.price_note or "electricity")
+            metric("One run", units.dollars(choice.run_usd), choice.price_note or "electricity")
 
 
-def _metric(label: str, value: str, under: str) -> None:
+def metric(label: str, value: str, under: str) -> None:
     st.metric(label, for_markdown(value), for_markdown(under), delta_color="off", delta_arrow="off", width="content")
 
 
-def show_choices(advice: Advice, question: Question, years: float) -> None:
+def show_choices(advice: Advice, question: Question, years: float, *, titled: bool = True) -> None:
     rows = tables.shortlist_rows(advice)
     if not rows:
         return
-    st.header("Cost against time", anchor=False)
+    if titled:
+        st.header("Cost against time", anchor=False)
     hours = question.hours_per_week
     figure = charts.cost_against_time(advice, dark=plots.dark())
     plots.show_figure(figure, key="cost-time", alt="The cost of one run against its time, for each GPU to rent or buy.")

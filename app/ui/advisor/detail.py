@@ -22,20 +22,20 @@ def show_detail(advice: Advice, question: Question, prices: Prices) -> None:
     with one:
         _one_gpu(advice, advice.focus)
     with every:
-        _every_gpu(advice, prices)
+        show_every_gpu(advice, prices)
     with deal:
-        _buy_or_rent(advice, question, prices)
+        show_buy_or_rent(advice, question, prices)
     with builds:
-        _builds(advice, question, prices)
+        show_builds(advice, question, prices)
     with machine:
-        _this_machine(advice)
+        show_this_machine(advice)
 
 
 def _one_gpu(advice: Advice, answer: estimates.GpuAnswer) -> None:
     gpu = estimates.find_gpu(answer.name)
     heading(tables.fit_sentence(answer))
     if advice.remedies:
-        st.markdown("**Five remedies, each taken alone**")
+        st.markdown(f"**{tables.remedies_title(advice)}**")
         table(tables.remedy_rows(advice))
         paragraph(tables.cheapest_card_sentence(advice))
     chart, parts = st.columns([3, 2], gap="large")
@@ -48,6 +48,10 @@ def _one_gpu(advice: Advice, answer: estimates.GpuAnswer) -> None:
         )
     with parts:
         table(tables.memory_rows(answer))
+    show_scaling(answer)
+
+
+def show_scaling(answer: estimates.GpuAnswer) -> None:
     if rows := tables.scaling_rows(answer):
         st.markdown("**On one GPU or several, with that batch on each**" if len(rows) > 1 else "**On one GPU**")
         table(rows)
@@ -55,7 +59,7 @@ def _one_gpu(advice: Advice, answer: estimates.GpuAnswer) -> None:
         caption(notes)
 
 
-def _every_gpu(advice: Advice, prices: Prices) -> None:
+def show_every_gpu(advice: Advice, prices: Prices) -> None:
     rows = tables.every_gpu_rows(advice, prices)
     caption("All predicted. “Tight” means that the card's usable memory lies within the 80% range of the job's peak.")
     config = {
@@ -66,7 +70,7 @@ def _every_gpu(advice: Advice, prices: Prices) -> None:
     st.dataframe(rows, hide_index=True, height=520, column_config=config, placeholder="–")
 
 
-def _buy_or_rent(advice: Advice, question: Question, prices: Prices) -> None:
+def show_buy_or_rent(advice: Advice, question: Question, prices: Prices) -> None:
     deal = advice.decision.break_even
     if deal is None:
         paragraph(
@@ -86,7 +90,7 @@ def _buy_or_rent(advice: Advice, question: Question, prices: Prices) -> None:
     links.link("prices", "Change these prices", ":material/sell:")
 
 
-def _builds(advice: Advice, question: Question, prices: Prices) -> None:
+def show_builds(advice: Advice, question: Question, prices: Prices) -> None:
     cheapest = min(build.total_usd for build in prices.builds)
     if question.budget is None:
         caption("Give a budget to see the guide's best build for it.")
@@ -103,7 +107,7 @@ def _builds(advice: Advice, question: Question, prices: Prices) -> None:
     links.link("guide", "All four of the guide's builds", ":material/menu_book:")
 
 
-def _this_machine(advice: Advice) -> None:
+def show_this_machine(advice: Advice) -> None:
     if cpu := advice.cpu:
         st.markdown(f"{badges.provenance(cpu.time.provenance)} {for_markdown(tables.cpu_sentences(cpu, advice.focus))}")
     if advice.rule_of_thumb:

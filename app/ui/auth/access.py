@@ -10,6 +10,7 @@ from mlhw import paths, workloads
 from mlhw.errors import InputError
 from mlhw.lab import data, machines, runs
 from mlhw.spec import RunSpec
+from mlhw.workloads.language import names
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip")
 
@@ -55,6 +56,10 @@ def allowed_model(model: str) -> str:
     # Anything else is a configuration's name, or its id on the Hugging Face Hub.
     if family == "transformers" and (name.startswith(("/", "~", ".")) or ".." in name or os.path.lexists(name)):
         _confine(name)
+    if beyond_loopback():
+        # Each is checked before it is opened: a folder may hold a link, and an adapter names its base model.
+        for path in names.local_paths(model):
+            _confine(str(path))
     return model
 
 
