@@ -111,9 +111,16 @@ def choose(question: Question, work: Workload, answers: Mapping[str, GpuAnswer],
     in_hand = own_offers([answers[gpu.name] for gpu in here.own_gpus], running)
     offers += [offer for offer in in_hand if offer.time.n_gpus == (question.n_gpus or 1)]
     offers += rental_offers(list(answers.values()), work, question, here.prices)
-    offers += purchase_offers(list(answers.values()), work, question, here.prices, weekly_rental(offers))
-    launch_priced = {name for name, price in here.prices.cards.items() if price.kind == "launch"}
-    return Choice(offers, decide(offers, question, running.years, launch_priced))
+    return choose_with_purchases(offers, list(answers.values()), question, work, here.prices)
+
+
+def choose_with_purchases(
+    unbought: Sequence[Offer], answers: Sequence[GpuAnswer], question: Question, work: Workload, prices: Prices
+) -> Choice:
+    """Add the cards that could be bought to the ways that need no purchase, and decide among them all."""
+    offers = [*unbought, *purchase_offers(answers, work, question, prices, weekly_rental(unbought))]
+    launch_priced = {name for name, price in prices.cards.items() if price.kind == "launch"}
+    return Choice(offers, decide(offers, question, prices.running.years, launch_priced))
 
 
 def assembled(

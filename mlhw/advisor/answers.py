@@ -89,7 +89,7 @@ def is_worth_sharing(on_one: Timing) -> bool:
 
 def counts_of(gpu: GpuSpec) -> tuple[int, ...]:
     """How many of this GPU one machine may hold, beyond one."""
-    return () if gpu.market in ("laptop", "system", "slice") else GPU_COUNTS
+    return () if gpu.is_alone else GPU_COUNTS
 
 
 def predictable_gpus(*slices: GpuSpec) -> list[GpuSpec]:

@@ -1,10 +1,10 @@
 """Whether a job fits a card, and the largest batch that does."""
 
-from typing import Literal
+from typing import Literal, Protocol
 
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.job import Job, varied
-from mlhw.predictor.memory.gpu_peak import MemoryPrediction, predict_memory
+from mlhw.predictor.memory.gpu_peak import predict_memory
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.remedies import MAX_PARTS
 from mlhw.spec import MAX_BATCH_SIZE
@@ -13,7 +13,14 @@ MemoryFit = Literal["yes", "tight", "no"]
 FIT_TEXT: dict[MemoryFit, str] = {"yes": "fits", "tight": "is a tight fit", "no": "does not fit"}
 
 
-def memory_fit(memory: MemoryPrediction, usable_mib: float) -> MemoryFit:
+class _Ranged(Protocol):
+    @property
+    def low_mib(self) -> float: ...
+    @property
+    def high_mib(self) -> float: ...
+
+
+def memory_fit(memory: _Ranged, usable_mib: float) -> MemoryFit:
     """Whether a peak fits: "yes" if the top of its range does, "no" if even the bottom does not, else "tight"."""
     if memory.high_mib <= usable_mib:
         return "yes"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlhw.predictor.capacity import MemoryFit
+from mlhw.predictor.capacity import MemoryFit, memory_fit
 from mlhw.predictor.language.generation.memory import memory_of, usable_mib
 from scripts.fitting.generation_rows import Row
 
@@ -16,7 +16,7 @@ _READINGS = {"memory_gb": 1024, "allocated_gb": 1e9 / 2**20}
 
 def fit_as_tested(row: Row) -> MemoryFit:
     gpu = row.gpu_in_test
-    return memory_of(row.setting, gpu, row.context_in_test).fit(usable_mib(row.setting, gpu))
+    return memory_fit(memory_of(row.setting, gpu, row.context_in_test), usable_mib(row.setting, gpu))
 
 
 def check(rows: Sequence[Row]) -> dict[str, Any]:

@@ -4,13 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import ceil
 
-from mlhw.advisor.advice import Choice, Situation
+from mlhw.advisor.advice import Choice, Situation, choose_with_purchases
 from mlhw.advisor.answers import GpuAnswer, MemoryParts, Timing, counts_of, timing_from_epoch
-from mlhw.advisor.decision import decide
 from mlhw.advisor.language_records import Serving
-from mlhw.advisor.offers import Offer, at_home, purchase_offers, rental_of
+from mlhw.advisor.offers import Offer, at_home, rental_of
 from mlhw.advisor.question import Question, Workload
-from mlhw.advisor.rentals import weekly_rental
 from mlhw.predictor.language.generation.prediction import GenerationPrediction
 from mlhw.predictor.language.generation.setting import setting_of
 
@@ -102,16 +100,13 @@ class Pricer:
 
     def choose(self, predictions: Iterable[GenerationPrediction], cards: Mapping[str, GpuAnswer]) -> Choice:
         """Every priced way to do the work, and the decision among them. `cards` are the answers for all but Macs."""
-        question, prices = self.question, self.here.prices
         offers = []
         for found in predictions:
             if found.fit == "yes" and self.owns(found):
                 offers.append(self.offer(found))
             offers.append(self._rental_that_holds(found))
         found_offers = [offer for offer in offers if offer]
-        found_offers += purchase_offers(list(cards.values()), self.work, question, prices, weekly_rental(found_offers))
-        launch_priced = {name for name, price in prices.cards.items() if price.kind == "launch"}
-        return Choice(found_offers, decide(found_offers, question, prices.running.years, launch_priced))
+        return choose_with_purchases(found_offers, list(cards.values()), self.question, self.work, self.here.prices)
 
     def _rental_that_holds(self, found: GenerationPrediction) -> Offer | None:
         """As many of the GPU as were asked about, or else the fewest that hold the model."""

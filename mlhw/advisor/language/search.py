@@ -11,7 +11,7 @@ from mlhw.predictor.job import varied
 from mlhw.predictor.language.finetune.memory import gathers_weights, held_by
 from mlhw.predictor.language.finetune.prediction import FineTunePrediction, predict_fine_tune
 from mlhw.predictor.language.finetune.step import trace
-from mlhw.predictor.language.jobs import FineTune, Method
+from mlhw.predictor.language.jobs import FineTune, Method, offloads_weights
 from mlhw.predictor.memory.footprint import MIB
 from mlhw.predictor.remedies import MAX_PARTS
 from mlhw.workloads.language.shape import LanguageModel
@@ -124,7 +124,7 @@ def _leaner(field: str, job: FineTune, gpu: GpuSpec) -> Sequence[Any]:
     own = getattr(job, field)
     if field == "checkpointing" and job.offload == "activations":
         return (True,)  # transformers offloads only what checkpointing keeps
-    if field == "kbit_upcast" and job.method == "qlora" and job.offload.startswith("params"):
+    if field == "kbit_upcast" and job.method == "qlora" and offloads_weights(job):
         return (False,)  # FSDP, which does the offloading, needs one dtype throughout
     return (own, *(value for value in _savings(field, job, gpu) if value != own))
 
@@ -144,7 +144,7 @@ def _savings(field: str, job: FineTune, gpu: GpuSpec) -> Sequence[Any]:
         case "precision" if not job.half_weights:
             return [_half_precision(job, gpu)]
         # bitsandbytes' optimizers are not advised for weights that are sharded or in RAM.
-        case "optimizer" if job.sharding == "none" and not job.offload.startswith("params"):
+        case "optimizer" if job.sharding == "none" and not offloads_weights(job):
             return _SMALLER_OPTIMIZERS.get(job.optimizer, ())
         case "sharding" if job.n_gpus > 1:
             # ZeRO-2 divides only the gradients and the state, of which an adapter has little.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mlhw.predictor.language.finetune.parameters import Parameters
-from mlhw.predictor.language.jobs import ALL_LINEAR, FineTune
+from mlhw.predictor.language.jobs import ALL_LINEAR, FineTune, offloads_weights
 from mlhw.workloads.hub import hub_model
 from mlhw.workloads.language.names import PREFIX
 from mlhw.workloads.language.shape import LanguageModel
@@ -141,13 +141,13 @@ def _arguments(job: FineTune, epochs: int) -> list[str]:
     if job.offload == "activations" and job.checkpointing:
         values["activation_checkpointing_kwargs"] = {"offload": True}
     if _uses_fsdp(job):
-        offloads = job.offload.startswith("params")
+        offloads = offloads_weights(job)
         values["fsdp_config"] = {"reshard_after_forward": job.sharding == "zero3" or offloads, "cpu_offload": offloads}
     return [f"{name}={value!r}" for name, value in values.items()]
 
 
 def _uses_fsdp(job: FineTune) -> bool:
-    return job.sharding != "none" or job.offload.startswith("params")
+    return job.sharding != "none" or offloads_weights(job)
 
 
 def _reminders(job: FineTune) -> list[str]:

@@ -12,7 +12,7 @@ from mlhw.predictor.job import UNSTATED
 from mlhw.predictor.language.finetune.prediction import FineTunePrediction, predict_fine_tune
 from mlhw.predictor.language.generation.prediction import GenerationPrediction, predict_generation
 from mlhw.predictor.language.jobs import Generation, MemoryKind
-from mlhw.predictor.prediction import MemoryPrediction, Prediction
+from mlhw.predictor.prediction import Prediction
 from mlhw.time_range import TimeRange
 from mlhw.units import memory
 from mlhw.workloads.language.names import language_model
@@ -56,7 +56,7 @@ def traced_answer(prediction: Prediction, cells: Mapping[str, str]) -> Answer:
     stated = language_cases.language_settings(cells)
     if unread := [column for column, cell in stated.items() if not _is_as_traced(column, cell)]:
         notes.append(f"Left out of this prediction, as they are read only for a language model: {', '.join(unread)}.")
-    return _figures(step.time, _peak_of(peak, kind)) | _note(notes)
+    return _figures(step.time, peak.peak_of(kind)) | _note(notes)
 
 
 def language_answer(cells: Mapping[str, str], folder: Path) -> Answer:
@@ -91,11 +91,6 @@ def _is_as_traced(column: str, cell: str) -> bool:
     """Whether a language model's setting asks only for what a trace of any model gives."""
     usual = {"method": "full", "framework": "transformers", "sharding": "none"}
     return language_cases.is_off(cell) or cases.word_in(column, cell) == usual.get(column)
-
-
-def _peak_of(peak: MemoryPrediction, kind: MemoryKind) -> Range:
-    mib = {"smi": peak.peak_mib, "reserved": peak.tensors_mib + peak.reserve_mib, "allocated": peak.tensors_mib}[kind]
-    return mib, mib * peak.low_mib / peak.peak_mib, mib * peak.high_mib / peak.peak_mib
 
 
 def _misfit(fit: MemoryFit, usable_mib: float) -> list[str]:

@@ -1,12 +1,11 @@
 """Apple's chips, and which of them a typed name means. Each size of memory makes a GPU of its own."""
 
 import re
-import tomllib
 from functools import cache
 from typing import Any, NamedTuple
 
 from mlhw.errors import InputError
-from mlhw.paths import bundled
+from mlhw.paths import shipped_toml
 from mlhw.predictor.catalog.cards import GpuSpec
 from mlhw.predictor.catalog.names import plain
 
@@ -88,7 +87,7 @@ def _read(name: str) -> _Typed:
 
 @cache
 def _document() -> dict[str, Any]:
-    return tomllib.loads((bundled("data") / "catalog" / "apple.toml").read_text(encoding="utf-8"))
+    return shipped_toml("catalog/apple.toml")
 
 
 @cache

@@ -94,6 +94,11 @@ class GpuSpec(Record):
         return max(0.0, self.capacity_gib * 1024 * (1 - DRIVER_RESERVE_FRACTION) - DRIVER_RESERVE_MIB)
 
     @property
+    def is_alone(self) -> bool:
+        """Whether a machine holds only one of it."""
+        return self.market in ("laptop", "system", "slice")
+
+    @property
     def torch_support(self) -> TorchSupport:
         if self.compute_capability is None:
             return "mps" if self.vendor == "Apple" else "rocm"

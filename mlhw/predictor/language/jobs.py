@@ -48,3 +48,12 @@ class Generation(Job):
     quantisation: str | None = None  # by default, the published weights' or else the engine's usual one
     n_gpus: int = Field(1, ge=1, le=1024)
     images: int = Field(1, ge=0, le=1024)
+
+
+def shard_share(job: FineTune) -> float:
+    """Each GPU's share of whatever the sharding divides."""
+    return 1 if job.sharding == "none" else 1 / job.n_gpus
+
+
+def offloads_weights(job: FineTune) -> bool:
+    return job.offload.startswith("params")

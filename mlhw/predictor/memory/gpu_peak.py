@@ -57,6 +57,12 @@ class MemoryPrediction:
     def peak_mib(self) -> float:
         return self.tensors_mib + self.reserve_mib + self.context_mib
 
+    def peak_of(self, kind: str) -> tuple[float, float, float]:
+        """The peak as "smi", "reserved" or "allocated", and the ends of its range, which shrinks with it."""
+        tensors_mib = self.tensors_mib
+        mib = {"smi": self.peak_mib, "reserved": tensors_mib + self.reserve_mib, "allocated": tensors_mib}[kind]
+        return mib, mib * self.low_mib / self.peak_mib, mib * self.high_mib / self.peak_mib
+
 
 class Demand(NamedTuple):
     """What a job asks of any GPU, before the fitted coefficients."""

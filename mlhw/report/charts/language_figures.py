@@ -4,24 +4,25 @@ from collections.abc import Mapping, Sequence
 
 import plotly.graph_objects as go
 
-from mlhw.advisor.answers import GpuAnswer, MemoryParts
+from mlhw.advisor.answers import GpuAnswer
 from mlhw.advisor.language_records import FineTuneAdvice, RunningAdvice, Serving
 from mlhw.report.charts.colours import PARTS, SLATE
 from mlhw.report.charts.figures import styled_figure
 from mlhw.report.tables.advisor_tables import MEMORY_PARTS
+from mlhw.report.tables.fine_tune_tables import LOGITS, sizes_with_logits
 from mlhw.units import memory
 
 AS_ASKED, CHANGED = "As asked", "With the changes"
-LOGITS, CACHE, BUFFERS = "Logits and loss", "Key-value cache", "Engine's buffers"
+CACHE, BUFFERS = "Key-value cache", "Engine's buffers"
 # The parts that any model has keep the colours of `memory_bar`.
 _COLOURS = dict(zip(MEMORY_PARTS.values(), (*PARTS[1:6], PARTS[0]), strict=True))
 _COLOURS |= {LOGITS: PARTS[6], CACHE: PARTS[4], BUFFERS: PARTS[5]}
 
 
 def fine_tune_memory(focus: GpuAnswer, tune: FineTuneAdvice, *, dark: bool = False) -> go.Figure:
-    bars = {AS_ASKED: _with_logits(focus.memory, tune.logits_mib)}
+    bars = {AS_ASKED: sizes_with_logits(focus.memory, tune.logits_mib)}
     if tune.remedy and tune.remedy.memory:
-        bars[CHANGED] = _with_logits(tune.remedy.memory, tune.remedy.logits_mib)
+        bars[CHANGED] = sizes_with_logits(tune.remedy.memory, tune.remedy.logits_mib)
     return _stacked(bars, [focus.usable_mib] * len(bars), dark=dark)
 
 
@@ -40,15 +41,6 @@ def _parts_of(serving: Serving) -> dict[str, float]:
         BUFFERS: serving.buffers_mib,
         MEMORY_PARTS["context_mib"]: serving.context_mib,
     }
-
-
-def _with_logits(parts: MemoryParts, logits_mib: float) -> dict[str, float]:
-    sizes_mib = {}
-    for part, title in MEMORY_PARTS.items():
-        sizes_mib[title] = getattr(parts, part)
-        if part == "activations_mib":
-            sizes_mib |= {title: parts.activations_mib - logits_mib, LOGITS: logits_mib}
-    return sizes_mib
 
 
 def _stacked(bars: Mapping[str, Mapping[str, float]], usable_mib: Sequence[float], *, dark: bool) -> go.Figure:

@@ -1,6 +1,7 @@
 """The advice on a language model's fine-tune as table rows and sentences, for the terminal and the dashboard alike."""
 
 from mlhw.advisor.advice import Advice
+from mlhw.advisor.answers import MemoryParts
 from mlhw.advisor.language_records import FineTuneAdvice, Plan
 from mlhw.advisor.offers import several, with_article
 from mlhw.advisor.question import METHOD_TITLES
@@ -9,6 +10,7 @@ from mlhw.report.tables.advisor_tables import FIT_TEXT, MEMORY_PARTS, Rows, rang
 from mlhw.units import MISSING, and_joined, dollars, duration, figure, memory
 
 NOTICEABLE_CHANGE = 0.05  # of a job's time
+LOGITS = "Logits and loss"
 GRID_CAPTION = (
     "Each cell has the mildest settings that fit. Its cost is the rent, or the electricity on a card of your own."
 )
@@ -72,6 +74,16 @@ def plan_rows(advice: Advice) -> Rows:
     ]
 
 
+def sizes_with_logits(parts: MemoryParts, logits_mib: float) -> dict[str, float]:
+    """The parts' MiB by their titles, with the logits taken out of the activations."""
+    sizes_mib = {}
+    for part, title in MEMORY_PARTS.items():
+        sizes_mib[title] = getattr(parts, part)
+        if part == "activations_mib":
+            sizes_mib |= {title: parts.activations_mib - logits_mib, LOGITS: logits_mib}
+    return sizes_mib
+
+
 def fine_tune_memory_rows(advice: Advice) -> Rows:
     """The peak by part on each GPU in focus: as asked and, where there is a remedy, with it."""
     focus, tune = advice.focus, advice.fine_tune
@@ -83,12 +95,7 @@ def fine_tune_memory_rows(advice: Advice) -> Rows:
         columns["With the changes"] = (remedy.memory, remedy.peak_mib, remedy.logits_mib, remedy.host_mib)
     rows: dict[str, dict[str, str]] = {}
     for column, (parts, peak_mib, logits_mib, host_mib) in columns.items():
-        sizes = {}
-        for part, title in MEMORY_PARTS.items():
-            sizes[title] = getattr(parts, part)
-            if part == "activations_mib":
-                sizes |= {title: parts.activations_mib - logits_mib, "Logits and loss": logits_mib}
-        sizes |= {"Peak": peak_mib, "Usable": focus.usable_mib}
+        sizes = sizes_with_logits(parts, logits_mib) | {"Peak": peak_mib, "Usable": focus.usable_mib}
         if tune.host_mib or (remedy and remedy.host_mib):
             sizes["Offloaded to RAM"] = host_mib
         for title, size_mib in sizes.items():

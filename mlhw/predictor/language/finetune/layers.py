@@ -6,6 +6,7 @@ from mlhw.predictor.language.finetune import operators as ops
 from mlhw.predictor.language.finetune.operators import Weight
 from mlhw.predictor.language.finetune.parameters import Parameters
 from mlhw.predictor.language.finetune.tape import FLOAT, HALF, Tape, Tensor
+from mlhw.predictor.language.jobs import shard_share
 from mlhw.workloads.language.shape import Experts, LanguageModel, Linear
 
 _TRACED_EXPERTS = 2  # where Python runs them one by one. Each stands for an equal share of them all
@@ -107,7 +108,7 @@ def kept_gradient_share(parameters: Parameters) -> float:
     job = parameters.job
     if job.offload == "params+optimizer":
         return 0
-    return 1 if job.sharding == "none" else 1 / job.n_gpus
+    return shard_share(job)
 
 
 class Layer(Modules):

@@ -9,7 +9,7 @@ from mlhw.predictor.language.finetune.layers import kept_gradient_share
 from mlhw.predictor.language.finetune.parameters import Parameters
 from mlhw.predictor.language.finetune.step import as_traced, parameters_of, trace
 from mlhw.predictor.language.finetune.tape import FLOAT
-from mlhw.predictor.language.jobs import FineTune
+from mlhw.predictor.language.jobs import FineTune, offloads_weights, shard_share
 from mlhw.predictor.memory.allocator import SMALL, Pool, run_pass
 from mlhw.predictor.memory.footprint import MIB
 from mlhw.predictor.memory.gpu_peak import LEAST_RESERVE, size_share
@@ -37,13 +37,13 @@ def held_by(model: LanguageModel, job: FineTune) -> Held:
     parameters = parameters_of(model, job)
     state, paged, scratch = _optimizer_bytes(parameters)
     weights, trained, host = parameters.weights_bytes, parameters.trained_bytes, 0.0
-    share = 1 if job.sharding == "none" else 1 / job.n_gpus
+    share = shard_share(job)
     copies = job.n_gpus * share  # in the whole machine
     buffers = 0.0
     if gathers_weights(job):
         gathered = parameters.outer_bytes + _GATHERED_LAYERS * parameters.layer_bytes
         buffers = min(gathered, weights)
-        if job.offload.startswith("params"):
+        if offloads_weights(job):
             weights, host = 0, weights * (1 if job.sharding == "zero3" else job.n_gpus)
         else:
             weights *= share
@@ -66,7 +66,7 @@ def held_by(model: LanguageModel, job: FineTune) -> Held:
 
 def gathers_weights(job: FineTune) -> bool:
     """Whether each layer's weights are fetched as they are needed, from the other GPUs or from RAM."""
-    return (job.sharding == "zero3" and job.n_gpus > 1) or job.offload.startswith("params")
+    return (job.sharding == "zero3" and job.n_gpus > 1) or offloads_weights(job)
 
 
 def _optimizer_bytes(parameters: Parameters) -> tuple[float, float, float]:

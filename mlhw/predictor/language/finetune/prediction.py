@@ -68,9 +68,7 @@ class FineTunePrediction:
         """One kind of peak, and the ends of its 80% range. PyTorch's own counters do not see paged state."""
         if kind == "smi":
             return self.memory.peak_mib, self.memory.low_mib, self.memory.high_mib
-        unpaged = self._unpaged
-        peak = unpaged.tensors_mib + (unpaged.reserve_mib if kind == "reserved" else 0)
-        return peak, peak * unpaged.low_mib / unpaged.peak_mib, peak * unpaged.high_mib / unpaged.peak_mib
+        return self._unpaged.peak_of(kind)
 
     @cached_property
     def step(self) -> StepPrediction:

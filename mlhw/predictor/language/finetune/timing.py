@@ -13,7 +13,7 @@ from mlhw.predictor.language.finetune.memory import gathers_weights, held_by
 from mlhw.predictor.language.finetune.stacks import stack_of
 from mlhw.predictor.language.finetune.step import parameters_of, trace
 from mlhw.predictor.language.finetune.tape import HALF
-from mlhw.predictor.language.jobs import FineTune
+from mlhw.predictor.language.jobs import FineTune, shard_share
 from mlhw.predictor.rates import architecture_of, rates_of
 from mlhw.predictor.timing.gpu_step import link_of
 from mlhw.predictor.timing.one_gpu import OVERLAP_POWER
@@ -76,7 +76,7 @@ def _work_of(model: LanguageModel, job: FineTune) -> _Work:
     on_host = job.offload == "params+optimizer"
     if not on_host:
         launches = max(1, update.kernels * (sum(parameters.trained.values()) if update.one_by_one else 1))
-        share = 1 if job.sharding == "none" else 1 / job.n_gpus
+        share = shard_share(job)
         rows.append((names.index("elementwise"), launches, update_bytes * share / launches, 0, False))
 
     others = (job.n_gpus - 1) / job.n_gpus

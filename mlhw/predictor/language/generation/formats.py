@@ -1,11 +1,10 @@
 """The formats of a model's weights: which one a name means, and the bytes that a model takes in it."""
 
-import tomllib
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from mlhw.errors import InputError, unknown
-from mlhw.paths import bundled
+from mlhw.paths import shipped_toml
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.language.generation.engines import LITGPT, LLAMA_CPP, TRANSFORMERS, VLLM, Engine, letters
 from mlhw.spec import Record
@@ -193,4 +192,4 @@ def _bits(kind: str, row: int) -> float:
 
 @cache
 def _document() -> dict[str, Any]:
-    return tomllib.loads((bundled("data") / "catalog" / "quantisations.toml").read_text(encoding="utf-8"))
+    return shipped_toml("catalog/quantisations.toml")

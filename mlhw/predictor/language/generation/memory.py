@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from math import ceil, hypot
 
-from mlhw.predictor.capacity import MemoryFit
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.coefficients import coefficients
 from mlhw.predictor.language.generation.engines import LLAMA_CPP
@@ -52,11 +51,6 @@ class GenerationMemory:
     def _doubt_mib(self) -> float:
         working_mib = self.buffers_mib + self.reserve_mib
         return hypot(_WEIGHTS_DOUBT * self.weights_mib, _BUFFERS_DOUBT * working_mib, _CONTEXT_DOUBT * self.context_mib)
-
-    def fit(self, usable_mib: float) -> MemoryFit:
-        if self.high_mib <= usable_mib:
-            return "yes"
-        return "tight" if self.low_mib <= usable_mib else "no"
 
 
 def usable_mib(setting: Setting, gpu: GpuSpec) -> float:

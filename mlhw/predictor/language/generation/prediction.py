@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mlhw.errors import InputError
-from mlhw.predictor.capacity import MemoryFit
+from mlhw.predictor.capacity import MemoryFit, memory_fit
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.language.generation import formats, memory, speed
 from mlhw.predictor.language.generation.engines import LLAMA_CPP, VLLM, wrapper_note
@@ -50,7 +50,7 @@ class GenerationPrediction:
 
     @property
     def fit(self) -> MemoryFit:
-        return self.memory.fit(self.usable_mib)
+        return memory_fit(self.memory, self.usable_mib)
 
     @cached_property
     def longest_context(self) -> int:

@@ -59,7 +59,7 @@ class Setting:
 
     def refusal(self, gpu: GpuSpec) -> str | None:
         """Why this cannot be run on a GPU whatever its memory, or None if it can."""
-        if self.job.n_gpus > 1 and gpu.market in ("laptop", "system", "slice"):
+        if self.job.n_gpus > 1 and gpu.is_alone:
             return f"A machine has only one {gpu.title}. Leave n_gpus out."
         return why_not_on(self.job.engine, gpu) or why_not_in(self.format, self.engine, gpu)
 
