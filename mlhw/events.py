@@ -79,6 +79,7 @@ _TYPES: dict[str, type[Record]] = {
     "progress": results.Progress,
     "epoch": Epoch,
     "fit": results.Fit,
+    "outcome": results.Outcome,
     "reading": results.Reading,
     "breakdown": results.Breakdown,
     "script_steps": results.ScriptSteps,
@@ -219,7 +220,7 @@ def advance(run: Run, events: Iterable[Record]) -> Run:
             state[_LATEST_HOLDS[type(event)]] = event
         elif isinstance(event, Phase):
             phases[event.name] = phases.get(event.name, 0) + event.seconds
-        elif isinstance(event, Label):
+        elif isinstance(event, Label | results.Outcome):
             state.update(dict(event))
         elif isinstance(event, Started) and state["status"] in ACTIVE:
             state.update(status="running", started_at=event.at)
@@ -260,6 +261,8 @@ def events_of(run: Run) -> Iterator[Record]:
     for field in _LATEST_HOLDS.values():
         if (record := getattr(run, field)) is not None:
             yield record
+    if run.confusion or run.predictions:
+        yield results.Outcome(confusion=run.confusion, predictions=run.predictions)
     for field in _ALL_KEPT.values():
         yield from getattr(run, field)
     if not run.active:

@@ -14,6 +14,7 @@ from mlhw.workloads.titles import device_title, job_title, short_name
 
 Status = Literal["queued", "running", "succeeded", "failed", "diverged", "cancelled", "interrupted"]
 Provenance = Literal["measured", "published", "predicted"]
+Metric = Literal["accuracy", "r2"]
 PhaseName = Literal["startup", "data", "device", "tuning", "training", "evaluation", "profiling"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 STALLED = "stalled"  # the code of the one notice that is withdrawn, when the run goes on after all
@@ -72,13 +73,18 @@ class Phase(Record):
 
 
 class Epoch(Record):
-    """One finished epoch. A loss that is not finite is stored as None."""
+    """One finished epoch. A loss that is not finite is stored as None. A classifier has `accuracy`, else `r2`."""
 
     epoch: int = Field(ge=1, lt=2**31)
     train_s: float = Field(gt=0, le=MAX_SECONDS)
     loss: float | None = None
     accuracy: float | None = Field(None, ge=0, le=1)
     eval_s: Seconds = 0
+    r2: float | None = Field(None, le=1)
+
+    @property
+    def score(self) -> float | None:
+        return self.r2 if self.accuracy is None else self.accuracy
 
 
 class Progress(Record):
@@ -96,7 +102,21 @@ class Fit(Record):
 
     fit_s: float = Field(gt=0, le=MAX_SECONDS)
     predict_s: Seconds
-    accuracy: float = Field(ge=0, le=1)
+    accuracy: float | None = Field(None, ge=0, le=1)
+    r2: float | None = Field(None, le=1)
+
+    @property
+    def score(self) -> float | None:
+        return self.r2 if self.accuracy is None else self.accuracy
+
+
+class Outcome(Record):
+    """How the last epoch's model did on the test part."""
+
+    # Of a classifier: counts, with a row for each true class and a column for each predicted one.
+    confusion: tuple[tuple[Annotated[int, Field(ge=0)], ...], ...] | None = None
+    # Of a regression: (true, predicted) in the target's own unit, for some or all of the samples.
+    predictions: tuple[tuple[float, float], ...] | None = None
 
 
 class Reading(Record):
@@ -241,6 +261,8 @@ class Run(Record):
     epochs: tuple[Epoch, ...] = ()
     progress: Progress | None = None
     fit: Fit | None = None
+    confusion: tuple[tuple[int, ...], ...] | None = None  # this and the next are those of its `Outcome`
+    predictions: tuple[tuple[float, float], ...] | None = None
     readings: tuple[Reading, ...] = ()
     breakdown: Breakdown | None = None
     script_steps: ScriptSteps | None = None
@@ -327,15 +349,32 @@ class Run(Record):
         return fmean(epoch.train_s for epoch in timed) if timed else None
 
     @property
+    def metric(self) -> Metric:
+        """What its scores are: accuracy, or R² if its target is a quantity."""
+        data = self.setup.data if self.setup else None
+        return "r2" if data and data.is_regression else "accuracy"
+
+    @property
     def best_accuracy(self) -> float | None:
-        """The highest accuracy reached. A diverged run has none, so that it can never rank best."""
+        return self.best_score if self.metric == "accuracy" else None
+
+    @property
+    def best_score(self) -> float | None:
+        """The highest score reached. A diverged run has none, so that it can never rank best."""
         if self.status == "diverged":
             return None
         if self.summary:
             return self.summary.best_accuracy
         if self.fit:
-            return self.fit.accuracy
-        return max((epoch.accuracy for epoch in self.epochs if epoch.accuracy is not None), default=None)
+            return self.fit.score
+        return max((epoch.score for epoch in self.epochs if epoch.score is not None), default=None)
+
+    @property
+    def baseline_accuracy(self) -> float | None:
+        """The accuracy of always guessing the commonest class: of the test part if that is known, else of all."""
+        data = self.setup.data if self.setup else None
+        counts = [sum(row) for row in self.confusion] if self.confusion else data.class_counts if data else ()
+        return max(counts) / sum(counts) if sum(counts) else None
 
 
 def stall_of(run: Run) -> Notice | None:

@@ -139,6 +139,7 @@ class RunSpec(Record):
         None, ge=1, le=1024, description="CPU threads. By default, one for each physical core that is allotted."
     )
     target: str | None = Field(None, description="The column of a table to predict.")
+    ignore: tuple[str, ...] = Field((), description="A column of a table to leave out. Repeat it for several.")
     accumulation: int = Field(
         1, ge=1, le=4096, description="Split each batch into this many parts and add their gradients, to save memory."
     )
@@ -175,6 +176,14 @@ class RunSpec(Record):
                 require_text(f"The {info.field_name}", part)
         return value
 
+    @field_validator("ignore")
+    @classmethod
+    def _each_column_once(cls, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """Sort the columns, so that runs which leave out the same ones have equal settings."""
+        for column in columns:
+            require_text("The column", column)
+        return tuple(sorted(set(columns)))
+
     @field_validator(*_NUMBERS, mode="before")
     @classmethod
     def _a_number(cls, value: object, info: ValidationInfo) -> object:
@@ -200,7 +209,7 @@ class RunSpec(Record):
 # The settings that a script decides for itself, so that its run leaves them unstated.
 LEFT_TO_SCRIPT = (
     *("epochs", "preset", "precision", "batch_size", "lr", "optimizer", "target", "accumulation", "checkpointing"),
-    *("image_size", "seq_len", "loader_workers", "nproc", "options"),
+    *("ignore", "image_size", "seq_len", "loader_workers", "nproc", "options"),
 )
 
 

@@ -81,7 +81,7 @@ def width(series: Series) -> int | None:
     if _family(series) != "mlp" or data is None:
         return None
     try:
-        return max(mlp_widths(series.spec.model, data.input_shape, len(data.classes))[1:-1], default=None)
+        return max(mlp_widths(series.spec.model, data.input_shape, data.n_outputs)[1:-1], default=None)
     except InputError:
         return None
 

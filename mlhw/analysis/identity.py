@@ -51,7 +51,7 @@ def _factory(run: Run) -> str:
 
 
 def _shape(setup: Setup) -> object:
-    return (setup.data.input_shape, len(setup.data.classes), setup.data.vocabulary) if setup.data else None
+    return (setup.data.input_shape, setup.data.n_outputs, setup.data.vocabulary) if setup.data else None
 
 
 def _counted_alike(first: Run, second: Run) -> bool:

@@ -47,6 +47,9 @@ def with_flags(record: type[Record], *, without: tuple[str, ...] = ()) -> Callab
 
 def _parameter(record: type[Record], field: str) -> Parameter:
     declared = record.model_fields[field].annotation
+    if declared == tuple[str, ...]:
+        repeated = Annotated[list[str] | None, spec_option(field, record=record)]
+        return Parameter(field, Parameter.KEYWORD_ONLY, default=None, annotation=repeated)
     # A choice is taken as plain text, so that the record checks it and words the error.
     kind = next((kind for kind in (bool, int, float) if kind in (declared, *get_args(declared))), str)
     word = field.replace("_", "-")

@@ -2,10 +2,12 @@
 
 from mlhw.datasets.builtin.registry import BUILT_IN as BUILT_IN
 from mlhw.datasets.lookup import describe as describe
+from mlhw.datasets.lookup import describe_for as describe_for
 from mlhw.datasets.lookup import fetch as fetch
 from mlhw.datasets.lookup import inspect as inspect
 from mlhw.datasets.lookup import is_ready as is_ready
 from mlhw.datasets.lookup import load as load
+from mlhw.datasets.lookup import load_for as load_for
 from mlhw.datasets.lookup import locate as locate
 from mlhw.datasets.lookup import require as require
 from mlhw.datasets.lookup import sample_images as sample_images

@@ -17,7 +17,7 @@ from mlhw import __version__
 from mlhw.datasets import disk, limits, prepare_npz, prepared
 from mlhw.datasets.images import file_trees
 from mlhw.datasets.images.file_trees import File
-from mlhw.datasets.prepared import Prepared, TargetError
+from mlhw.datasets.prepared import Prepared, TargetError, Wanted
 from mlhw.datasets.records import OnProgress, fingerprint
 from mlhw.datasets.spelling import some
 from mlhw.errors import InputError
@@ -36,15 +36,14 @@ _WAYS_OUT = {
 }
 
 
-def open_prepared(
-    path: Path, target: str | None, side: int | None, progress: OnProgress, *, to_train: bool = False
-) -> tuple[Path, Prepared]:
+def open_prepared(path: Path, wanted: Wanted, progress: OnProgress, *, to_train: bool = False) -> tuple[Path, Prepared]:
     """The cache folder of this data as it is now, and what it holds."""
     if to_train:
         _recent_versions.pop(path, None)
     _check_readable(path)
-    side = side if _holds_files(path) else None
-    stem = fingerprint(os.fsencode(path), repr((target, side)))
+    if not _holds_files(path):
+        wanted = wanted._replace(side=None)
+    stem = fingerprint(os.fsencode(path), repr(wanted))
     folder = disk.cache_dir() / f"{stem}-{_version(path)}"
     if found := _read(folder):
         return folder, found
@@ -60,7 +59,7 @@ def open_prepared(
                 shutil.rmtree(stale, ignore_errors=True)
             try:
                 draft.mkdir()
-                made = _prepare(path, target, side, draft, progress)
+                made = _prepare(path, wanted, draft, progress)
                 (draft / ABOUT).write_bytes(made.model_dump_json().encode())
                 (draft / "source").write_bytes(os.fsencode(path))
                 draft.rename(folder)
@@ -86,7 +85,7 @@ def _read(folder: Path) -> Prepared | None:
     try:
         found = Prepared.model_validate_json((folder / ABOUT).read_bytes())
         info = found.inspection.info
-        needed = [prepared.CLASSES, prepared.MOMENTS] if info.kind == "image" else [prepared.CLASSES]
+        needed = [prepared.TARGETS, prepared.MOMENTS] if info.kind == "image" else [prepared.TARGETS]
         n_bytes = info.n_samples * prod(found.sample_shape) * np.dtype(found.dtype).itemsize
         whole = (folder / prepared.SAMPLES).stat().st_size == n_bytes and all((folder / f).is_file() for f in needed)
     except (OSError, ValueError):
@@ -126,29 +125,29 @@ def _holds_files(path: Path) -> bool:
     return path.is_dir() or path.name.lower().endswith(".zip")
 
 
-def _prepare(path: Path, target: str | None, side: int | None, folder: Path, progress: OnProgress) -> Prepared:
+def _prepare(path: Path, wanted: Wanted, folder: Path, progress: OnProgress) -> Prepared:
     progress(f"Reading {path.name}", 0, None)
     if _holds_files(path):
-        return _prepare_files(path, target, side, folder, progress)
+        return _prepare_files(path, wanted, folder, progress)
     if path.name.lower().endswith(".npz"):
-        return prepare_npz.prepare(path, target, folder)
-    from mlhw.datasets.tables import prepare_table  # pyarrow is slow to import
+        return prepare_npz.prepare(path, wanted, folder)
+    from mlhw.datasets.tables import prepare_table, read_table  # pyarrow is slow to import
 
-    return prepare_table.prepare(path, target, folder)
+    return prepare_table.prepare(read_table(path), wanted, folder)
 
 
-def _prepare_files(path: Path, target: str | None, side: int | None, folder: Path, progress: OnProgress) -> Prepared:
+def _prepare_files(path: Path, wanted: Wanted, folder: Path, progress: OnProgress) -> Prepared:
     """Prepare the images of a folder or zip, or else its one table."""
     from mlhw.datasets.images import decoding, prepare_images
 
     with file_trees.files_of(path) as files:
         if any(file.suffix in decoding.SUFFIXES for file in files):
-            if target is not None:
+            if wanted.target is not None:
                 raise TargetError(f"{path.name} holds images, whose classes are their folders. Leave the target out.")
-            return prepare_images.prepare(path.name, files, side, folder, progress)
+            return prepare_images.prepare(path.name, files, wanted.side, folder, progress)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             inner = _copy_of_only_table(path, files, Path(scratch))
-            return _prepare(inner, target, None, folder, progress)
+            return _prepare(inner, wanted, folder, progress)
 
 
 def _copy_of_only_table(path: Path, files: list[File], scratch: Path) -> Path:

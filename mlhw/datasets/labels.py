@@ -20,12 +20,38 @@ class Labels(NamedTuple):
     values: Array | None = None  # each class's number, when all are numbers
 
     @property
+    def known(self) -> Array:
+        return self.y >= 0
+
+    @property
     def known_y(self) -> Array:
-        return np.asarray(self.y[self.y >= 0])
+        return np.asarray(self.y[self.known])
 
     @property
     def counts(self) -> Array:
         return np.bincount(self.known_y, minlength=len(self.classes))
+
+
+class Quantity(NamedTuple):
+    """The target of a regression."""
+
+    y: Array  # NaN where there is no value
+    classes: tuple[str, ...] = ()
+
+    @property
+    def known(self) -> Array:
+        return np.asarray(np.isfinite(self.y))
+
+    @property
+    def known_y(self) -> Array:
+        return np.asarray(self.y[self.known], np.float64)
+
+    @property
+    def counts(self) -> Array:
+        return np.zeros(0, np.int64)
+
+
+Target = Labels | Quantity
 
 
 def from_numbers(values: Array) -> Labels:
@@ -57,6 +83,16 @@ def from_words(spellings: Sequence[str], positions: Array, no_value: frozenset[s
     return Labels(tuple(classes), numbers[positions], tuple(merged))
 
 
+def is_continuous(labels: Labels) -> bool:
+    """Whether these are numbers of too many different values to be classes."""
+    n_classes, counts = len(labels.classes), labels.counts
+    if labels.values is None or n_classes <= 2:
+        return False
+    fractions = np.any(labels.values % 1)
+    scattered = np.mean(counts == 1) > 0.25 and np.ptp(labels.values) >= n_classes
+    return bool(n_classes > counts.sum() / 2 or (n_classes > FEW_CLASSES and (fractions or scattered)))
+
+
 def why_not_classes(labels: Labels) -> str | None:
     """The end of a sentence that says why these cannot be learnt as classes, or None if they can."""
     n_classes, counts = len(labels.classes), labels.counts
@@ -65,11 +101,8 @@ def why_not_classes(labels: Labels) -> str | None:
     if n_classes == 1:
         return f"has only one class, {shown(labels.classes[0])}, and training needs at least two"
     mostly_unique = n_classes > counts.sum() / 2
-    if labels.values is not None and n_classes > 2:
-        fractions = bool(np.any(labels.values % 1))
-        scattered = np.mean(counts == 1) > 0.25 and np.ptp(labels.values) >= n_classes
-        if mostly_unique or (n_classes > FEW_CLASSES and (fractions or scattered)):
-            return f"is continuous ({n_classes:,} different numbers), and mlhw trains classifiers only"
+    if is_continuous(labels):
+        return f"is continuous ({n_classes:,} different numbers)"
     if mostly_unique:
         return f"has {n_classes:,} different values in {counts.sum():,} samples, too few of each to learn and test"
     if n_classes > limits.MAX_CLASSES:

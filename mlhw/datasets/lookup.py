@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from mlhw import paths
-from mlhw.datasets import cache, disk, library, prepared
+from mlhw.datasets import cache, disk, library, loading, prepared
 from mlhw.datasets.builtin import published, registry
 from mlhw.datasets.builtin.published import PUBLISHED
 from mlhw.datasets.builtin.registry import BUILT_IN
 from mlhw.datasets.images import resizing
-from mlhw.datasets.prepared import Inspection, Prepared, TargetError
+from mlhw.datasets.prepared import Inspection, Prepared, TargetError, Wanted
 from mlhw.datasets.records import Array, Loaded, OnProgress, quietly
 from mlhw.errors import InputError, unknown
-from mlhw.spec import require_text
+from mlhw.spec import RunSpec, require_text
 from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.registry import needs_quantity
 
 
 def locate(dataset: str) -> str:
@@ -45,13 +46,16 @@ def inspect(
     image_size: int | None = None,
     seq_len: int | None = None,
     progress: OnProgress | None = None,
+    *,
+    ignore: tuple[str, ...] = (),
+    quantity: bool = False,
 ) -> Inspection:
     """What a dataset holds, with a table's target and features."""
     if dataset in BUILT_IN:
         _refuse_target(dataset, target)
         found = Inspection(info=registry.describe(dataset, seq_len), has_test_part=dataset not in ("digits", "iris"))
     else:
-        found = _open(dataset, target, image_size, progress)[1].inspection
+        found = _open(dataset, Wanted(target, ignore, image_size, quantity), progress)[1].inspection
     return found.but(info=resizing.resized_info(found.info, image_size))
 
 
@@ -62,6 +66,18 @@ def describe(
     return inspect(dataset, target, image_size, seq_len).info
 
 
+def describe_for(spec: RunSpec) -> DatasetInfo:
+    """What a run's dataset holds, as its settings and its model have it read."""
+    how = spec.dataset, spec.target, spec.image_size, spec.seq_len
+    return inspect(*how, ignore=spec.ignore, quantity=needs_quantity(spec.model)).info
+
+
+def load_for(spec: RunSpec, progress: OnProgress | None = None) -> Loaded:
+    """The arrays that a run trains and is tested on."""
+    how = spec.dataset, spec.seed, spec.target, spec.image_size, spec.seq_len
+    return load(*how, progress, ignore=spec.ignore, quantity=needs_quantity(spec.model))
+
+
 def load(
     dataset: str,
     seed: int = 0,
@@ -69,6 +85,9 @@ def load(
     image_size: int | None = None,
     seq_len: int | None = None,
     progress: OnProgress | None = None,
+    *,
+    ignore: tuple[str, ...] = (),
+    quantity: bool = False,
 ) -> Loaded:
     """The arrays, split by the seed unless the dataset has a test part of its own. It never downloads."""
     if dataset in BUILT_IN:
@@ -76,8 +95,8 @@ def load(
         require(dataset)
         loaded = registry.load(dataset, seed, seq_len)
     else:
-        folder, found = _open(dataset, target, image_size, progress, to_train=True)
-        loaded = prepared.load(folder, found, seed)
+        folder, found = _open(dataset, Wanted(target, ignore, image_size, quantity), progress, to_train=True)
+        loaded = loading.load(folder, found, seed)
     return resizing.resized(loaded, image_size, progress or quietly)
 
 
@@ -89,8 +108,8 @@ def sample_images(dataset: str, most: int = 10) -> list[tuple[str, Array]]:
     if dataset in BUILT_IN:
         x, y = registry.load(dataset, 0, None).test
     else:
-        folder, found = _open(dataset, None, None, None)
-        x, y = prepared.samples(folder, found), np.load(folder / prepared.CLASSES)
+        folder, found = _open(dataset, Wanted(), None)
+        x, y = prepared.samples(folder, found), np.load(folder / prepared.TARGETS)
     members = [np.flatnonzero(y == label)[:most] for label in range(min(most, len(info.classes)))]
     chosen = [rows[turn] for turn in range(most) for rows in members if turn < len(rows)][:most]
     n_channels = 3 if x.shape[1] >= 3 else 1
@@ -126,14 +145,15 @@ def _refuse_target(dataset: str, target: str | None) -> None:
 
 
 def _open(
-    dataset: str, target: str | None, image_size: int | None, progress: OnProgress | None, *, to_train: bool = False
+    dataset: str, wanted: Wanted, progress: OnProgress | None, *, to_train: bool = False
 ) -> tuple[Path, Prepared]:
     named = library.find(dataset)
     path = Path(named.path if named else locate(dataset))
     if named and not path.exists():
         raise InputError(f"{dataset} was at {path}, which is gone. Add it again with `mlhw data add {dataset} PATH`.")
-    target = target or (named.target if named else None)
-    folder, found = cache.open_prepared(path, target, image_size, progress or quietly, to_train=to_train)
+    if named and not wanted.target:
+        wanted = wanted._replace(target=named.target)
+    folder, found = cache.open_prepared(path, wanted, progress or quietly, to_train=to_train)
     info = found.inspection.info
     # Decided anew each time, since machines of different sizes may share a home folder.
     streamed = found.dtype == "uint8" and info.n_samples * prod(info.input_shape) > disk.stream_above_bytes()

@@ -10,7 +10,7 @@ import numpy as np
 from mlhw import units
 from mlhw.datasets import disk, labels, limits, prepared
 from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Prepared
+from mlhw.datasets.prepared import Prepared, Wanted
 from mlhw.datasets.records import Array
 from mlhw.datasets.spelling import shown, some, tidy
 from mlhw.errors import InputError
@@ -20,9 +20,9 @@ SAMPLE_NAMES = ("x", "data", "images", "features", "inputs", "arr_0")
 LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
 
 
-def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
+def prepare(path: Path, wanted: Wanted, folder: Path) -> Prepared:
     notes: list[str] = []
-    parts = _read(path, target, notes)
+    parts = _read(path, wanted.target, notes)
     x = _shaped(path, np.concatenate([x for x, _ in parts]) if len(parts) > 1 else parts[0][0], notes)
     classes = _classes(path, np.concatenate([y for _, y in parts]))
     labelled = classes.y >= 0
@@ -45,7 +45,7 @@ def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
     inspection = prepared.inspection_of(path.name, classes, x.shape[1:], n_own_test, content, notes)
     disk.need_room(folder, x.nbytes, path.name)
     x.tofile(folder / prepared.SAMPLES)
-    np.save(folder / prepared.CLASSES, classes.known_y)
+    np.save(folder / prepared.TARGETS, classes.known_y)
     if x.ndim > 2:
         np.save(folder / prepared.MOMENTS, prepared.moments(x))
     return Prepared.parse({"inspection": inspection, "dtype": x.dtype.name, "sample_shape": x.shape[1:]})

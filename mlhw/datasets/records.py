@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mlhw.datasets.preprocessing import Preprocessing
 from mlhw.workloads.dataset_info import DatasetInfo
 
 Array = NDArray[Any]
@@ -16,7 +17,7 @@ OnProgress = Callable[[str, int, int | None], None]
 
 
 class Split(NamedTuple):
-    """Samples and their int64 classes.
+    """Samples and their int64 classes or, for a regression, their standardised float32 targets.
 
     `x` is one of: uint8 NCHW images, to be turned into (x / 255 - mean) / std; float32 values that are ready as they
     are; int64 tokens. It is a read-only `np.memmap` when the dataset is streamed.
@@ -34,6 +35,7 @@ class Loaded(NamedTuple):
     test: Split
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    preprocessing: Preprocessing = Preprocessing()
 
 
 def quietly(activity: str, done: int, total: int | None) -> None:

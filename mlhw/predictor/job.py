@@ -130,7 +130,7 @@ def job_of(spec: RunSpec, data: DatasetInfo, used: Mapping[str, OptionValue] | N
         model=full_name(spec.model),
         batch_size=math.ceil(min(spec.batch_size, data.n_train) / spec.nproc),
         input_shape=data.input_shape,
-        n_classes=len(data.classes),
+        n_classes=data.n_outputs,
         precision=spec.precision,
         tf32="off",  # the engine allows it only under the precision of that name, even to convolutions
         memory_format=_setting(options["channels_last"], off="nchw", on="nhwc"),

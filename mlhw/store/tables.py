@@ -77,6 +77,7 @@ epochs = sa.Table(
     sa.Column("eval_s", sa.Double, nullable=False),
     sa.Column("loss", sa.Double),
     sa.Column("accuracy", sa.Double),
+    sa.Column("r2", sa.Double),
 )
 
 samples = sa.Table(

@@ -30,7 +30,7 @@ def check_pair(spec: RunSpec, data: DatasetInfo) -> None:
     if model.classical:
         _check_classical(spec, model, data)
     elif model.family == "mlp":
-        mlp_widths(spec.model, data.input_shape, len(data.classes))
+        mlp_widths(spec.model, data.input_shape, data.n_outputs)
     elif data.kind == "image" and min(data.input_shape[1:]) < model.smallest_px:
         size = f"{model.smallest_px}×{model.smallest_px} pixels"
         raise InputError(f"{model.title} needs images of at least {size}. Use mlp for {data.name}, or --image-size.")

@@ -11,7 +11,7 @@ class DatasetInfo(Record):
     name: str
     kind: DataKind
     input_shape: tuple[int, ...]
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # none if the target is a quantity
     n_train: int
     n_test: int
     class_counts: tuple[int, ...] = ()
@@ -24,3 +24,12 @@ class DatasetInfo(Record):
     @property
     def n_samples(self) -> int:
         return self.n_train + self.n_test
+
+    @property
+    def is_regression(self) -> bool:
+        return not self.classes
+
+    @property
+    def n_outputs(self) -> int:
+        """The width of a model's last layer: a score for each class, or one number."""
+        return len(self.classes) or 1

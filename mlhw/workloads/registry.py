@@ -31,6 +31,7 @@ class Model:
     title: str
     takes: tuple[DataKind, ...]
     family: Family = "builtin"
+    learns: Literal["classes", "quantities", "both"] = "both"
     builder: str | None = None  # of a built-in network: a function of (input_shape, n_classes) in engine's builtin.py
     usual_dataset: str | None = None  # what the advisor assumes of a network that takes its shape from the data
     own_shape: Shape = (3, 224, 224)  # of one image or row, where there is no dataset
@@ -118,7 +119,8 @@ _ENTRIES = (
     _transformers("gpt2-medium", "GPT-2 medium", _GPT_LENGTHS, smaller="gpt2", in_forms=False),
     _transformers("gpt2-large", "GPT-2 large", _GPT_LENGTHS, smaller="gpt2-medium", in_forms=False),
     _transformers("gpt2-xl", "GPT-2 XL", _GPT_LENGTHS, smaller="gpt2-large", in_forms=False),
-    Model("logistic", "Logistic regression", TABLES_OR_IMAGES, "classical"),
+    Model("linear", "Linear regression", TABLES_OR_IMAGES, "classical", learns="quantities"),
+    Model("logistic", "Logistic regression", TABLES_OR_IMAGES, "classical", learns="classes"),
     Model("tree", "Decision tree", TABLES_OR_IMAGES, "classical"),
     Model("forest", "Random forest", TABLES_OR_IMAGES, "classical"),
     Model("knn", "k-nearest neighbours", TABLES_OR_IMAGES, "classical"),
@@ -133,6 +135,11 @@ PUBLISHED_MODELS = tuple(model for model in _ENTRIES if model.published)
 def is_classical(name: str) -> bool:
     """Whether this is a scikit-learn model, which has no epochs and runs on the CPU alone."""
     return name in REGISTRY and REGISTRY[name].classical
+
+
+def needs_quantity(name: str) -> bool:
+    """Whether this model learns only quantities, so that a target of a few whole numbers is taken for one."""
+    return name in REGISTRY and REGISTRY[name].learns == "quantities"
 
 
 def full_name(typed: str) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlhw.datasets import splitting
+from mlhw.datasets import scaling, splitting
 from mlhw.datasets.builtin import published, synthetic
 from mlhw.datasets.builtin.published import PUBLISHED
 from mlhw.datasets.records import Loaded, Split, fingerprint
@@ -89,7 +89,7 @@ def load(name: str, seed: int, seq_len: int | None) -> Loaded:
         x, y = arrays["x"], arrays["y"]
     train, test = splitting.stratified(y, seed)
     if name == "iris":
-        train_x, test_x = splitting.standardise(x[train], x[test])
+        train_x, test_x = scaling.standardise(x[train], x[test])
     else:
         images = (x / 16).astype(np.float32).reshape(-1, *info.input_shape)
         train_x, test_x = images[train], images[test]

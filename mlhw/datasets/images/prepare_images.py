@@ -52,7 +52,7 @@ def prepare(name: str, files: list[File], side: int | None, folder: Path, progre
     classes, n_own_test = _classes(name, kept), sum(image.is_test for image in kept)
     if n_own_test == len(kept):
         raise InputError(f"None of the training images in {name} can be read. Copy them again.")
-    np.save(folder / prepared.CLASSES, classes.y)
+    np.save(folder / prepared.TARGETS, classes.y)
     notes += labels.remarks(classes)
     inspection = prepared.inspection_of(name, classes, wanted.shape, n_own_test, [str(n_own_test), checksum], notes)
     return Prepared(inspection=inspection, dtype="uint8", sample_shape=wanted.shape)

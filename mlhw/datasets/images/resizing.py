@@ -30,7 +30,7 @@ def resized(loaded: Loaded, side: int | None, progress: OnProgress) -> Loaded:
         parts = [np.rint((part - low) * (255 / span)).astype(np.uint8) for part in parts]
         mean, std = (-low / span,) * info.input_shape[0], (1 / span,) * info.input_shape[0]
     train, test = (_resized_part(part, info, progress) for part in parts)
-    return Loaded(info, Split(train, loaded.train.y), Split(test, loaded.test.y), mean, std)
+    return Loaded(info, Split(train, loaded.train.y), Split(test, loaded.test.y), mean, std, loaded.preprocessing)
 
 
 def _resized_part(x: Array, info: DatasetInfo, progress: OnProgress) -> Array:

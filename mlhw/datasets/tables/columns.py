@@ -106,7 +106,9 @@ def as_feature(name: str, parsed: Parsed, rows: Array, notes: list[str]) -> tupl
             f"{shown(name)} has {len(distinct):,} categories; only the {MAX_CATEGORIES} commonest are told apart."
         )
     gaps = int((words.y[rows] < 0).sum())
-    return Feature(name=name, categories=min(len(distinct), MAX_CATEGORIES), gaps=gaps), codes.astype(np.float64)
+    spelt = tuple(words.classes[code] if code >= 0 else "" for code in distinct.tolist())
+    feature = Feature(name=name, categories=min(len(distinct), MAX_CATEGORIES), gaps=gaps, words=spelt)
+    return feature, codes.astype(np.float64)
 
 
 def _has_id_name(name: str) -> bool:

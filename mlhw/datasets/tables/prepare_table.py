@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from mlhw.datasets import disk, labels, limits, prepared
-from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Feature, Prepared, TargetError
+from mlhw.datasets.labels import Quantity, Target
+from mlhw.datasets.prepared import Feature, Prepared, TargetError, Wanted
 from mlhw.datasets.records import Array, fingerprint
 from mlhw.datasets.spelling import name_key, natural_order, shown, some
-from mlhw.datasets.tables import Table, columns, read_table
+from mlhw.datasets.tables import Table, columns
 from mlhw.datasets.tables.columns import Parsed
 from mlhw.errors import InputError, unknown
 from mlhw.units import counted
@@ -21,8 +21,7 @@ TARGET_NAMES = (
 )
 
 
-def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
-    table = read_table(path)
+def prepare(table: Table, wanted: Wanted, folder: Path) -> Prepared:
     if table.n_rows == 0:
         raise InputError(f"{table.name} has a header but no rows. Export it again with its data.")
     if len(table.header) < 2:
@@ -33,13 +32,13 @@ def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
     parsed = {name: columns.parse(table, name) for name in table.header}
     targets = [name for name in table.header if columns.could_be_target(parsed[name])]
     notes = list(table.notes)
-    target, classes = _choose_target(table, target, targets, notes)
+    target, classes = _choose_target(table, wanted, targets, notes)
     if target not in targets:
         targets.append(target)
     del parsed[target]
-    rows = np.flatnonzero(classes.y >= 0)
+    rows = np.flatnonzero(classes.known)
     if len(rows) < table.n_rows:
-        first = table.line(int(np.argmin(classes.y)))
+        first = table.line(int(np.argmin(classes.known)))
         notes.append(f"Dropped {counted(table.n_rows - len(rows), 'row')} with no {shown(target)}, first line {first}.")
     features, values = _choose_features(table, parsed, rows, notes)
     width = sum(feature.categories or 1 for feature in features)
@@ -54,7 +53,8 @@ def prepare(path: Path, target: str | None, folder: Path) -> Prepared:
     return Prepared(inspection=inspection, dtype="float64", sample_shape=(len(features),))
 
 
-def _choose_target(table: Table, asked: str | None, targets: list[str], notes: list[str]) -> tuple[str, Labels]:
+def _choose_target(table: Table, wanted: Wanted, targets: list[str], notes: list[str]) -> tuple[str, Target]:
+    asked = wanted.target
     if asked is not None:
         target = table.find(asked)
         if target is None:
@@ -69,6 +69,9 @@ def _choose_target(table: Table, asked: str | None, targets: list[str], notes: l
             notes.append(f"No target was chosen, so the last column, {shown(target)}, is predicted.")
     parsed = columns.parse(table, target, as_target=True)
     classes = columns.as_labels(parsed)
+    if parsed.numbers is not None and (wanted.quantity or labels.is_continuous(classes)):
+        notes += parsed.notes
+        return target, Quantity(parsed.numbers)
     if reason := labels.why_not_classes(classes):
         way_out = f"Choose another target: {some(targets)}." if targets else "Add a column that gives each row's class."
         raise TargetError(f"The target {shown(target)} of {table.name} {reason}. {way_out}", targets)
@@ -113,4 +116,4 @@ def _write(folder: Path, values: list[Array], y: Array) -> None:
     with (folder / prepared.SAMPLES).open("wb") as file:
         for start in range(0, len(y), step):
             file.write(np.column_stack([column[start : start + step] for column in values]).tobytes())
-    np.save(folder / prepared.CLASSES, y)
+    np.save(folder / prepared.TARGETS, y)

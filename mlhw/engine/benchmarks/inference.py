@@ -100,8 +100,8 @@ def _measure(
 def _sample(spec: RunSpec) -> tuple[tuple[int, ...], int | None, bool]:
     """One sample's shape, the classes, and whether it is tokens: the dataset's if there is one, else the model's."""
     if spec.dataset != bench_options.NONE:
-        data = datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
-        return data.input_shape, len(data.classes), data.kind == "tokens"
+        data = datasets.describe_for(spec)
+        return data.input_shape, data.n_outputs, data.kind == "tokens"
     shape = workloads.own_input_shape(spec.model, spec.image_size, spec.seq_len)
     tokens = len(shape) == 1 and "tokens" in workloads.model_info(spec.model).takes
     # A language model's own head would add a vocabulary-sized product that serving a classifier does not have.

@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import distributed, nn
 
+from mlhw.datasets.preprocessing import Preprocessing
 from mlhw.engine.clock import PROGRESS_EVERY_S
 from mlhw.engine.devices import Backend
 from mlhw.engine.loop.feeds import Batch, Feed, Mark, no_mark
@@ -75,6 +76,7 @@ class Loop:
     need: Footprint
     own_strides: dict[str, tuple[int, ...]]  # of the filters as they were built, before any change of layout
     is_stateless: bool  # whether the step was chosen for a model whose Python does the same at every step
+    preprocessing: Preprocessing
 
     def __post_init__(self) -> None:
         self._order = torch.Generator().manual_seed(self.spec.seed)

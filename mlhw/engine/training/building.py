@@ -27,7 +27,7 @@ def refuse_too_large(
     outline = None
     # The meta device allocates nothing. A model that cannot be built there is checked once it is real.
     with suppress(Exception), torch.device("meta"):
-        outline = models.build(spec.model, data.input_shape, len(data.classes))
+        outline = models.build(spec.model, data.input_shape, data.n_outputs)
     if outline is not None:
         weights = [weight for weight in outline.parameters() if not nn.parameter.is_lazy(weight)]
         if (count := sum(weight.numel() for weight in weights)) > MAX_PARAMETERS:
@@ -45,7 +45,7 @@ def seeded_model(spec: RunSpec, data: DatasetInfo) -> nn.Module:
     torch.manual_seed(spec.seed)  # weights are drawn on the CPU, so that every device starts from the same ones
     random.seed(spec.seed)
     np.random.seed(spec.seed)
-    model = models.build(spec.model, data.input_shape, len(data.classes))
+    model = models.build(spec.model, data.input_shape, data.n_outputs)
     return model.float() if any(weight.dtype == torch.float64 for weight in model.parameters()) else model
 
 

@@ -18,6 +18,7 @@ from mlhw import workloads
 from mlhw.datasets.records import Array, Loaded, Split
 from mlhw.engine.clock import PhaseClock
 from mlhw.engine.training.inputs import load_data
+from mlhw.engine.weights.classical import keep_classical
 from mlhw.events import EventWriter
 from mlhw.machine.allotment import default_threads
 from mlhw.machine.snapshot import cpu_model
@@ -69,6 +70,7 @@ def train_classical(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> None:
         predict_s = time.perf_counter() - began
 
     log.write(Fit(fit_s=fit_s, predict_s=predict_s, accuracy=float(np.mean(predicted == data.test.y))))
+    keep_classical(model, spec, data, log)
     if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
         text = f"The solver stopped before it converged (its limit is {MAX_ITERATIONS:,} iterations)."
         log.write(Notice(code="unconverged", text=text))

@@ -10,11 +10,4 @@ def load_data(spec: RunSpec, clock: PhaseClock) -> datasets.Loaded:
         clock.report(f"{activity}: {done / total:.0%}" if total else activity)
 
     datasets.fetch(spec.dataset, progress)
-    return datasets.load(
-        spec.dataset,
-        seed=spec.seed,
-        target=spec.target,
-        image_size=spec.image_size,
-        seq_len=spec.seq_len,
-        progress=progress,
-    )
+    return datasets.load_for(spec, progress)

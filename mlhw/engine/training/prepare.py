@@ -80,7 +80,7 @@ def prepare(
     own_strides = strides_of(model)
     copies = Copies(model, partial(building.another_copy, spec, data.info, x))
     del model
-    cost = survey(copies.model, backend, x, len(data.info.classes))
+    cost = survey(copies.model, backend, x, data.info.n_outputs)
     need = _need(spec, data, backend, copies.model, cost, backend.free_gpu_bytes() or available_bytes)
     if backend.kind != "cuda":
         refuse_unless_fits(spec.but(batch_size=min(spec.batch_size, data.info.n_train)), need, available_bytes, log)
@@ -109,7 +109,7 @@ def prepare(
     log.write(setup, *choices.notices)
     return Loop(
         spec, setup, backend, runner, step, eager, train_feed, test_feed, schedule, data.info.n_test, need,
-        own_strides, tuner.is_stateless,
+        own_strides, tuner.is_stateless, data.preprocessing,
     )  # fmt: skip
 
 
@@ -125,7 +125,7 @@ def _need(
     """The memory that one process takes, from forward passes of the real model on a few samples."""
 
     def saved_bytes(count: int) -> float:
-        found = survey(model, backend, _samples(data, backend, count), len(data.info.classes))
+        found = survey(model, backend, _samples(data, backend, count), data.info.n_outputs)
         return count * found.saved_bytes_per_sample
 
     of_two = 2 * cost.saved_bytes_per_sample

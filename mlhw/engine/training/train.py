@@ -10,6 +10,7 @@ from mlhw.engine.loop.epochs import Loop
 from mlhw.engine.training.profiling import log_profile
 from mlhw.engine.training.shortage import explain_shortage
 from mlhw.engine.tuning.recheck import Recheck
+from mlhw.engine.weights.networks import keep_network
 from mlhw.events import Ended, EventWriter
 from mlhw.results import Epoch, Phase, Progress
 
@@ -39,6 +40,7 @@ def train(loop: Loop, log: EventWriter, clock: PhaseClock) -> Ended:
         what = "stopped being finite" if last.loss is None or last.loss < _EXPLODED_LOSS else f"reached {last.loss:.3g}"
         reason = f"The loss {what} in epoch {last.epoch}. Try a learning rate below {loop.spec.lr:g}."
         return ended.but(status="diverged", error=reason)
+    keep_network(loop, log)
     log_profile(loop, last, log)
     return ended
 

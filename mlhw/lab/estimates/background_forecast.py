@@ -81,7 +81,7 @@ def stop() -> None:
 
 
 def _job(spec: RunSpec) -> Job:
-    return job_of(spec, datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len))
+    return job_of(spec, datasets.describe_for(spec))
 
 
 def _collect() -> None:

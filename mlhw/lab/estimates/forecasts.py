@@ -82,7 +82,7 @@ def forecast(spec: RunSpec, gpu: str | None = None, *, trace: bool = True) -> Fo
         raise InputError("Only training runs are forecast.")
     _refuse_script(spec)
     card = find_gpu(gpu) if gpu else None
-    data = datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
+    data = datasets.describe_for(spec)
     if card is None and (earlier := _runs_of(spec, data)):
         return _from_runs(spec, earlier)
     _refuse_classical(spec)
@@ -114,7 +114,7 @@ def forecast_beside(run: Run, gpu: str, *, trace: bool = True) -> Forecast:
     _refuse_classical(spec)
     check_model_unchanged(run)
     data = run.setup.data if run.setup else None
-    data = data or datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
+    data = data or datasets.describe_for(spec)
     workloads.check_pair(spec, data)
     job = job_of_run(run, data)
     if job.replay == "on" and options_for(spec)["capture"] == AUTO:

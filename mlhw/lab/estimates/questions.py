@@ -124,7 +124,7 @@ def _data_of_run(question: Question, run: Run) -> DatasetInfo:
     data = run.setup.data if run.setup else None
     if data is None:
         image_size, seq_len = question.image_size or run.spec.image_size, question.seq_len or run.spec.seq_len
-        return datasets.describe(run.spec.dataset, run.spec.target, image_size, seq_len)
+        return datasets.describe_for(run.spec.but(image_size=image_size, seq_len=seq_len))
     if question.image_size and data.kind == "image":
         return data.but(input_shape=(data.input_shape[0], question.image_size, question.image_size))
     if question.seq_len and data.kind == "tokens":

@@ -90,9 +90,9 @@ def _checked_inference(spec: RunSpec) -> RunSpec:
         workloads.check_tokens(spec.model, shape[0])
     else:
         spec = spec.but(dataset=datasets.locate(spec.dataset))
-        data = datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
+        data = datasets.describe_for(spec)
         workloads.check_pair(spec, data)
-        shape, n_classes = data.input_shape, len(data.classes)
+        shape, n_classes = data.input_shape, data.n_outputs
     needed_bytes = model_size(spec.model, shape, n_classes).parameters * FLOAT_BYTES
     if spec.device_kind != "cuda":
         # Without gradients only a layer or two is alive at once: in a typical CNN, ten times the image.

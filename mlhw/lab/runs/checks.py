@@ -63,7 +63,7 @@ def refuse_if_too_big(spec: RunSpec, data: DatasetInfo | None = None) -> None:
     """Raise `InputError` for a training job that would exhaust this machine's RAM. It loads no model and no torch."""
     if not needs_dataset(spec) or is_elsewhere(spec):
         return
-    data = data or datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
+    data = data or datasets.describe_for(spec)
     need, ram_mib = ram_footprint(spec, data), allotted_ram_mib()
     batch_size = min(spec.batch_size, data.n_train)
     at_once = math.ceil(batch_size / spec.accumulation)  # over all its processes, which share the RAM
@@ -86,7 +86,7 @@ def refuse_if_too_big(spec: RunSpec, data: DatasetInfo | None = None) -> None:
 def _check_training(spec: RunSpec, *, here: bool) -> RunSpec:
     workloads.model_info(spec.model)
     spec = spec.but(model=workloads.with_absolute_path(spec.model), dataset=datasets.locate(spec.dataset))
-    data = datasets.describe(spec.dataset, spec.target, spec.image_size, spec.seq_len)
+    data = datasets.describe_for(spec)
     workloads.check_pair(spec, data)
     check_options(spec.but(task="train"))
     if here:

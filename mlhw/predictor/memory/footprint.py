@@ -59,7 +59,7 @@ def ram_footprint(spec: RunSpec, data: DatasetInfo) -> Footprint:
     if workloads.is_classical(spec.model):
         return Footprint(data.n_samples * values * FLOAT_BYTES)
     held = 0 if data.streamed else data.n_samples * values * (1 if data.kind == "image" else FLOAT_BYTES)
-    size = model_size(spec.model, data.input_shape, len(data.classes))
+    size = model_size(spec.model, data.input_shape, data.n_outputs)
     if spec.device_kind == "cuda":  # only the fresh weights pass through RAM
         return Footprint(held + size.parameters * FLOAT_BYTES)
     weights = size.parameters * FLOAT_BYTES * copies_of_a_weight(spec.optimizer) * spec.nproc

@@ -1,0 +1,84 @@
+"""Load prepared data for one seed: split it, and scale it by the training part."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from mlhw.datasets import disk, scaling
+from mlhw.datasets.prepared import MOMENTS, SAMPLES, TARGETS, Feature, Prepared, samples, split
+from mlhw.datasets.preprocessing import Preprocessing
+from mlhw.datasets.records import Array, Loaded, Split
+
+
+def load(folder: Path, prepared: Prepared, seed: int) -> Loaded:
+    """Split the cached arrays, and scale them by the training part."""
+    info = prepared.inspection.info
+    x, y = samples(folder, prepared), np.load(folder / TARGETS)
+    train, test = split(folder, prepared, seed)
+    preprocessing = Preprocessing()
+    if info.is_regression:
+        preprocessing = Preprocessing(target_mean=y[train].mean(), target_std=y[train].std() or 1)
+        y = ((y - preprocessing.target_mean) / preprocessing.target_std).astype(np.float32)
+    if info.kind == "tabular":
+        train_x, test_x = _encode(np.asarray(x), train, test, prepared.inspection.features, info.input_shape[0])
+        return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]), preprocessing=preprocessing)
+    mean, square = np.load(folder / MOMENTS)[train].mean(axis=0)
+    std = np.sqrt(np.maximum(square - mean**2, 0))
+    std[std <= 1e-6 * np.abs(mean)] = 255 if x.dtype == np.uint8 else 1
+    if not info.streamed:
+        train_x, test_x = np.asarray(x)[train], np.asarray(x)[test]
+    else:
+        ordered = x if prepared.inspection.has_test_part else _reordered(folder, x, np.concatenate([train, test]), seed)
+        train_x, test_x = ordered[: len(train)], ordered[len(train) :]
+    loaded = Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]), preprocessing=preprocessing)
+    if x.dtype == np.uint8:
+        return loaded._replace(mean=tuple((mean / 255).tolist()), std=tuple((std / 255).tolist()))
+    for part in (train_x, test_x):
+        part -= mean[:, None, None]
+        part /= std[:, None, None]
+    return loaded
+
+
+def _reordered(folder: Path, x: Array, order: Array, seed: int) -> Array:
+    """A copy of the images on disk, in this order. Only the latest seed's is kept, since each is a full copy."""
+    path = folder / f"seed-{seed}.bin"
+    for other in folder.glob("seed-*.bin"):
+        if other != path:
+            other.unlink(missing_ok=True)
+
+    def images() -> Iterator[Array]:
+        # Plain reads, since pages of a mapped file would count as this process's memory.
+        size = prod(x.shape[1:])
+        with (folder / SAMPLES).open("rb") as file:
+            for position in order.tolist():
+                file.seek(position * size)
+                yield np.frombuffer(file.read(size), np.uint8)
+
+    return disk.store(path, images(), x.shape)
+
+
+def _encode(x: Array, train: Array, test: Array, features: Sequence[Feature], width: int) -> tuple[Array, Array]:
+    """A table's training and test inputs: standardised numbers, then one-hot categories, fitted on `train` alone."""
+    parts = np.zeros((len(train), width), np.float32), np.zeros((len(test), width), np.float32)
+    numeric = [n for n in range(x.shape[1]) if not features or not features[n].categories]
+    step = max(2, disk.CHUNK_BYTES // 8 // len(x))
+    for start in range(0, len(numeric), step):
+        block = x[:, numeric[start : start + step]]
+        for part, scaled in zip(parts, scaling.standardise(block[train], block[test]), strict=True):
+            part[:, start : start + scaled.shape[1]] = scaled
+    offset = len(numeric)
+    for n, feature in enumerate(features):
+        if feature.categories:
+            codes = x[:, n].astype(np.int64)
+            uses = np.bincount(codes[train], minlength=codes.max() + 1)
+            commonest = np.argsort(-uses, kind="stable")[: min(feature.categories, np.count_nonzero(uses))]
+            slots = np.full(len(uses), -1)
+            slots[np.sort(commonest)] = np.arange(len(commonest))
+            for part, rows in zip(parts, (train, test), strict=True):
+                slot = slots[codes[rows]]
+                known = np.flatnonzero(slot >= 0)
+                part[known, offset + slot[known]] = 1
+            offset += feature.categories
+    return parts
