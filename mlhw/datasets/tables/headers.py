@@ -1,5 +1,6 @@
-"""Find the header among the first rows, under any title and above any row of units."""
+"""Find the header among the first rows, under any title or comment and above any row of units."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
@@ -7,10 +8,43 @@ from itertools import pairwise
 from mlhw.datasets.spelling import is_word, key, looks_numeric, name_key
 
 Cells = Sequence[str]
+_COMMENT = re.compile(r"[#%](?! ?of )")  # "# of rooms" is a column's name
 
 
 def find_layout(head: Sequence[Cells], expect: Collection[str]) -> tuple[int | None, int]:
     """The positions of any header and of the first data in `head`: the first non-empty rows, tidied and padded."""
+    n_comments = next((n for n, row in enumerate(head) if not _COMMENT.match(row[0])), 0)
+    start = n_comments
+    header, first = _layout(head[start:], expect)
+    if n_comments and _could_name(head[start - 1], head[start]) and not _names_numbers(head[start:], header):
+        start -= 1  # NumPy writes its header as a comment, and a first column may be called "#"
+        header, first = _layout(head[start:], expect)
+    return None if header is None else start + header, start + first
+
+
+def has_row_names(names: Cells, rows: Sequence[Cells]) -> bool:
+    """Whether each row begins with a name of its own that the header has no cell for, as R's write.table has it."""
+    if len(rows) < 3 or any(len(row) != len(names) + 1 for row in rows) or not any(row[-1] for row in rows):
+        return False
+    firsts = [row[0] for row in rows]
+    if all(map(is_word, firsts)):
+        return len(set(firsts)) == len(firsts)
+    # A few whole numbers in no order may be the halves of numbers that an unquoted decimal comma cut in two.
+    numbers = [int(cell) for cell in firsts if cell.isdecimal() and len(cell) < 20]
+    return len(set(numbers)) == len(firsts) and (numbers == sorted(numbers) or len(numbers) >= 50)
+
+
+def _could_name(comment: Cells, row: Cells) -> bool:
+    """Whether a comment has a cell over each cell of the row below it."""
+    return all(name for name, cell in zip(comment, row, strict=True) if cell)
+
+
+def _names_numbers(head: Sequence[Cells], header: int | None) -> bool:
+    """Whether this row is a header beyond doubt: it has a word over a column of numbers."""
+    return header is not None and any(is_word(head[header][n]) for n in _numeric_columns(head[header + 1 :]))
+
+
+def _layout(head: Sequence[Cells], expect: Collection[str]) -> tuple[int | None, int]:
     filled = [len(row) - row.count("") for row in head]
     full = [n for n in range(len(head)) if filled[n] > 0.6 * max(filled)]
     numeric = _numeric_columns([head[n] for n in full[len(full) // 2 :]])

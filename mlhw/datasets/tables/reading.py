@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from mlhw.datasets import limits
 from mlhw.datasets.spelling import is_word, name_key, shown, some, tidy
-from mlhw.datasets.tables import text_files, workbooks
-from mlhw.datasets.tables.headers import find_layout
+from mlhw.datasets.tables import arff, text_files, workbooks
+from mlhw.datasets.tables.headers import find_layout, has_row_names
 from mlhw.datasets.tables.numbers import Column
 from mlhw.datasets.tables.table import Table
 from mlhw.datasets.tables.text_files import SAMPLE_ROWS, Row
@@ -27,7 +27,7 @@ _TOTAL = re.compile(r"((grand |sub)?totale?s?( general)?|sum|suma|summe|gesamt|a
 
 
 def read_table(path: Path | str, expect: Collection[str] = ()) -> Table:
-    """Read a CSV, TSV, Excel or Parquet file. Names in `expect` help to find the header; none of them is required."""
+    """Read a CSV, TSV, ARFF, Excel or Parquet file. Names in `expect` help to find the header; none is required."""
     path, expected = Path(path), {name_key(name) for name in expect}
     try:
         if path.exists() and not path.is_file():
@@ -43,6 +43,8 @@ def read_table(path: Path | str, expect: Collection[str] = ()) -> Table:
         if start == b"PK\x03\x04":
             return _from_rows(path, workbooks.rows(path, expected, notes), expected, notes, None)
         encoding = text_files.encoding_of(path, notes)
+        if arff.is_arff(path, encoding):
+            return _from_arff(path, encoding, notes)
         separator = text_files.separator_of(path, encoding)
         try:
             rows = text_files.rows(path, encoding, separator, strict=True)
@@ -75,6 +77,9 @@ def _from_rows(
         notes.append("The table has no header, so its columns are called column 1, column 2 and so on.")
     else:
         names, above, below = head[header].cells, head[:header], head[header + 1 : first]
+        if separator and has_row_names(names, [row.cells for row in head[first:]]):
+            names = ["row", *names]
+            notes.append('The header is one cell short, so the first column was read as the rows\' names, "row".')
         width = len(names) if separator else width
     for place, skipped in (("above", above), ("below", below)):
         if skipped:
@@ -84,6 +89,14 @@ def _from_rows(
     n_rows = len(lines) - _count_footer(columns, lines, notes)
     named = _named(_padded(names, width), [column[:n_rows] for column in columns], notes)
     return Table(path.name, named, np.array(lines[:n_rows], dtype=np.int64), tuple(notes), separator)
+
+
+def _from_arff(path: Path, encoding: str, notes: list[str]) -> Table:
+    names, rows = arff.read(path, encoding)
+    names = [tidy(name) for name in names]
+    _check_shape(path, 1, len(names))
+    columns, lines = _pack(path, rows, names, len(names), notes, ",")
+    return Table(path.name, _named(names, columns, notes), np.array(lines, dtype=np.int64), tuple(notes), ",")
 
 
 def _padded(cells: list[str], width: int) -> list[str]:

@@ -39,11 +39,17 @@ def encoding_of(path: Path, notes: list[str]) -> str:
     encoding = text.detect_encoding(raw)
     if encoding in (None, text.UTF_8, text.WINDOWS_1252):
         _refuse_other_formats(path, raw[:4096])
-    if encoding is None:
+    if encoding is None or (encoding == text.WINDOWS_1252 and _is_another_script(raw)):
         raise InputError(text.UNKNOWN_ENCODING.format(name=path.name))
     if encoding == text.WINDOWS_1252:
         notes.append("The file is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
     return encoding
+
+
+def _is_another_script(raw: bytes) -> bool:
+    """Whether bytes that are not UTF-8 form whole words, as in Shift JIS or Cyrillic, and are not the odd accent."""
+    runs = [run for run in re.findall(rb"[\x80-\xff]+", raw[: 2**20]) if "\ufffd" in run.decode(errors="replace")]
+    return sum(len(run) for run in runs if len(set(run)) >= 4) > sum(map(len, runs)) / 2
 
 
 def _refuse_other_formats(path: Path, start: bytes) -> None:
@@ -63,7 +69,7 @@ def check_size(path: Path, n_bytes: int) -> None:
 
 def separator_of(path: Path, encoding: str) -> str:
     sample, n_chars = [], 0
-    for line in islice((line for line in _lines(path, encoding) if line.strip()), SAMPLE_ROWS):
+    for line in islice((line for line in lines_of(path, encoding) if line.strip()), SAMPLE_ROWS):
         sample.append(line)
         n_chars += len(line)
         if n_chars > 2**19 and len(sample) > 5:
@@ -71,13 +77,14 @@ def separator_of(path: Path, encoding: str) -> str:
     if sample and (told := _told_separator(sample[0])):
         return told
     best = max(SEPARATORS, key=lambda separator: _separator_score(sample, separator))
-    if _separator_score(sample, best) < 0.5 and _separator_score([line.strip() for line in sample], " ") > 1.4:
+    body = [line.strip() for line in sample[1:] or sample]  # R's header is a cell short
+    if _separator_score(sample, best) < 0.5 and _separator_score(body, " ") > 1.4:
         return " "
     return best
 
 
 def rows(path: Path, encoding: str, separator: str, *, strict: bool) -> Iterator[Row]:
-    lines = _lines(path, encoding)
+    lines = lines_of(path, encoding)
     if separator == " ":
         lines = (line.strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -130,7 +137,7 @@ def _open(path: Path) -> IO[bytes]:
     return stream
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
     with text.open_text(_open(path), encoding) as file:
         while line := file.readline(limits.MAX_LINE_CHARS):
             if len(line) == limits.MAX_LINE_CHARS:

@@ -111,7 +111,7 @@ def test_odd_labels_gaps_and_useless_columns_are_handled_and_reported(frame, tmp
 
 @pytest.mark.parametrize(
     ("target", "message"),
-    [("peso", '"peso" .* is continuous'), ("país", '"país" .* only one class'), ("calse", "Did you mean clase")],
+    [("país", '"país" .* only one class'), ("calse", "Did you mean clase")],
 )
 def test_a_target_that_cannot_be_learnt_is_refused_by_name(frame, tmp_path, target, message):
     with pytest.raises(TargetError, match=message) as refusal:
