@@ -15,6 +15,7 @@ from mlhw.spec import Record
 from mlhw.workloads.dataset_info import DatasetInfo
 
 SAMPLES, TARGETS, MOMENTS = "x.bin", "y.npy", "moments.npy"
+ORIGINALS = "originals.npy"  # for each sample, the position of the first that equals it
 
 
 class Wanted(NamedTuple):
@@ -51,6 +52,7 @@ class Prepared(Record):
     inspection: Inspection
     dtype: Literal["uint8", "float32", "float64"]
     sample_shape: tuple[int, ...]
+    has_copies: bool = False  # if so, the folder holds ORIGINALS
 
 
 class TargetError(InputError):
@@ -66,7 +68,7 @@ def inspection_of(
 ) -> Inspection:
     """Describe a dataset that has been read. Its fingerprint is that of the labels and of `content`."""
     y, counts = labels.known_y, labels.counts
-    n_test = n_own_test or int(splitting.held_out_counts(np.bincount(_strata(y))).sum())
+    n_test = n_own_test or splitting.n_held_out(y)
     if n_test == 0:
         raise InputError(f"{name} has too few samples to keep some for testing. Give each class at least two.")
     info = {
@@ -100,9 +102,7 @@ def split(folder: Path, prepared: Prepared, seed: int) -> tuple[Array, Array]:
     info = prepared.inspection.info
     if prepared.inspection.has_test_part:
         return np.arange(info.n_train), np.arange(info.n_train, info.n_samples)
-    return splitting.stratified(_strata(np.load(folder / TARGETS)), seed)
-
-
-def _strata(y: Array) -> Array:
-    """The classes or, for a quantity, a single one."""
-    return np.zeros(len(y), np.int64) if y.dtype.kind == "f" else y
+    strata = splitting.strata(np.load(folder / TARGETS))
+    if prepared.has_copies:
+        return splitting.keeping_together(strata, np.load(folder / ORIGINALS), seed)
+    return splitting.stratified(strata, seed)

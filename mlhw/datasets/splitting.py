@@ -28,3 +28,28 @@ def stratified(y: Array, seed: int) -> tuple[Array, Array]:
     held_out = np.zeros(len(y), dtype=bool)
     held_out[by_class] = rank < np.repeat(held_out_counts(class_counts), class_counts)
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def keeping_together(y: Array, originals: Array, seed: int) -> tuple[Array, Array]:
+    """Like `stratified`, with each sample on the side of its original, whose position `originals` gives.
+
+    The seed picks only among originals of one class and with as many copies, so the parts' sizes do not depend on it.
+    """
+    firsts, sizes = np.unique(originals, return_counts=True)
+    class_counts = np.bincount(y[firsts])
+    order = np.lexsort((np.random.RandomState(seed).permutation(len(firsts)), sizes, y[firsts]))
+    rank = np.arange(len(firsts)) - np.repeat(np.cumsum(class_counts) - class_counts, class_counts)
+    n_all, n_test = np.repeat(class_counts, class_counts), np.repeat(held_out_counts(class_counts), class_counts)
+    # Evenly spaced ranks, so that originals with few and with many copies are both tested.
+    chosen = (rank * n_test + n_all // 2) % n_all + n_test >= n_all
+    held_out = np.isin(originals, firsts[order[chosen]])
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def strata(y: Array) -> Array:
+    """The classes or, for a quantity, a single one."""
+    return np.zeros(len(y), np.int64) if y.dtype.kind == "f" else y
+
+
+def n_held_out(y: Array) -> int:
+    return int(held_out_counts(np.bincount(strata(y))).sum())

@@ -6,6 +6,10 @@ from mlhw.workloads.dataset_info import DatasetInfo
 _SAMPLE_NOUNS = {"image": "image", "tabular": "row", "tokens": "sequence"}
 
 
+def sample_noun(info: DatasetInfo) -> str:
+    return _SAMPLE_NOUNS[info.kind]
+
+
 def sample_shape(info: DatasetInfo) -> str:
     if info.kind == "image":
         channels, height, width = info.input_shape
@@ -15,5 +19,6 @@ def sample_shape(info: DatasetInfo) -> str:
 
 def headline(info: DatasetInfo) -> str:
     """One sentence, such as: 1,797 images (8×8 grey) in 10 classes: 1,347 to train on and 450 to test."""
-    samples, classes = counted(info.n_samples, _SAMPLE_NOUNS[info.kind]), counted(len(info.classes), "class")
-    return f"{samples} ({sample_shape(info)}) in {classes}: {info.n_train:,} to train on and {info.n_test:,} to test."
+    samples = f"{counted(info.n_samples, sample_noun(info))} ({sample_shape(info)})"
+    target = "with a quantity to predict" if info.is_regression else f"in {counted(len(info.classes), 'class')}"
+    return f"{samples} {target}: {info.n_train:,} to train on and {info.n_test:,} to test."

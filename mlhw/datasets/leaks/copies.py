@@ -1,0 +1,154 @@
+"""Find samples that are copies of each other, and keep them from standing on both sides of the split."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlhw.datasets import disk, splitting
+from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared
+from mlhw.datasets.records import Array, fingerprint
+from mlhw.datasets.summary import sample_noun
+from mlhw.units import counted
+
+OVER_CHANCE = 20  # equal rows are copies when there are this many times more than chance explains
+FEW_DIFFERENT = 10
+
+
+def keep_apart(folder: Path, prepared: Prepared) -> Prepared:
+    """See that no test sample is a copy of a training sample. Returns the record with true counts and notes."""
+    originals = _originals(folder, prepared)
+    if originals is None:
+        return prepared
+    if prepared.inspection.has_test_part:
+        return _without_copies_in_test(folder, prepared, originals)
+    return _split_by_original(folder, prepared, originals)
+
+
+def _originals(folder: Path, prepared: Prepared) -> Array | None:
+    """For each sample, the position of the first that equals it. None if there are no copies."""
+    if prepared.inspection.info.kind == "image":
+        digests = (hashlib.sha256(image).digest()[:8] for chunk in _chunks(folder, prepared) for image in chunk)
+        hashes = np.frombuffer(b"".join(digests), np.uint64)
+    else:
+        left, right = np.concatenate([_hashes_of_halves(chunk) for chunk in _chunks(folder, prepared)], axis=1)
+        hashes = left + right
+        if _repeat_by_chance(hashes, left, right):
+            return None
+    _, first, positions = np.unique(hashes, return_index=True, return_inverse=True)
+    return first[positions] if len(first) < len(hashes) else None
+
+
+def _chunks(folder: Path, prepared: Prepared) -> Iterator[Array]:
+    """The samples as flat rows. Plain reads, since pages of a mapped file would count as this process's memory."""
+    width = prod(prepared.sample_shape)
+    step = max(1, disk.CHUNK_BYTES // 8 // width)
+    with (folder / SAMPLES).open("rb") as file:
+        while len(chunk := np.fromfile(file, prepared.dtype, step * width)):
+            yield chunk.reshape(-1, width)
+
+
+def _hashes_of_halves(rows: Array) -> Array:
+    """A hash of each row's first half of the columns, and one of its second."""
+    bits = np.where(np.isnan(rows), np.inf, rows.astype(np.float64) + 0).view(np.uint64)  # + 0: no -0
+    bits += np.arange(1, rows.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):  # SplitMix64's mixer
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    middle = rows.shape[1] // 2
+    return np.stack([bits[:, :middle].sum(axis=1), bits[:, middle:].sum(axis=1)])
+
+
+def _repeat_by_chance(whole: Array, left: Array, right: Array) -> bool:
+    """Whether rows are equal only because their columns have few values, as in a survey.
+
+    Then far more pairs of rows agree in one half of the columns than in both. Copies agree in both.
+    """
+    n_both = _equal_pairs(whole)
+    if n_both == 0 or len(np.unique(whole)) < FEW_DIFFERENT:
+        return True
+    n_left_only, n_right_only = _equal_pairs(left) - n_both, _equal_pairs(right) - n_both
+    n_neither = len(whole) * (len(whole) - 1) // 2 - n_both - n_left_only - n_right_only
+    return n_both * n_neither <= OVER_CHANCE * n_left_only * n_right_only
+
+
+def _equal_pairs(hashes: Array) -> int:
+    counts = np.unique(hashes, return_counts=True)[1]
+    return int((counts * (counts - 1) // 2).sum())
+
+
+def _split_by_original(folder: Path, prepared: Prepared, originals: Array) -> Prepared:
+    info, noun = prepared.inspection.info, sample_noun(prepared.inspection.info)
+    n_copies = int((originals != np.arange(len(originals))).sum())
+    if n_copies == 0:
+        return prepared
+    strata = splitting.strata(np.load(folder / TARGETS))
+    found = f"Found {counted(n_copies, 'exact copy')} of other {noun}s"
+    train, test = splitting.keeping_together(strata, originals, seed=0)
+    n_different = np.bincount(strata[np.unique(originals)], minlength=strata.max() + 1)
+    if not len(test) or np.mean(n_different < 2) >= 0.5:
+        note = (
+            f"{found}, and too few different ones to keep any apart for testing. The score will show only "
+            f"what was memorised: add different {noun}s."
+        )
+        return _changed(prepared, note)
+    np.save(folder / ORIGINALS, originals)
+    note = f"{found}. Copies stay on one side of the split, so that no test {noun} was trained on."
+    resplit = fingerprint(info.fingerprint, "copies together")
+    return _changed(prepared, note, n_train=len(train), n_test=len(test), fingerprint=resplit).but(has_copies=True)
+
+
+def _without_copies_in_test(folder: Path, prepared: Prepared, originals: Array) -> Prepared:
+    info, noun = prepared.inspection.info, sample_noun(prepared.inspection.info)
+    kept = (np.arange(info.n_samples) < info.n_train) | (originals >= info.n_train)
+    n_kept = int(kept.sum())
+    if n_kept == info.n_samples:
+        return prepared
+    y = np.load(folder / TARGETS)[kept]
+    n_test = n_kept - info.n_train
+    note = f"Left out {counted(info.n_samples - n_kept, f'test {noun}')} that the training part also holds."
+    if n_test == 0:
+        n_test = splitting.n_held_out(y)
+        if n_test == 0:
+            return _changed(prepared, f"Every test {noun} is also a training {noun}, so the score means nothing.")
+        note = f"Every test {noun} is also a training {noun}, so a quarter of the training part is tested instead."
+    _keep_only(folder, prepared, kept)
+    counts = () if info.is_regression else np.bincount(y, minlength=len(info.classes)).tolist()
+    smaller = _changed(
+        prepared,
+        note,
+        n_train=n_kept - n_test,
+        n_test=n_test,
+        class_counts=counts,
+        fingerprint=fingerprint(info.fingerprint, kept),
+    )
+    if n_kept > info.n_train:
+        return smaller
+    unsplit = smaller.but(inspection=smaller.inspection.but(has_test_part=False))
+    return _split_by_original(folder, unsplit, originals[kept])
+
+
+def _keep_only(folder: Path, prepared: Prepared, kept: Array) -> None:
+    """Remove the other samples from the cached arrays, in place."""
+    size = prod(prepared.sample_shape) * np.dtype(prepared.dtype).itemsize
+    first_gap = int(np.argmin(kept))
+    with (folder / SAMPLES).open("r+b") as file:
+        for place, position in enumerate(np.flatnonzero(kept)[first_gap:].tolist(), start=first_gap):
+            file.seek(position * size)
+            sample = file.read(size)
+            file.seek(place * size)
+            file.write(sample)
+    os.truncate(folder / SAMPLES, int(kept.sum()) * size)
+    for name in (TARGETS, MOMENTS):
+        if (folder / name).exists():
+            np.save(folder / name, np.load(folder / name)[kept])
+
+
+def _changed(prepared: Prepared, note: str, **changes: Any) -> Prepared:
+    info = prepared.inspection.info
+    info = info.but(warnings=(*info.warnings, note), **changes)
+    return prepared.but(inspection=prepared.inspection.but(info=info))
