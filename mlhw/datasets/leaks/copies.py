@@ -87,7 +87,7 @@ def _split_by_original(folder: Path, prepared: Prepared, originals: Array) -> Pr
     if n_copies == 0:
         return prepared
     strata = splitting.strata(np.load(folder / TARGETS))
-    found = f"Found {counted(n_copies, 'exact copy')} of other {noun}s"
+    found = f"Found {counted(n_copies, f'repeated {noun}')}"
     train, test = splitting.keeping_together(strata, originals, seed=0)
     n_different = np.bincount(strata[np.unique(originals)], minlength=strata.max() + 1)
     if not len(test) or np.mean(n_different < 2) >= 0.5:
