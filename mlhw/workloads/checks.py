@@ -1,5 +1,7 @@
 """Whether a model can train on a dataset."""
 
+import re
+
 from mlhw.errors import InputError
 from mlhw.spec import RunSpec
 from mlhw.workloads import zoo
@@ -9,12 +11,14 @@ from mlhw.workloads.names import model_info
 from mlhw.workloads.registry import MODELS, Model
 
 _KINDS = {"tabular": "tables", "image": "images", "tokens": "tokens"}
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def models_for(data: DatasetInfo) -> list[Model]:
     """The models in forms that can train on this data, with what is installed."""
     installed = [model for model in MODELS.values() if not zoo.missing_package(model.name)]
-    return [model for model in installed if data.kind in model.takes and not (model.classical and data.streamed)]
+    suited = [model for model in installed if data.kind in model.takes and not (model.classical and data.streamed)]
+    return [model for model in suited if _learns(model, data) or _could_be_quantity(data)]
 
 
 def check_pair(spec: RunSpec, data: DatasetInfo) -> None:
@@ -27,6 +31,8 @@ def check_pair(spec: RunSpec, data: DatasetInfo) -> None:
             f"{model.title} learns from {' or '.join(_KINDS[kind] for kind in model.takes)}, and {data.name} is "
             f"{data.kind} data. Choose another dataset, or a model such as {others}."
         )
+    if not _learns(model, data):
+        raise InputError(_other_target(model, data))
     if model.classical:
         _check_classical(spec, model, data)
     elif model.family == "mlp":
@@ -50,6 +56,27 @@ def check_tokens(name: str, length: int, vocabulary: int = 0) -> None:
         raise InputError(f"{title} knows {known:,} tokens, and the data uses {vocabulary:,}. Raise its vocab_size.")
     if isinstance(longest, int) and length > longest:
         raise InputError(f"{title} reads up to {longest:,} tokens, not {length:,}. Use --seq-len {longest} or less.")
+
+
+def _learns(model: Model, data: DatasetInfo) -> bool:
+    return model.learns in ("both", "quantities" if data.is_regression else "classes")
+
+
+def _could_be_quantity(data: DatasetInfo) -> bool:
+    """Whether a table's classes are numbers, such as ratings, which a model of quantities then reads as one."""
+    return data.kind == "tabular" and len(data.classes) > 2 and all(map(_NUMBER.fullmatch, data.classes))
+
+
+def _other_target(model: Model, data: DatasetInfo) -> str:
+    if data.is_regression:
+        return (
+            f"{model.title} tells classes apart, and the target of {data.name} is a quantity. "
+            "Use --model linear, or a --target that holds classes."
+        )
+    return (
+        f"{model.title} predicts a quantity, and {data.name} has {len(data.classes):,} classes. "
+        "Use --model logistic, or a table whose --target holds numbers."
+    )
 
 
 def _check_classical(spec: RunSpec, model: Model, data: DatasetInfo) -> None:

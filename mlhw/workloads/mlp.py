@@ -17,10 +17,10 @@ def mlp_widths(name: str, input_shape: tuple[int, ...] | None, n_classes: int | 
     for given, needed, what in ((written[0], inputs, "inputs"), (written[-1], n_classes, "classes")):
         if given and needed and given != needed:
             adaptive = "-".join(["*", *map(str, written[1:-1]), "*"])
-            raise InputError(
-                f"{name} has {given:,} {what}, but the data has {needed:,}. "
-                f"Write 'mlp:{adaptive}' to take both ends from the data."
-            )
+            problem = f"{name} has {given:,} {what}, but the data has {needed:,}"
+            if what == "classes" and needed == 1:
+                problem = f"{name} has {given:,} outputs, but the target is a quantity, which takes one"
+            raise InputError(f"{problem}. Write 'mlp:{adaptive}' to take both ends from the data.")
     # Without data, the ends are those of the lab study's network on Digits.
     hidden = [width for width in written[1:-1] if width is not None]
     widths = [written[0] or inputs or 64, *hidden, written[-1] or n_classes or 10]

@@ -9,6 +9,8 @@ import torch
 from torch import distributed, nn
 
 from mlhw.datasets.preprocessing import Preprocessing
+from mlhw.datasets.records import Array
+from mlhw.engine import scoring
 from mlhw.engine.clock import PROGRESS_EVERY_S
 from mlhw.engine.devices import Backend
 from mlhw.engine.loop.feeds import Batch, Feed, Mark, no_mark
@@ -72,7 +74,7 @@ class Loop:
     train_feed: Feed
     test_feed: Feed
     schedule: Schedule
-    n_test: int
+    test_y: Array
     need: Footprint
     own_strides: dict[str, tuple[int, ...]]  # of the filters as they were built, before any change of layout
     is_stateless: bool  # whether the step was chosen for a model whose Python does the same at every step
@@ -81,6 +83,10 @@ class Loop:
     def __post_init__(self) -> None:
         self._order = torch.Generator().manual_seed(self.spec.seed)
         self._reported = 0.0
+
+    @property
+    def n_test(self) -> int:
+        return len(self.test_y)
 
     @property
     def n_steps(self) -> int:
@@ -115,25 +121,30 @@ class Loop:
         return total / schedule.world / sum(schedule.whole_sizes[:max_steps])
 
     def evaluate(self, max_steps: int | None = None) -> float | None:
-        """The accuracy on the test rows, each counted once. None if there are none, and NaN if any score is."""
-        rows = torch.arange(self.n_test)[self.schedule.rank :: self.schedule.world]
-        sizes = Schedule(len(rows), samples_at_once(self.spec)).sizes[:max_steps]
-        correct = torch.zeros((), dtype=torch.int64, device=self.backend.device)
-        broken = torch.zeros((), dtype=torch.bool, device=self.backend.device)
-        if self.schedule.world > 1:
+        """The accuracy or R² on the test rows, each counted once. None if undefined, and NaN if an output is."""
+        predicted = self.predict(max_steps)
+        return scoring.score(self.test_y[: len(predicted)], predicted)
+
+    def predict(self, max_steps: int | None = None) -> Array:
+        """Each test row's class or standardised quantity, as float32 and on every rank. Not finite if its output is."""
+        rank, world, at_once = self.schedule.rank, self.schedule.world, samples_at_once(self.spec)
+        n_rows = self.n_test if max_steps is None else min(self.n_test, max_steps * at_once * world)
+        rows = torch.arange(n_rows)[rank::world]
+        sizes = Schedule(len(rows), at_once).sizes
+        predicted = torch.zeros(n_rows, dtype=torch.float32, device=self.backend.device)
+        if world > 1:
             for buffer in self.model.buffers():  # batch norm's statistics: every rank must score the same model
                 distributed.broadcast(buffer, 0)
         self.model.eval()
-        with torch.no_grad(), self.backend.autocast():
-            for x, y in self.test_feed.batches(rows[: sum(sizes)], sizes) if sizes else ():
-                best, predicted = self.model(x).max(1)
-                correct += (predicted == y).sum()
-                broken |= ~best.isfinite().all()
+        if sizes:
+            shares = predicted[rank::world].split(sizes)
+            with torch.no_grad(), self.backend.autocast():
+                for (x, y), share in zip(self.test_feed.batches(rows, sizes), shares, strict=True):
+                    share.copy_(_prediction(self.model(x), y))
         self.model.train()
-        n_correct, n_broken, n_seen = self._sum_over_ranks(correct.item(), broken.item(), sum(sizes))
-        if n_broken:
-            return float("nan")
-        return n_correct / n_seen if n_seen else None
+        if world > 1:
+            distributed.all_reduce(predicted)  # each row is zero on all ranks but one
+        return predicted.cpu().numpy()
 
     def _sum_over_ranks(self, *values: float) -> list[float]:
         if self.schedule.world == 1:
@@ -141,3 +152,10 @@ class Loop:
         sums = torch.tensor(values, dtype=torch.float64, device=self.backend.device)
         distributed.all_reduce(sums)
         return sums.tolist()
+
+
+def _prediction(outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    if y.is_floating_point():
+        return outputs.reshape(len(y))
+    best, classes = outputs.max(1)
+    return classes + best.float() * 0  # NaN unless the best score is finite

@@ -65,7 +65,7 @@ class LoaderFeed:
             yield x, y
 
 
-class _Samples(Dataset[tuple[torch.Tensor, int]]):
+class _Samples(Dataset[tuple[torch.Tensor, int | np.float32]]):
     """Converts each image as torchvision's datasets do: through PIL, ToTensor and Normalize."""
 
     def __init__(self, data: Loaded, split: Split) -> None:
@@ -73,6 +73,8 @@ class _Samples(Dataset[tuple[torch.Tensor, int]]):
         from torchvision import transforms
 
         self._x, self._y = split
+        # A batch of Python's floats would be stacked as float64.
+        self._as_target: Callable[[Any], int | np.float32] = np.float32 if data.info.is_regression else int
         self._to_image = Image.fromarray
         self._convert = transforms.Compose([transforms.ToTensor(), transforms.Normalize(data.mean, data.std)])
         self._channels = split.x.shape[1] if split.x.dtype == np.uint8 else None
@@ -84,8 +86,8 @@ class _Samples(Dataset[tuple[torch.Tensor, int]]):
     def __len__(self) -> int:
         return len(self._y)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        x, y = self._x[index], int(self._y[index])
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int | np.float32]:
+        x, y = self._x[index], self._as_target(self._y[index])
         if self._channels is None:
             return torch.tensor(x), y
         if self._channels in (1, 3):

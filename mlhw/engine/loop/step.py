@@ -39,6 +39,14 @@ def make_optimizer(model: nn.Module, spec: RunSpec, *, fused: bool, capturable: 
     return optimizer
 
 
+def mean_loss(outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy on classes, or squared error on a quantity."""
+    if y.is_floating_point():
+        # Unless the shapes agree, a column of outputs would be compared with every target of the batch.
+        return functional.mse_loss(outputs.reshape(len(y)).float(), y)
+    return functional.cross_entropy(outputs, y)
+
+
 class EagerStep:
     """Forward, backward and update, with the batch split into `parts` whose gradients add up."""
 
@@ -83,7 +91,7 @@ class EagerStep:
 
     def _backward(self, x: torch.Tensor, y: torch.Tensor, weight: float, mark: Mark) -> torch.Tensor:
         with self.backend.autocast():
-            loss = functional.cross_entropy(self.model(x), y)
+            loss = mean_loss(self.model(x), y)
         if weight != 1:
             loss = loss * weight
         mark("forward")

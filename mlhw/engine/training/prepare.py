@@ -108,7 +108,7 @@ def prepare(
     )
     log.write(setup, *choices.notices)
     return Loop(
-        spec, setup, backend, runner, step, eager, train_feed, test_feed, schedule, data.info.n_test, need,
+        spec, setup, backend, runner, step, eager, train_feed, test_feed, schedule, data.test.y, need,
         own_strides, tuner.is_stateless, data.preprocessing,
     )  # fmt: skip
 

@@ -19,8 +19,8 @@ class Survey:
     saved_bytes_per_sample: float  # what the forward pass keeps for the backward pass
 
 
-def survey(model: nn.Module, backend: Backend, x: torch.Tensor, n_classes: int) -> Survey:
-    """Run the model on `x` and put its tensors back. Raises `InputError` unless it gives one score for each class."""
+def survey(model: nn.Module, backend: Backend, x: torch.Tensor, n_outputs: int) -> Survey:
+    """Run the model on `x` and put its tensors back. Raises `InputError` unless it gives `n_outputs` a sample."""
     saved: dict[int, int] = {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -32,7 +32,7 @@ def survey(model: nn.Module, backend: Backend, x: torch.Tensor, n_classes: int) 
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
     with untouched(model, backend), hooks, counter:
         scores = model(x.clone())  # a model may change its input in place
-    _check_scores(scores, len(x), n_classes)
+    _check_outputs(scores, len(x), n_outputs)
     own = (*model.parameters(), *model.buffers())
     weights = {tensor.untyped_storage().data_ptr() for tensor in own if tensor.layout == torch.strided}
     saved_bytes = sum(size for address, size in saved.items() if address not in weights)
@@ -40,13 +40,20 @@ def survey(model: nn.Module, backend: Backend, x: torch.Tensor, n_classes: int) 
     return Survey(counter.flops / len(x), saved_bytes / len(x) * backend.dtype.itemsize / 4)
 
 
-def _check_scores(scores: object, n_samples: int, n_classes: int) -> None:
+def _check_outputs(scores: object, n_samples: int, n_outputs: int) -> None:
+    """A single output is a regression's, since a classifier has at least two classes."""
     if not isinstance(scores, torch.Tensor):
-        raise InputError(f"The model returns a {type(scores).__name__}. It must return one tensor of class scores.")
-    if scores.dim() != 2 or len(scores) != n_samples or scores.shape[1] < n_classes:
+        raise InputError(f"The model returns a {type(scores).__name__}. It must return one tensor.")
+    if n_outputs == 1:
+        if scores.shape not in ((n_samples,), (n_samples, 1)):
+            raise InputError(
+                f"For {n_samples} samples the model returns the shape {tuple(scores.shape)}, but the target is a "
+                f"quantity, so it must return one number for each: {(n_samples, 1)}. Give its last layer one output."
+            )
+    elif scores.dim() != 2 or len(scores) != n_samples or scores.shape[1] < n_outputs:
         raise InputError(
             f"For {n_samples} samples the model returns the shape {tuple(scores.shape)}, but the data has "
-            f"{n_classes} classes, so it must return {(n_samples, n_classes)}."
+            f"{n_outputs} classes, so it must return {(n_samples, n_outputs)}."
         )
     if not scores.requires_grad:
         raise InputError("The model has no trainable weights that affect its output, so there is nothing to train.")

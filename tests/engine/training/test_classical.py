@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from mlhw.engine.training import classical
@@ -11,10 +12,11 @@ from mlhw.workloads import MODELS
 
 
 @pytest.mark.parametrize("dataset", ["iris", "digits"])
-@pytest.mark.parametrize("model", [name for name, model in MODELS.items() if model.classical])
+@pytest.mark.parametrize("model", [name for name, model in MODELS.items() if model.classical and name != "linear"])
 def test_a_classical_model_learns_and_has_no_epochs(perform, model, dataset):
     run = perform(model=model, dataset=dataset)
-    assert run.fit.accuracy > 0.8
+    assert run.fit.accuracy > 0.8 and run.fit.r2 is None
+    assert np.trace(run.confusion) / np.sum(run.confusion) == run.fit.accuracy
     assert run.epochs == () and run.steady_epoch_s is None
     assert run.phases["training"] >= run.fit.fit_s
     assert sum(run.phases.values()) == pytest.approx(run.wall_s)

@@ -52,6 +52,7 @@ def test_two_ranks_match_one(trained, own_model):
     assert two.status == "succeeded", two.error
     assert [epoch.loss for epoch in two.epochs] == approx([epoch.loss for epoch in one.epochs], abs=1e-5)
     assert [epoch.accuracy for epoch in two.epochs] == [epoch.accuracy for epoch in one.epochs]
+    assert two.confusion == one.confusion is not None
     assert sum(two.phases.values()) == approx(two.wall_s, abs=1e-3)
     assert two.breakdown.backward_s > 0
 
