@@ -1,15 +1,17 @@
 """The records of what a run measured, and the `Run` that holds them all."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from datetime import UTC, datetime
+from itertools import chain
 from statistics import fmean, median
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, field_validator
 
+from mlhw.safe_text import shortened
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS, OptionValue, Record, RunSpec, Study
 from mlhw.workloads.dataset_info import DatasetInfo
-from mlhw.workloads.registry import is_classical
+from mlhw.workloads.registry import REGISTRY, is_classical
 from mlhw.workloads.titles import device_title, job_title, short_name
 
 Status = Literal["queued", "running", "succeeded", "failed", "diverged", "cancelled", "interrupted"]
@@ -114,9 +116,16 @@ class Outcome(Record):
     """How the last epoch's model did on the test part."""
 
     # Of a classifier: counts, with a row for each true class and a column for each predicted one.
-    confusion: tuple[tuple[Annotated[int, Field(ge=0)], ...], ...] | None = None
+    confusion: tuple[tuple[Annotated[int, Field(ge=0, lt=2**53)], ...], ...] | None = None
     # Of a regression: (true, predicted) in the target's own unit, for some or all of the samples.
     predictions: tuple[tuple[float, float], ...] | None = None
+
+    @field_validator("confusion")
+    @classmethod
+    def _square(cls, rows: tuple[tuple[int, ...], ...] | None) -> tuple[tuple[int, ...], ...] | None:
+        if rows and any(len(row) != len(rows) for row in rows):
+            raise ValueError("The confusion matrix must have as many columns as rows.")
+        return rows
 
 
 class Reading(Record):
@@ -291,6 +300,8 @@ class Run(Record):
             return self.name
         spec = self.spec
         job = short_name(spec.model) if spec.script else job_title(spec.model, spec.dataset)
+        if spec.ignore:
+            job += f" without {shortened(', '.join(spec.ignore), 60)}"
         device = device_title(spec.device, self.setup.device_name if self.setup else None)
         if spec.task == "train":
             return f"{job}, {device}, {spec.preset}" if self.has_preset else f"{job}, {device}"
@@ -351,8 +362,15 @@ class Run(Record):
     @property
     def metric(self) -> Metric:
         """What its scores are: accuracy, or R² if its target is a quantity."""
+        scored: Iterable[Fit | Epoch] = chain([self.fit] if self.fit else [], self.epochs)
+        for result in scored:
+            if result.score is not None:  # an imported run has scores, but may know nothing of its data
+                return "r2" if result.accuracy is None else "accuracy"
         data = self.setup.data if self.setup else None
-        return "r2" if data and data.is_regression else "accuracy"
+        if data and not self.summary:
+            return "r2" if data.is_regression else "accuracy"
+        model = REGISTRY.get(self.spec.model)
+        return "r2" if model and model.learns == "quantities" and not self.summary else "accuracy"
 
     @property
     def best_accuracy(self) -> float | None:
@@ -374,7 +392,7 @@ class Run(Record):
         """The accuracy of always guessing the commonest class: of the test part if that is known, else of all."""
         data = self.setup.data if self.setup else None
         counts = [sum(row) for row in self.confusion] if self.confusion else data.class_counts if data else ()
-        return max(counts) / sum(counts) if sum(counts) else None
+        return max(counts) / sum(counts) if sum(counts) and self.metric == "accuracy" else None
 
 
 def stall_of(run: Run) -> Notice | None:
@@ -383,7 +401,7 @@ def stall_of(run: Run) -> Notice | None:
 
 
 class RunRow(NamedTuple):
-    """A run's line in a list: cheap enough to load ten thousand."""
+    """A run's line in a list: cheap enough to load ten thousand. Programs unpack it, so it can gain no field."""
 
     id: str
     title: str

@@ -39,6 +39,12 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
+def shortened(text: str, most: int) -> str:
+    """The text on one line. Beyond `most` characters it loses its middle, since names often differ at their ends."""
+    line, half = " ".join(text.split()), most // 2
+    return line if len(line) <= most else f"{line[:half]}…{line[-half:]}"
+
+
 def for_terminal(text: str) -> str:
     """Text without control characters, which could move the cursor or retitle the window."""
     return _CONTROL.sub("\ufffd", text)

@@ -61,6 +61,13 @@ def percent(fraction: float | None, decimals: int = 1) -> str:
     return MISSING if fraction is None or not math.isfinite(fraction) else f"{fraction:.{decimals}%}"
 
 
+def r2(value: float | None, decimals: int = 3) -> str:
+    """R², which is no percentage: it has no lower bound."""
+    if value is None or not math.isfinite(value):
+        return MISSING
+    return f"{value:z.{decimals}f}" if abs(value) < 100 else f"{value:.3g}"
+
+
 def dollars(usd: float | None) -> str:
     if usd is None or not math.isfinite(usd):
         return MISSING

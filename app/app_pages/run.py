@@ -8,7 +8,7 @@ from mlhw.lab import runs, studies
 from mlhw.report import charts
 from mlhw.safe_text import for_markdown
 from ui.common import badges, errors, launch, links, names, plots, progress, readings, run_actions
-from ui.run import details, remedies, script
+from ui.run import details, outcome, remedies, script
 
 if not st.query_params.get("id"):
     latest = runs.queue() or runs.list_runs(limit=1)
@@ -48,6 +48,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
         run_actions.rename(run.id)
     if is_stored and not run.active:
         run_actions.delete({run.id: run.title})
+    run_actions.download_weights(run)
     details.offer_comparison(run)
     if spec.task in ("train", "probe"):
         details.offer_advice(run)
@@ -70,6 +71,7 @@ with st.container():
     if run.error_kind == "out_of_memory":
         remedies.offer(run)
     if spec.task == "train" and not spec.script:  # the others' notices stand with their figures
+        outcome.show_doubt(run)
         details.show_notices(run)
     if run.note:
         st.text(run.note)
@@ -84,9 +86,11 @@ with st.container():
     elif run.epochs or run.fit or run.summary or run.active:
         details.show_figures(run)
     if run.epochs:
-        plots.grid([charts.accuracy(series), charts.epoch_times(series)], "run")
+        plots.grid([charts.accuracy(series), charts.r2(series), charts.epoch_times(series)], "run")
 
 # The rest waits for the end: every chart drawn meanwhile takes processor time from the run.
+if not run.active:
+    outcome.show(run)
 if not run.active and (run.script_steps if spec.script else run.epochs or run.phases):
     st.header("Where the time went")
     details.show_bottleneck(run)

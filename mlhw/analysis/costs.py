@@ -1,4 +1,4 @@
-"""What a series delivers and what it uses: samples a second, time to an accuracy, energy and rent."""
+"""What a series delivers and what it uses: samples a second, time to a score, energy and rent."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import Literal
 from mlhw.analysis.pace import SAMPLE
 from mlhw.analysis.series import Series, training_s
 from mlhw.analysis.speedup import whole_run_s
-from mlhw.results import Run
+from mlhw.results import Metric, Run
 
 LEAST_USD = 1e-4  # less is not worth a column
 
@@ -35,6 +35,14 @@ class Energy:
 
 
 @dataclass(frozen=True)
+class Target:
+    """A score to reach."""
+
+    metric: Metric
+    score: float
+
+
+@dataclass(frozen=True)
 class Costs:
     samples_per_s: float | None
     to_target_s: float | None  # None if a repeat never got there
@@ -45,11 +53,11 @@ class Costs:
     epoch_rent_usd: float | None  # of a script's scaled epoch, since a brief run has no whole to price
 
 
-def costs(series: Series, sheet: Datasheet, target_accuracy: float | None) -> Costs:
+def costs(series: Series, sheet: Datasheet, target: Target | None) -> Costs:
     sample_s, used = SAMPLE.of(series), energy(series, sheet)
     held_s = series.typical(whole_run_s) or series.training_s
     electricity_usd = used.joules / 3.6e6 * sheet.usd_per_kwh if used else 0
-    times = [] if target_accuracy is None else series.values(lambda run: time_to_accuracy_s(run, target_accuracy))
+    times = series.values(lambda run: time_to_target_s(run, target)) if target else []
 
     def rent_usd(seconds: float | None) -> float | None:
         return sheet.usd_per_hour * seconds / 3600 if sheet.usd_per_hour and seconds and series.finished else None
@@ -65,20 +73,29 @@ def costs(series: Series, sheet: Datasheet, target_accuracy: float | None) -> Co
     )
 
 
-def shared_target(series: Sequence[Series]) -> float | None:
-    """The highest accuracy that every finished repeat reached, rounded down to a tenth of a point."""
+def shared_target(series: Sequence[Series]) -> Target | None:
+    """The highest score that every finished repeat reached, rounded down to 0.001. None unless they share a metric."""
     runs = [run for one in series if one.finished for run in one.counted if not run.summary]
-    best = [run.best_accuracy for run in runs if run.best_accuracy is not None]
-    return math.floor(min(best) * 1000 + 1e-9) / 1000 if best else None
+    best = [(run.metric, run.best_score) for run in runs if run.best_score is not None]
+    if len({metric for metric, _ in best}) != 1:
+        return None
+    metric, least = min(best)
+    return Target(metric, math.floor(least * 1000 + 1e-9) / 1000)
 
 
-def time_to_accuracy_s(run: Run, target: float) -> float | None:
-    """Training time to the end of the first epoch whose test accuracy reached the target."""
+def time_to_target_s(run: Run, target: Target) -> float | None:
+    """Training time to the end of the first epoch whose test score reached the target."""
+
+    def reached(score: float | None) -> bool:
+        return score is not None and score >= target.score - 1e-12
+
+    if run.metric != target.metric:
+        return None
     if run.fit:
-        return run.fit.fit_s if run.fit.accuracy >= target else None
+        return run.fit.fit_s if reached(run.fit.score) else None
     elapsed = accumulate(run.counted_train_s)
     for epoch, seconds in zip(run.epochs, elapsed, strict=True):
-        if epoch.accuracy is not None and epoch.accuracy >= target - 1e-12:
+        if reached(epoch.score):
             return seconds
     return None
 

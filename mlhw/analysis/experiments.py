@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 from mlhw.analysis.grouping import repeats_of
-from mlhw.analysis.labels import dataset_title, labelled, model_title
-from mlhw.analysis.language import Text, joined, phrase
+from mlhw.analysis.labels import dataset_title, labelled, model_title, setting_text
+from mlhw.analysis.language import Text, joined, phrase, spaced
 from mlhw.analysis.parity import same_data
 from mlhw.analysis.series import LOOP_SETTINGS, Series, by_place, differing
 from mlhw.errors import InputError
@@ -26,7 +26,8 @@ def experiments_of(runs: Sequence[Run], *, planned: bool) -> list[list[Series]]:
     by_data: dict[Hashable, dict[str, list[Series]]] = {}
     for one in repeats_of(runs):
         family = "mlp" if one.spec.model.startswith("mlp:") else one.setting("model")
-        by_data.setdefault((one.setting("dataset"), one.setting("target")), {}).setdefault(family, []).append(one)
+        data = one.setting("dataset"), one.setting("target"), one.spec.ignore
+        by_data.setdefault(data, {}).setdefault(family, []).append(one)
     groups = [group for by_model in by_data.values() for group in _experiments_on_one_dataset(by_model)]
     groups = _with_imported_joined(groups)
     one_name = len({(group[0].spec.model, group[0].name_of("dataset").short) for group in groups}) == 1
@@ -54,7 +55,7 @@ def _with_imported_joined(groups: Sequence[list[Series]]) -> list[list[Series]]:
 
 def may_share_job(first: Series, second: Series) -> bool:
     """Whether all that is stated of their models and data agrees."""
-    return {"model", "dataset", "target"}.isdisjoint(differing((first, second)))
+    return {"model", "dataset", "target", "ignore"}.isdisjoint(differing((first, second)))
 
 
 def _experiments_on_one_dataset(by_model: dict[str, list[Series]]) -> list[list[Series]]:
@@ -99,7 +100,10 @@ def title(series: Sequence[Series]) -> Text:
     if scripts:
         return joined(names, "and")
     datasets = _stated(series, "dataset")
-    return phrase("label.job", model=joined(names, "and"), dataset=joined(map(dataset_title, datasets), "and"))
+    job = phrase("label.job", model=joined(names, "and"), dataset=joined(map(dataset_title, datasets), "and"))
+    ignored = {one.setting("ignore") for one in series} - {None}
+    # Where the series differ in it, their labels say so.
+    return spaced([job, setting_text("ignore", *ignored)]) if len(ignored) == 1 and all(ignored) else job
 
 
 def _stated(series: Sequence[Series], name: str) -> list[str | None]:

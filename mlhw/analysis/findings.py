@@ -1,5 +1,6 @@
 """The analysis of a set of runs: its experiments, each with its comparisons, cautions, costs and sentences."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,14 +9,14 @@ from typing import Any
 
 from mlhw.analysis import ranking, verdict
 from mlhw.analysis.bottleneck import Diagnosis, diagnose
-from mlhw.analysis.costs import Costs, Datasheet, costs, shared_target
+from mlhw.analysis.costs import Costs, Datasheet, Target, costs, shared_target
 from mlhw.analysis.experiments import experiments_of, ladders, may_share_job, pairs, title
 from mlhw.analysis.labels import rung_title
 from mlhw.analysis.language import Text, joined, phrase, sentence
 from mlhw.analysis.likeness import qualified
 from mlhw.analysis.pace import common_pace
 from mlhw.analysis.parity import same_data
-from mlhw.analysis.series import LOOP_SETTINGS, Series, differing
+from mlhw.analysis.series import LOOP_SETTINGS, Series, differing, metrics_of
 from mlhw.analysis.speedup import Contrast, PredictedSeries, contrast, warm_up_s
 from mlhw.analysis.sweeps import Sweep, measured_sentences, predicted_sentences, sweeps
 from mlhw.analysis.validity import Caution, cautions
@@ -32,11 +33,15 @@ class Experiment:
     series: tuple[Series, ...]
     contrasts: tuple[Contrast, ...]
     cautions: tuple[Caution, ...]
-    target_accuracy: float | None
+    target: Target | None
     costs: Mapping[Series, Costs]
     diagnoses: Mapping[Series, Diagnosis]
     predictions: tuple[PredictedSeries, ...] = ()
     unpredicted: tuple[str, ...] = ()  # why a GPU that was asked for has no prediction
+
+    @property
+    def target_accuracy(self) -> float | None:
+        return self.target.score if self.target and self.target.metric == "accuracy" else None
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
@@ -94,9 +99,12 @@ class Experiment:
 
     @cached_property
     def classical(self) -> Contrast | None:
-        """The contrast of the most accurate classical model. The quickest is of no use if it learns nothing."""
+        """The contrast of the best classical model. The quickest is of no use if it learns nothing."""
         fitted = [pair for pair in self.contrasts if pair.deciding and pair.candidate.classical]
-        return max(fitted, key=lambda pair: pair.candidate.accuracy or 0, default=None)
+        fitted = [pair for pair in fitted if len(metrics_of(pair.sides)) < 2] or fitted
+        # An accuracy is never ranked against an R².
+        rivals = [pair for pair in fitted if pair.candidate.metric == fitted[0].candidate.metric]
+        return max(rivals, key=lambda pair: _or_lowest(pair.candidate.score), default=None)
 
     @property
     def headline(self) -> Text:
@@ -131,7 +139,8 @@ class Experiment:
                 texts.append(phrase("evidence.stand_in", name=self.main.stand_in.label))
             texts += verdict.accuracy(self.main, brief=True) + self._why_it_lost(self.main)
         if self.classical and (self.swept or self.classical is not self.main):
-            texts += [verdict.headline(self.classical), *verdict.accuracy(self.classical, brief=True)]
+            texts.append(verdict.headline(self.classical))
+            texts += verdict.accuracy(self.classical, brief=True, with_guessing=bool(self.swept))
         return texts
 
     @property
@@ -228,7 +237,15 @@ class Experiment:
             "rent_usd": costs.rent_usd,
             "bottleneck": why.bottleneck if why and why.finding else None,
             **(steps if series.spec.script else {}),
+            "metric": series.metric,
+            "best_score": series.score,
+            "baseline_accuracy": series.baseline_accuracy,
+            "target_score": self.target.score if self.target and self.target.metric == series.metric else None,
         }
+
+
+def _or_lowest(score: float | None) -> float:
+    return -math.inf if score is None else score
 
 
 @dataclass(frozen=True)
@@ -285,8 +302,11 @@ def experiment(
     sheet_for: SheetFor = lambda _: Datasheet(),
 ) -> Experiment:
     contrasts = tuple(contrast(first, second, len(compared)) for first, second in compared)
-    if target_accuracy is None and all(same_data(series[0], one) for one in series):
-        target_accuracy = shared_target(series)
+    target = None
+    if target_accuracy is not None and metrics_of(series) != ["r2"]:
+        target = Target("accuracy", target_accuracy)
+    elif all(same_data(series[0], one) for one in series):
+        target = shared_target(series)
     sheets = {one: sheet_for(one.lead) for one in series}
     diagnoses = {one: diagnose(one, sheets[one]) for one in series if one.timed}
     return Experiment(
@@ -294,7 +314,7 @@ def experiment(
         series=tuple(series),
         contrasts=contrasts,
         cautions=tuple(cautions(series, contrasts)),
-        target_accuracy=target_accuracy,
-        costs={one: costs(one, sheets[one], target_accuracy) for one in series},
+        target=target,
+        costs={one: costs(one, sheets[one], target) for one in series},
         diagnoses={one: why for one, why in diagnoses.items() if why},
     )

@@ -70,10 +70,14 @@ def model_names(runs: Sequence[Run]) -> dict[str, Name]:
 
 
 def data_names(runs: Sequence[Run]) -> dict[str, Name]:
-    """The same for data. Another target, image size or length changes its content too, but has a label of its own."""
+    """The same for data. Another way to read it, such as another target, changes its content but has its own label."""
     known = [run for run in runs if data_fingerprint(run)]
     contents = _grouped(known, lambda first, second: data_fingerprint(first) == data_fingerprint(second))
-    return _names(runs, "dataset", contents, lambda run: (run.spec.target, run.spec.image_size, run.spec.seq_len))
+    return _names(runs, "dataset", contents, _how_read)
+
+
+def _how_read(run: Run) -> object:
+    return run.spec.target, run.spec.ignore, run.spec.image_size, run.spec.seq_len, run.metric
 
 
 def _grouped(runs: Sequence[Run], same: Callable[[Run, Run], bool]) -> list[list[Run]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlhw.analysis.language import Text, joined, phrase, translated
 from mlhw.analysis.series import Place, Series, chosen_differences
+from mlhw.safe_text import shortened
 from mlhw.spec import OptionValue
 from mlhw.workloads import titles
 from mlhw.workloads.loop_options import OPTIONS, Rung, ladder, rung_of
@@ -36,6 +37,10 @@ def setting_text(name: str, value: Any) -> Text:
         return _options_text(dict(value))
     if name in ("checkpointing", "compiled", "whole"):
         return phrase(f"setting.{name}" if value else f"setting.no_{name}")
+    if name == "ignore":
+        return (
+            phrase("setting.ignore", columns=_shortened([", ".join(value)])) if value else phrase("setting.no_ignore")
+        )
     if name == "torch":
         return f"PyTorch {value}"
     if name in ("model", "dataset"):
@@ -57,8 +62,7 @@ def setting_among(name: str, one: Series, among: Sequence[Series]) -> Text:
 
 def _shortened(options: Sequence[str]) -> str:
     """The options on one line. A long one loses its middle, since paths differ at their ends."""
-    text, half = " ".join(" ".join(options).split()), _LONGEST_ARGUMENTS // 2
-    return text if len(text) <= _LONGEST_ARGUMENTS else f"{text[:half]}…{text[-half:]}"
+    return shortened(" ".join(options), _LONGEST_ARGUMENTS)
 
 
 def _options_text(options: Mapping[str, OptionValue]) -> Text:

@@ -105,6 +105,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "times": units.times,
     "percent": units.percent,
     "fine_percent": lambda fraction: units.percent(fraction, 2),
+    "r2": units.r2,
+    "fine_r2": lambda value: units.r2(value, 4),
     "share": lambda fraction: units.percent(fraction, 1 if 0 < fraction < 0.095 else 0),
     "memory": units.memory,
     "figure": units.figure,

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mlhw.analysis.language import Text, joined, phrase
 from mlhw.analysis.pace import Pace, common_pace
 from mlhw.analysis.parity import parity
-from mlhw.analysis.series import Series, by_place, differing
+from mlhw.analysis.series import Series, by_place, differing, metrics_of
 from mlhw.analysis.speedup import Contrast
 
-_JOB = frozenset({"model", "dataset", "target", "image_size", "seq_len", "n_parameters"})
+_JOB = frozenset({"model", "dataset", "target", "ignore", "image_size", "seq_len", "n_parameters"})
 
 
 def of_job(series: Sequence[Series], like: Series) -> list[Series]:
@@ -17,7 +17,7 @@ def of_job(series: Sequence[Series], like: Series) -> list[Series]:
     def same_job(one: Series) -> bool:
         # What a user's script calls its model is no evidence that it is another one.
         names = _JOB - {"model"} if one.lead.source or like.lead.source else _JOB
-        return names.isdisjoint(differing((like, one)))
+        return names.isdisjoint(differing((like, one))) and len(metrics_of((like, one))) < 2
 
     alike = [one for one in series if one.finished and not one.classical and same_job(one)]
     return list(filter(common_pace(alike).of, alike))

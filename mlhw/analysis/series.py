@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from mlhw.analysis.identity import Name, data_fingerprint
 from mlhw.analysis.language import Text, phrase
+from mlhw.analysis.scores.guessing import Standing
 from mlhw.analysis.scripts import settings as of_scripts
-from mlhw.results import Breakdown, Provenance, Run
+from mlhw.results import Breakdown, Metric, Provenance, Run
 from mlhw.spec import OptionValue, RunSpec
 from mlhw.workloads import titles
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -18,14 +19,14 @@ from mlhw.workloads.loop_options import PRESETS
 # What tells two series on one device apart, in the order in which a label names it.
 SETTINGS = (
     *("model", "dataset", "preset", "precision", "threads", "batch_size", "nproc", "options", "epochs", "optimizer"),
-    *("lr", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target"),
+    *("lr", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target", "ignore"),
     *of_scripts.OWN,
 )
 LOOP_SETTINGS = frozenset({"preset", "options", "precision"})
 # These are compared on one device only. A CPU's threads say nothing of a GPU's, and each machine has its own paths.
 _OF_ONE_PLACE = frozenset({"threads", "places", "torch", "whole"})
 STEP_PARTS = (*Breakdown.model_fields, "other_s")
-_NETWORK_ONLY = frozenset(SETTINGS) - {"model", "dataset", "threads", "target"}
+_NETWORK_ONLY = frozenset(SETTINGS) - {"model", "dataset", "threads", "target", "ignore"}
 
 
 class Place(NamedTuple):
@@ -69,7 +70,7 @@ class Series:
 
     @cached_property
     def counted(self) -> tuple[Run, ...]:
-        """The repeats to take accuracy from, which no disturbance changes. One that was measured again counts once."""
+        """The repeats to take scores from, which no disturbance changes. One that was measured again counts once."""
         seeds = set() if self.spec.script else {run.spec.seed for run in self.timed}  # a script ignores the seed
         return (*self.timed, *(run for run in self.set_aside if run.spec.seed not in seeds))
 
@@ -146,6 +147,8 @@ class Series:
             return self._of_script.get(name)
         if name in run.unstated or name in of_scripts.OWN or (run.fit and name in _NETWORK_ONLY):
             return None
+        if name == "ignore" and run.source and not run.spec.ignore:  # an older import does not list it as unstated
+            return None
         if name in ("threads", "precision") and run.setup and getattr(run.setup, name):
             return getattr(run.setup, name)
         if name in ("model", "dataset"):
@@ -203,9 +206,33 @@ class Series:
         return self.typical(training_s)
 
     @cached_property
-    def accuracy(self) -> float | None:
-        known = [run.best_accuracy for run in self.counted if run.best_accuracy is not None]
+    def metric(self) -> Metric:
+        return self.lead.metric
+
+    @cached_property
+    def score(self) -> float | None:
+        """The mean of the repeats' best scores."""
+        known = [run.best_score for run in self.counted if run.best_score is not None]
         return fmean(known) if known else None
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.score if self.metric == "accuracy" else None
+
+    @cached_property
+    def baseline_accuracy(self) -> float | None:
+        """The accuracy of always guessing the commonest class, where there is an accuracy to set beside it."""
+        known = [share for run in self.counted if (share := run.baseline_accuracy) is not None]
+        return fmean(known) if known and self.accuracy is not None else None
+
+    @property
+    def standing(self) -> Standing | None:
+        return Standing.of(self.lead, self.score, self.baseline_accuracy)
+
+
+def metrics_of(series: Iterable[Series]) -> list[Metric]:
+    """The metrics in which these series are scored, as far as they are known. Accuracy comes first."""
+    return sorted({one.metric for one in series if one.data or one.score is not None})
 
 
 def has_notice(run: Run, code: str) -> bool:

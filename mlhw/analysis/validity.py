@@ -7,13 +7,15 @@ from itertools import chain, product
 from mlhw.analysis.labels import dataset_title, model_title, setting_among, sized_model
 from mlhw.analysis.language import Text, joined, phrase
 from mlhw.analysis.pace import common_pace
-from mlhw.analysis.parity import same_data, samples_in_epoch
-from mlhw.analysis.series import SETTINGS, Series, chosen_differences, differing, has_notice
+from mlhw.analysis.parity import other_columns, same_data, samples_in_epoch
+from mlhw.analysis.scores.guessing import for_metric
+from mlhw.analysis.series import SETTINGS, Series, chosen_differences, differing, has_notice, metrics_of
 from mlhw.analysis.speedup import Contrast
 from mlhw.results import DeletedRun
 
 # Repeats further apart than this were not all timing the same thing.
 UNSTEADY_REPEATS = 1.25
+_MOST_OF_A_KIND = 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def cautions(series: Sequence[Series], contrasts: Sequence[Contrast]) -> list[Ca
         _noticed("throttled", series),
         _fallback(series),
         _accuracy(contrasts),
+        _guessing(series),
         _unsteady(series),
         _unknown_settings(series, contrasts),
         _unknown_batches(contrasts),
@@ -74,6 +77,14 @@ def _few(labels: Sequence[Text]) -> Text:
 def _different_data(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     for pair in contrasts:
         if same_data(*pair.sides):
+            continue
+        if len(metrics_of(pair.sides)) > 1:
+            classifier, regression = sorted(pair.sides, key=lambda side: side.metric == "r2")
+            yield Caution("metric", phrase("warning.metric", classifier=classifier.label, regression=regression.label))
+            continue
+        if other_columns(*pair.sides) and "dataset" not in differing(pair.sides):
+            values = joined((setting_among("ignore", side, pair.sides) for side in pair.sides), "against")
+            yield Caution("data", phrase("warning.columns", values=values))
             continue
         if silent := [side for side in pair.sides if side.setting("dataset") is None]:
             yield Caution("data", phrase("warning.data_unstated", name=silent[0].label))
@@ -115,7 +126,7 @@ def _different_settings(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
         pairs = [pair for pair in contrasts if name in differences[pair]]
         if name == "model":
             pairs = [pair for pair in pairs if not _are_namesakes(pair, name)]
-        if name == "dataset" or not pairs:
+        if name in ("dataset", "ignore") or not pairs:
             continue
         confounded = [pair for pair in pairs if len(chosen_differences(pair.sides)) > 1 or _on_other_hardware(pair)]
         used = {side.setting(name): side for pair in confounded or pairs for side in pair.sides}
@@ -198,9 +209,17 @@ def _unfinished(series: Sequence[Series]) -> Iterator[Caution]:
 
 def _accuracy(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
     apart = [(pair, pair.parity) for pair in contrasts if pair.finished and pair.parity and pair.parity.differs]
-    for pair, parity in sorted(apart, key=lambda item: -abs(item[1].difference))[:3]:
-        text = phrase("warning.accuracy", **pair.names, before=parity.baseline, after=parity.candidate)
-        yield Caution("accuracy", text)
+    for pair, parity in sorted(apart, key=lambda item: -abs(item[1].difference))[:_MOST_OF_A_KIND]:
+        key = for_metric("warning.accuracy", parity.metric)
+        yield Caution("accuracy", phrase(key, **pair.names, before=parity.baseline, after=parity.candidate))
+
+
+def _guessing(series: Sequence[Series]) -> Iterator[Caution]:
+    doubts = [text for one in series if one.finished and one.standing and (text := one.standing.doubt(one.label))]
+    for text in doubts[:_MOST_OF_A_KIND]:
+        yield Caution("guessing", text)
+    if len(doubts) > _MOST_OF_A_KIND:
+        yield Caution("guessing", phrase("guessing.more", n=len(doubts) - _MOST_OF_A_KIND))
 
 
 def _unsteady(series: Sequence[Series]) -> Iterator[Caution]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from mlhw.analysis.language import Text, phrase, quantity, sentence
+from mlhw.analysis.language import Text, phrase, quantity, sentence, spaced
 from mlhw.analysis.likeness import qualified
-from mlhw.analysis.parity import SAME_ACCURACY
+from mlhw.analysis.parity import SAME_SCORE
+from mlhw.analysis.scores.guessing import for_metric
 from mlhw.analysis.series import Series
 from mlhw.analysis.speedup import Contrast, PredictedSeries, Ratio, contrast, warm_up_s
 
@@ -136,8 +137,8 @@ def warm_up(pair: Contrast) -> list[Text]:
     return texts
 
 
-def accuracy(pair: Contrast, *, brief: bool = False) -> list[Text]:
-    """A sentence on whether the two learnt equally well, if that is known."""
+def accuracy(pair: Contrast, *, brief: bool = False, with_guessing: bool = True) -> list[Text]:
+    """A sentence on whether the two learnt equally well, by accuracy or by R², if that is known."""
     parity = pair.parity
     if parity is None:
         return []
@@ -145,13 +146,16 @@ def accuracy(pair: Contrast, *, brief: bool = False) -> list[Text]:
     figures = {"before": parity.baseline, "after": parity.candidate, "gap": gap, "allowed": parity.allowed}
     if parity.agrees is None:
         key = "accuracy.noisy"
-    elif gap < SAME_ACCURACY:
+    elif gap < SAME_SCORE:
         key = "accuracy.same"
     elif brief and (not parity.agrees or gap < 0.01):
         key = "accuracy.agrees" if parity.agrees else "accuracy.differs"
     else:
         key = "accuracy.within" if parity.agrees else "accuracy.beyond"
-    return [phrase(key, **pair.names, **figures, yardstick=phrase(f"accuracy.{parity.basis}", allowed=parity.allowed))]
+    yardstick = phrase(for_metric(f"accuracy.{parity.basis}", parity.metric), allowed=parity.allowed)
+    text = phrase(for_metric(key, parity.metric), **pair.names, **figures, yardstick=yardstick)
+    guess = pair.baseline.baseline_accuracy or pair.candidate.baseline_accuracy
+    return [spaced([text, phrase("guessing.gives", guess=guess)]) if guess and with_guessing else text]
 
 
 def evidence(pair: Contrast) -> list[Text]:
@@ -191,15 +195,18 @@ def advice(pair: Contrast) -> Text | None:
         return phrase("advice.either", **pair.names)
     fast, slow = pair.leader, pair.other(pair.leader)
     names = {"fast": fast.label, "slow": slow.label}
-    if pair.parity and pair.parity.differs and (fast.accuracy or 0) < (slow.accuracy or 0):
+    if pair.parity and pair.parity.differs and (fast.score or 0) < (slow.score or 0):
         return phrase("advice.trade_off", **names)
     if not pair.repaid:
         return phrase("advice.longer_jobs", **names, epoch=pair.break_even_epoch)
     if pair.reversed_in_all and pair.whole_run:
         return phrase("advice.whole_run", **names, ratio=max(pair.whole_run.value, 1 / pair.whole_run.value))
     if pair.parity and pair.parity.agrees is None:
-        return phrase("advice.noisy_accuracy", **names)
+        return phrase(for_metric("advice.noisy_accuracy", fast.metric), **names)
     if fast.classical and not slow.classical and pair.parity:
-        return phrase("advice.classical", **names)
-    key = "advice.use" if pair.winner else "advice.likely"
-    return phrase(key if pair.parity else fast.worded("advice.unchecked"), **names)
+        return phrase(for_metric("advice.classical", fast.metric), **names)
+    if pair.parity:
+        return phrase(for_metric("advice.use" if pair.winner else "advice.likely", fast.metric), **names)
+    if "r2" in (fast.metric, slow.metric) and not fast.spec.script:
+        return phrase("advice.unchecked_r2", **names)
+    return phrase(fast.worded("advice.unchecked"), **names)

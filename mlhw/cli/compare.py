@@ -84,7 +84,10 @@ def _print_comparison(found: "Comparison") -> None:
     for warning in found.warnings:
         say(f"Warning: {warning}", "yellow")
     sides = (found.baseline, found.candidate)
-    left, right = (_figures(side, found.target_accuracy) for side in sides)
+    target = units.percent(found.target_accuracy)
+    if found.target_accuracy is None:
+        target = f"R² {units.r2(found.target_score)}"
+    left, right = (_figures(side, target) for side in sides)
     rows = [(name, left[name], right[name]) for name in left if {left[name], right[name]} != {units.MISSING}]
     out.print()
     out.print(table(("", *(for_terminal(side.name) for side in sides)), rows, right=(1, 2)))
@@ -93,7 +96,7 @@ def _print_comparison(found: "Comparison") -> None:
             say(f"\n{side.name}: {side.why}")
 
 
-def _figures(side: "Side", target_accuracy: float | None) -> dict[str, str]:
+def _figures(side: "Side", target: str) -> dict[str, str]:
     return {
         "Provenance": side.provenance,
         "Step": units.duration(side.step_s),
@@ -104,7 +107,9 @@ def _figures(side: "Side", target_accuracy: float | None) -> dict[str, str]:
         "Mean epoch": units.duration(side.mean_epoch_s),
         "All training": units.duration(side.training_s),
         "Best accuracy": units.percent(side.best_accuracy, 2),
-        f"Time to {units.percent(target_accuracy)}": units.duration(side.time_to_target_s),
+        "Commonest class": units.percent(side.baseline_accuracy, 2),
+        "Best R²": units.r2(side.best_score if side.metric == "r2" else None, 4),
+        f"Time to {target}": units.duration(side.time_to_target_s),
         "Samples a second": units.figure(side.samples_per_s) if side.samples_per_s else units.MISSING,
         "Energy": f"{units.figure(side.energy_j)} J, {side.energy_provenance}" if side.energy_j else units.MISSING,
     }

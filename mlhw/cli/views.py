@@ -12,6 +12,7 @@ from mlhw.cli import script_views
 from mlhw.cli.output import out, print_json, say, table
 from mlhw.lab import benchmarks
 from mlhw.lab import runs as lab_runs
+from mlhw.safe_text import shortened
 from mlhw.spec import SCRIPT_DATA, Script
 
 if TYPE_CHECKING:
@@ -24,10 +25,14 @@ _MOST_COMMAND_CHARS = 60
 
 def run_document(run: "lab.Run") -> dict[str, Any]:
     """The run's record, with the figures derived from it. Settings that its source does not state are null."""
+    from mlhw.analysis.scores.guessing import standing
+
     document = run.model_dump(mode="json", exclude={"telemetry"})
     document["spec"].update(dict.fromkeys(run.unstated))
     used = {field: getattr(run.setup, field, None) for field in ("threads", "precision")}
-    derived = ("title", "best_accuracy", "first_epoch_s", "steady_epoch_s", "mean_epoch_s")
+    scores = ("metric", "best_score", "best_accuracy", "baseline_accuracy")
+    derived = ("title", *scores, "first_epoch_s", "steady_epoch_s", "mean_epoch_s")
+    used["beats_guessing"] = found.beats_guessing if (found := standing(run)) else None
     if run.spec.script:
         used |= script_views.figures(run)
     return {**document, **used, **{field: getattr(run, field) for field in derived}, "error": error_text(run)}
@@ -54,10 +59,17 @@ def print_rows(rows: Sequence["lab.RunRow"]) -> None:
         "Step": [units.duration(step_s) for step_s in steps_s],
         "Steady epoch": [units.duration(row.steady_epoch_s) for row in rows],
         "Accuracy": [units.percent(row.best_accuracy) for row in rows],
+        "Guess": [units.percent(shown.baseline_accuracy) for shown in captions],
+        "R²": [units.r2(shown.best_r2) for shown in captions],
         "Created": [f"{row.created_at.astimezone():%Y-%m-%d %H:%M}" for row in rows],
     }
     if not any(steps_s):  # only a script's run has one
         del columns["Step"]
+    for rare in ("Guess", "R²"):
+        if set(columns[rare]) <= {units.MISSING}:
+            del columns[rare]
+    if "R²" in columns and set(columns["Accuracy"]) == {units.MISSING}:
+        del columns["Accuracy"]
     for lesser in ("Created", "Epochs"):
         widths = [max(map(cell_len, [heading, *cells])) for heading, cells in columns.items()]
         if sum(widths) + 2 * (len(widths) - 1) > out.width:  # two spaces lie between columns
@@ -95,6 +107,7 @@ def print_run(run: "lab.Run", *, as_json: bool) -> None:
     if run.epochs:
         _print_epochs(run)
     _print_facts(_facts(run))
+    _print_doubt(run)
     if run.spec.task == "train" and not run.active:
         _print_bottleneck(run)
 
@@ -126,6 +139,14 @@ def _print_facts(facts: Iterable[tuple[str, str]]) -> None:
             say(f"{label + ':':<16}{value}")
 
 
+def _print_doubt(run: "lab.Run") -> None:
+    from mlhw.analysis.scores.guessing import guessing_doubt
+
+    if doubt := guessing_doubt(run):
+        out.print()
+        say(str(doubt), "yellow")
+
+
 def _print_script(run: "lab.Run", script: Script) -> None:
     for text in filter(None, (error_text(run), run.note)):
         say(text)
@@ -148,13 +169,14 @@ def _print_script(run: "lab.Run", script: Script) -> None:
 def _print_epochs(run: "lab.Run") -> None:
     stride = math.ceil(len(run.epochs) / _MOST_EPOCHS_SHOWN)
     timed = {epoch.epoch for epoch in run.timed_epochs}
+    metric, shown = ("R²", units.r2) if run.metric == "r2" else ("Accuracy", units.percent)
     rows = []
     for epoch in run.epochs:
         if (epoch.epoch - 1) % stride == 0 or epoch is run.epochs[-1] or epoch.epoch not in timed:
             took = units.duration(epoch.train_s) + ("" if epoch.epoch in timed else " (paused, not counted)")
             loss = units.MISSING if epoch.loss is None else f"{epoch.loss:.4g}"
-            rows.append((epoch.epoch, took, loss, units.percent(epoch.accuracy)))
-    headings = ("Epoch", "Training") if run.spec.script else ("Epoch", "Training", "Loss", "Accuracy")
+            rows.append((epoch.epoch, took, loss, shown(epoch.score)))
+    headings = ("Epoch", "Training") if run.spec.script else ("Epoch", "Training", "Loss", metric)
     out.print(table(headings, (row[: len(headings)] for row in rows), right=(0, 1, 2, 3)))
 
 
@@ -176,10 +198,25 @@ def _split_of_step(breakdown: "Breakdown") -> str:
     return f"{units.duration(total_s)}, profiled: {', '.join(shares)}" if parts else ""
 
 
+def _scores(run: "lab.Run") -> Iterable[tuple[str, str]]:
+    from mlhw.analysis.scores.classes import class_results, lowest_recall_first
+
+    if run.best_score is None:
+        return
+    if run.metric == "r2":
+        yield "Best R²", f"{units.r2(run.best_score)} (always guessing the mean gives 0)"
+        return
+    guess = f" (always guessing the commonest class gives {units.percent(run.baseline_accuracy)})"
+    yield "Best accuracy", units.percent(run.best_score) + (guess if run.baseline_accuracy else "")
+    missed = [one for one in lowest_recall_first(class_results(run)) if one.taken_for is not None]
+    recalls = (f"{units.percent(one.recall)} for class {shortened(one.name, 24)}" for one in missed[:3])
+    yield "Lowest recall", ", ".join(recalls)
+
+
 def _facts(run: "lab.Run") -> Iterable[tuple[str, str]]:
     from mlhw.predictor.remedies import SAMPLES_THAT_FIT
 
-    yield "Best accuracy", units.percent(run.best_accuracy)
+    yield from _scores(run)
     if run.fit:
         yield "Fit", units.duration(run.fit.fit_s)
         yield "Prediction", units.duration(run.fit.predict_s)

@@ -13,7 +13,7 @@ from mlhw.store import runs as stored_runs
 from mlhw.store import studies
 from mlhw.store.database import execute, take_turns, transaction
 from mlhw.store.runs import versioned_update
-from mlhw.store.tables import epochs, runs, samples
+from mlhw.store.tables import epochs, outcomes, runs, samples
 from mlhw.store.workers import Offer
 from mlhw.workloads import runs_users_code
 
@@ -149,9 +149,9 @@ def set_context(run_id: str, context: dict[str, Any]) -> None:
 
 
 def drop_series(run_id: str) -> None:
-    """Remove a run's epochs and telemetry, so that the next save stores those of another try."""
+    """Remove a run's epochs, telemetry and outcome, so that the next save stores those of another try."""
     with transaction(write=True) as connection:
-        for table in (epochs, samples):
+        for table in (epochs, samples, outcomes):
             connection.execute(table.delete().where(table.c.run_id == run_id))
 
 

@@ -4,15 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from mlhw.results import ACTIVE, Epoch, Run, RunRow, SavedStudy, ScriptSteps, Status
+from mlhw.results import ACTIVE, Epoch, Outcome, Run, RunRow, SavedStudy, ScriptSteps, Status
 from mlhw.spec import SCRIPT_DATA, Script
 from mlhw.store import studies
 from mlhw.store.database import execute, take_turns, transaction
-from mlhw.store.tables import epochs, runs, samples, study_runs
+from mlhw.store.tables import epochs, outcomes, runs, samples, study_runs
 
 _OWN_COLUMNS = ("status", "error", "name", "note")  # fields that are kept in a column, and not in the JSON record
 _DERIVED = ("provenance", "created_at", "first_epoch_s", "steady_epoch_s", "best_accuracy", "wall_s", "study_id")
@@ -20,11 +20,19 @@ _TITLE = sa.case((runs.c.name != "", runs.c.name), else_=runs.c.default_title).l
 _ROW = sa.select(*(_TITLE if field == "title" else runs.c[field] for field in RunRow._fields))
 
 
+class Scores(NamedTuple):
+    """What a list shows of a run's result, beside the accuracy in its row."""
+
+    best_r2: float | None = None
+    baseline_accuracy: float | None = None
+
+
 def insert(connection: sa.Connection, run: Run, **queue_columns: Any) -> None:
     defaults = {"version": 1, "users_code": False, "cancel_requested": False}
     row = {"id": run.id, "name": run.name, "note": run.note, **defaults, **_columns(run), **queue_columns}
     connection.execute(runs.insert(), row)
     _add_series(connection, run, after_epoch=0, n_samples=0)
+    _add_outcome(connection, run)
 
 
 def versioned_update(condition: sa.ColumnElement[bool], **values: Any) -> sa.Update:
@@ -62,6 +70,9 @@ def save(run: Run) -> bool:
         last_epoch = connection.scalar(sa.select(sa.func.max(epochs.c.epoch)).where(epochs.c.run_id == run.id))
         last_sample = connection.scalar(sa.select(sa.func.max(samples.c.number)).where(samples.c.run_id == run.id))
         _add_series(connection, run, after_epoch=last_epoch or 0, n_samples=last_sample or 0)
+        if run.confusion or run.predictions:
+            connection.execute(outcomes.delete().where(outcomes.c.run_id == run.id))
+            _add_outcome(connection, run)
     return bool(cancel)
 
 
@@ -71,8 +82,8 @@ def get(ids: Sequence[str]) -> dict[str, Run]:
     with transaction(write=False) as connection:
         for some in _chunks(ids):
             # The run's row first: it is written with its epochs, so a finished run never comes without its last.
-            query = sa.select(*runs.c["id", "record", *_OWN_COLUMNS]).where(runs.c.id.in_(some))
-            heads = connection.execute(query).all()
+            query = sa.select(*runs.c["id", "record", *_OWN_COLUMNS], outcomes.c.record.label("outcome"))
+            heads = connection.execute(query.select_from(runs.outerjoin(outcomes)).where(runs.c.id.in_(some))).all()
             series: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"epochs": [], "telemetry": []})
             for row in connection.execute(_series_of(epochs, some)):
                 series[row.run_id]["epochs"].append({field: getattr(row, field) for field in Epoch.model_fields})
@@ -80,7 +91,8 @@ def get(ids: Sequence[str]) -> dict[str, Run]:
                 series[row.run_id]["telemetry"].append(json.loads(row.record))
             for head in heads:
                 own = {column: getattr(head, column) for column in _OWN_COLUMNS}
-                found[head.id] = Run.model_validate({**json.loads(head.record), **own, **series[head.id]})
+                outcome = json.loads(head.outcome or "{}")
+                found[head.id] = Run.model_validate({**json.loads(head.record), **own, **outcome, **series[head.id]})
     return found
 
 
@@ -104,6 +116,17 @@ def rows(*, statuses: Sequence[Status] = (), limit: int | None = None) -> list[R
         query = query.where(runs.c.status.in_(statuses))
     with transaction(write=False) as connection:
         return [RunRow._make(row) for row in connection.execute(query)]
+
+
+def scores(among: Sequence[RunRow]) -> dict[str, Scores]:
+    """The further scores of these runs, by id. A row has no place for them."""
+    query = sa.select(*runs.c["id", *Scores._fields])
+    with transaction(write=False) as connection:
+        return {
+            run_id: Scores(*figures)
+            for some in _chunks([row.id for row in among])
+            for run_id, *figures in connection.execute(query.where(runs.c.id.in_(some)))
+        }
 
 
 def scripts(among: Sequence[RunRow]) -> dict[str, tuple[Script, ScriptSteps | None]]:
@@ -166,7 +189,8 @@ def _chunks(ids: Sequence[str], size: int = 500) -> Iterator[Sequence[str]]:
 
 
 def _columns(run: Run) -> dict[str, Any]:
-    record = run.model_dump(mode="json", exclude={"epochs", "telemetry", *_OWN_COLUMNS}, exclude_none=True)
+    elsewhere = {"epochs", "telemetry", *Outcome.model_fields, *_OWN_COLUMNS}
+    record = run.model_dump(mode="json", exclude=elsewhere, exclude_none=True)
     return {
         **{name: getattr(run, name) for name in ("status", "error", *_DERIVED)},
         **{name: getattr(run.spec, name) for name in ("task", "model", "dataset", "device")},
@@ -176,7 +200,15 @@ def _columns(run: Run) -> dict[str, Any]:
         "machine": run.machine.name if run.machine else None,
         "preset": run.spec.preset if run.has_preset else None,
         "epochs_done": len(run.epochs),
+        "best_r2": run.best_score if run.metric == "r2" else None,
+        "baseline_accuracy": None if run.best_accuracy is None else run.baseline_accuracy,
     }
+
+
+def _add_outcome(connection: sa.Connection, run: Run) -> None:
+    if run.confusion or run.predictions:
+        record = run.model_dump_json(include=set(Outcome.model_fields), exclude_none=True)
+        connection.execute(outcomes.insert(), {"run_id": run.id, "record": record})
 
 
 def _series_of(table: sa.Table, ids: Sequence[str]) -> sa.Select[Any]:

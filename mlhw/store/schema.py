@@ -10,7 +10,7 @@ from mlhw.store.location import NewerStoreError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 # Oldest first. Listed here so that opening a current database need not import Alembic.
-REVISIONS: tuple[str, ...] = ("0001", "0002", "0003")
+REVISIONS: tuple[str, ...] = ("0001", "0002", "0003", "0004")
 
 
 def revision_of(connection: sa.Connection) -> str | None:

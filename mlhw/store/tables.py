@@ -56,6 +56,8 @@ runs = sa.Table(
     sa.Column("first_epoch_s", sa.Double),
     sa.Column("steady_epoch_s", sa.Double),
     sa.Column("best_accuracy", sa.Double),
+    sa.Column("best_r2", sa.Double),
+    sa.Column("baseline_accuracy", sa.Double),
     sa.Column("wall_s", sa.Double),
     sa.Column("study_id", AnyText),
     # The queue.
@@ -85,6 +87,14 @@ samples = sa.Table(
     metadata,
     sa.Column("run_id", AnyText, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("record", sa.Text, nullable=False),
+)
+
+# Apart from `runs`, where every list would have to read past tens of kilobytes a run.
+outcomes = sa.Table(
+    "outcomes",
+    metadata,
+    sa.Column("run_id", AnyText, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("record", sa.Text, nullable=False),
 )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from mlhw.lab import estimates
+from mlhw.lab import estimates, studies
 from mlhw.lab.studies import Findings
 from mlhw.results import ComparisonOptions
 from ui.common import fields, links
@@ -58,6 +58,7 @@ def menu(found: Findings, shown: ComparisonOptions, gpus: Sequence[str], saved: 
             if any(run.id == shown.baseline for run in one.runs):
                 baseline = one.lead.id
     target = f"{100 * shown.target_accuracy:.10g}" if shown.target_accuracy else ""
+    has_r2 = any("r2" in studies.metrics_of(experiment.series) for experiment in found.experiments)
     with st.popover("Options", icon=":material/tune:"):
         st.multiselect(
             "Add GPUs as predictions",
@@ -79,6 +80,7 @@ def menu(found: Findings, shown: ComparisonOptions, gpus: Sequence[str], saved: 
         st.text_input(
             "Target accuracy (%)",
             placeholder="The best that every run reached",
+            help="For classifiers. A regression is timed to the best R² that every run reached." if has_r2 else None,
             icon=":material/error:" if problem() else None,
             **_bound_to("accuracy", typed, overrides=saved.target_accuracy is not None),
         )

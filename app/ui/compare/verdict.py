@@ -23,7 +23,7 @@ def show(experiment: Experiment, key: str, *, live: bool, tracing: bool) -> None
     _answer(experiment, live=live, tracing=tracing)
     guesses = [guess for guess in experiment.beside if guess.fits]
     few = charts.legible(experiment.series)
-    curves = [charts.accuracy(few), charts.epoch_times(few, [] if experiment.swept else guesses)]
+    curves = [charts.accuracy(few), charts.r2(few), charts.epoch_times(few, [] if experiment.swept else guesses)]
     if live:
         plots.grid(curves, key)
         return
@@ -92,9 +92,13 @@ def _figures(pair: studies.Contrast) -> None:
             about = "The same for the mean epoch, the first included. With a classical model, for all of training."
             _metric("Overall speed-up", units.times(overall.value), _interval(overall.interval), about)
         if pair.parity:
-            gap = f"{100 * pair.parity.difference:+z.2f} points".replace("+0.00", "0").replace("-", "−")
             chance = {True: "Within chance", False: "More than chance", None: "Too noisy to say"}[pair.parity.agrees]
-            _metric("Accuracy difference", gap, chance, "Best test accuracy, less the baseline's.")
+            if pair.parity.metric == "r2":
+                gap = f"{pair.parity.difference:+z.4f}".replace("+0.0000", "0").replace("-", "−")
+                _metric("R² difference", gap, chance, "Best test R², less the baseline's.")
+            else:
+                gap = f"{100 * pair.parity.difference:+z.2f} points".replace("+0.00", "0").replace("-", "−")
+                _metric("Accuracy difference", gap, chance, "Best test accuracy, less the baseline's.")
         if pair.leader and pair.break_even_epoch:
             about = "When the faster series has made up for its first epoch, device start and tuning."
             within = f"The job has {pair.leader.spec.epochs:,}"
@@ -154,6 +158,7 @@ def _why(experiment: Experiment, key: str) -> None:
 
 def _runs(experiment: Experiment) -> None:
     has_script = any(series.spec.script for series in experiment.series)
+    metrics = studies.metrics_of(experiment.series)
     rows = [
         {
             "Run": links.url("run", id=run.id),
@@ -162,7 +167,8 @@ def _runs(experiment: Experiment) -> None:
             "Status": run.status.capitalize(),
             **({"Step": units.duration(run.step_s)} if has_script else {}),
             "Steady epoch": units.duration(run.steady_epoch_s),
-            "Best accuracy": units.percent(run.best_accuracy, 2),
+            **({"Best accuracy": units.percent(run.best_accuracy, 2)} if metrics != ["r2"] else {}),
+            **({"Best R²": units.r2(run.best_score if run.metric == "r2" else None, 4)} if "r2" in metrics else {}),
             "Note": run.note,
         }
         for series in experiment.series

@@ -32,6 +32,8 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Step": 1000 * pd.array([shown.step_s for shown in captions], "Float64"),
             "Steady epoch": pd.array([row.steady_epoch_s for row in rows], "Float64"),
             "Best accuracy": 100 * pd.array([row.best_accuracy for row in rows], "Float64"),
+            "Guessing": 100 * pd.array([shown.baseline_accuracy for shown in captions], "Float64"),
+            "Best R²": pd.array([shown.best_r2 for shown in captions], "Float64"),
             "Whole run": pd.array([row.wall_s for row in rows], "Float64"),
             "Launched": pd.to_datetime([row.created_at for row in rows], utc=True),
             "Machine": [row.machine for row in rows],
@@ -43,6 +45,9 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
     unsaid = [column for column in ("Job", "Study", "Note") if not any(table[column])]
     if not any(shown.step_s for shown in captions):
         unsaid.append("Step")
+    unsaid += [column for column in ("Guessing", "Best R²") if table[column].isna().all()]
+    if "Best R²" not in unsaid and table["Best accuracy"].isna().all():
+        unsaid.append("Best accuracy")
     if all(row.dataset == SCRIPT_DATA for row in rows):
         unsaid += [column for column in ("Epochs", "Steady epoch", "Best accuracy") if table[column].isna().all()]
     if all(row.provenance == "measured" for row in rows):
@@ -62,6 +67,10 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Step": columns.NumberColumn(format="%.4g ms", help="The mean step of a script of your own."),
             "Steady epoch": columns.NumberColumn(format=seconds, help="The median epoch after the first."),
             "Best accuracy": columns.NumberColumn(format="%.1f%%"),
+            "Guessing": columns.NumberColumn(
+                format="%.1f%%", help="The accuracy of always naming the commonest class."
+            ),
+            "Best R²": columns.NumberColumn(format="%.3f", help="Of a regression. Always guessing the mean gives 0."),
             "Whole run": columns.NumberColumn(format=seconds, help="With start-up and evaluation."),
             "Launched": columns.DatetimeColumn(format="D MMM YYYY, HH:mm", timezone=names.time_zone().key),
         },

@@ -15,6 +15,7 @@ from mlhw.workloads.loop_options import OPTIONS
 from ui.auth import access
 from ui.common import badges, links, names
 from ui.common.plain_text import plain
+from ui.run import outcome
 
 # The notices that put a run's figures in doubt. The others only explain them.
 WARNINGS = ("disturbed", "throttled", "fallback", "precision", "shared_memory", "unconverged", "paused", "stalled")
@@ -68,7 +69,7 @@ def show_notices(run: Run) -> None:
 
 def show_figures(run: Run) -> None:
     with st.grid(5, min_column_width=140):
-        metric("Best accuracy", units.percent(run.best_accuracy), "On the test data, which training never sees.")
+        outcome.show_score(run)
         if run.fit:
             metric("Fitting", units.duration(run.fit.fit_s), "On all of the training data.")
             metric("Predicting", units.duration(run.fit.predict_s), "All of the test data.")
@@ -130,9 +131,13 @@ def settings_of(run: Run) -> dict[str, str | None]:
     facts: dict[str, str | None] = {"Device": setup.device_name if setup else names.device(spec.device)}
     if spec.task in ("train", "probe"):
         size = f", {setup.n_parameters:,} parameters" if setup and setup.n_parameters else ""
-        split = f": {data.n_train:,} to train, {data.n_test:,} to test, {len(data.classes):,} classes" if data else ""
+        split = ""
+        if data:
+            target = "a quantity to predict" if data.is_regression else f"{len(data.classes):,} classes"
+            split = f": {data.n_train:,} to train, {data.n_test:,} to test, {target}"
         facts |= {"Model": titles.model_title(spec.model) + size, "Dataset": titles.dataset_title(spec.dataset) + split}
-        facts |= {"Column to predict": spec.target, "Seed": stated("seed", str(spec.seed))}
+        facts |= {"Column to predict": spec.target, "Ignored columns": ", ".join(spec.ignore)}
+        facts["Seed"] = stated("seed", str(spec.seed))
     if spec.task in ("train", "probe") and not workloads.is_classical(spec.model):
         precision = setup.precision if setup and setup.precision else spec.precision
         used = [OPTIONS[name].title for name, on in (setup.options if setup else {}).items() if on and name in OPTIONS]

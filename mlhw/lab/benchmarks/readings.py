@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mlhw import units, workloads
+from mlhw.analysis.language import phrase
 from mlhw.errors import InputError
 from mlhw.lab.benchmarks.guide_figures import guide_sources, guide_text
 from mlhw.lab.estimates import profiles
@@ -161,7 +162,8 @@ def headline(run: Run) -> str | None:
             text += f" The best throughput is {shown(most.value, most.unit)}, at batch {most.labels.get('batch_size')}."
         return text
     if (time := best("fit") or best("training")) and (accuracy := best("accuracy")):
-        return f"{FIGURES[time.name]} took {units.duration(time.value)}, for {units.percent(accuracy.value)} accuracy."
+        text = f"{FIGURES[time.name]} took {units.duration(time.value)}, for {units.percent(accuracy.value)} accuracy."
+        return f"{text} {phrase('guessing.gives', guess=run.baseline_accuracy)}" if run.baseline_accuracy else text
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,9 +27,15 @@ class Captions(NamedTuple):
     device: str
     study: str  # the name under which it was launched
     step_s: float | None = None  # of a script
+    best_r2: float | None = None  # of a regression
+    baseline_accuracy: float | None = None  # of always guessing the commonest class
 
 
 def captions(rows: Sequence[RunRow]) -> list[Captions]:
+    return _captions(rows, runs.scores(rows))
+
+
+def _captions(rows: Sequence[RunRow], scores: Mapping[str, runs.Scores]) -> list[Captions]:
     study_names, scripts = studies.names(), runs.scripts(rows)
     found = []
     for row in rows:
@@ -38,7 +44,8 @@ def captions(rows: Sequence[RunRow]) -> list[Captions]:
         job = "" if all(part in row.title for part in parts) else ", ".join(parts)
         study = study_names.get(row.study_id or "", "")
         device = titles.device_title(row.device, row.device_name)
-        found.append(Captions(job, device, "" if study in row.title else study, steps.step_s if steps else None))
+        step_s = steps.step_s if steps else None
+        found.append(Captions(job, device, "" if study in row.title else study, step_s, *scores.get(row.id, ())))
     return found
 
 
@@ -48,7 +55,7 @@ def matching(rows: Sequence[RunRow], search: str) -> list[RunRow]:
     if not words:
         return list(rows)
     kept = []
-    for row, shown in zip(rows, captions(rows), strict=True):
+    for row, shown in zip(rows, _captions(rows, {}), strict=True):  # no figure is searched
         text = _folded(_searched(row, shown))
         if all(word in text or (len(word) >= LEAST_ID_LETTERS and row.id.startswith(word)) for word in words):
             kept.append(row)

@@ -14,7 +14,7 @@ from mlhw.analysis.series import Series, differing
 from mlhw.errors import InputError
 from mlhw.lab.runs import history
 from mlhw.lab.studies.datasheets import datasheet
-from mlhw.results import Provenance, Run, SavedStudy
+from mlhw.results import Metric, Provenance, Run, SavedStudy
 from mlhw.spec import Record
 
 
@@ -40,6 +40,9 @@ class Side(Record):
     step_s: float | None = None  # this and the next two only for a script
     samples_per_step: int | None = None
     scaled_epoch_s: float | None = None  # from its steps, where no epoch was measured
+    metric: Metric = "accuracy"
+    best_score: float | None = None
+    baseline_accuracy: float | None = None  # of always guessing the commonest class
 
 
 class Comparison(Record):
@@ -60,6 +63,10 @@ class Comparison(Record):
     baseline: Side
     candidate: Side
     compared_by: Unit = "epoch"  # what the steady speed-up is of
+    # As the three of accuracy, in the metric of both sides. Those are None for a regression.
+    score_difference: float | None = None
+    score_agrees: bool | None = None
+    target_score: float | None = None
 
 
 def compare(baseline: str | Sequence[str], candidate: str | Sequence[str]) -> Comparison:
@@ -70,6 +77,7 @@ def compare(baseline: str | Sequence[str], candidate: str | Sequence[str]) -> Co
     winner: Literal["baseline", "candidate"] | None = None
     if pair.winner:
         winner = "baseline" if pair.winner is pair.baseline else "candidate"
+    accuracy = pair.parity if pair.parity and pair.parity.metric == "accuracy" else None
     return Comparison(
         verdict=str(verdict.headline(pair)),
         speedup_steady=pair.steady.value if pair.steady else None,
@@ -78,14 +86,17 @@ def compare(baseline: str | Sequence[str], candidate: str | Sequence[str]) -> Co
         interval_overall=pair.overall.interval if pair.overall else None,
         winner=winner,
         break_even_epoch=pair.break_even_epoch,
-        accuracy_difference=pair.parity.difference if pair.parity else None,
-        accuracy_agrees=pair.parity.agrees if pair.parity else None,
+        accuracy_difference=accuracy.difference if accuracy else None,
+        accuracy_agrees=accuracy.agrees if accuracy else None,
         target_accuracy=found.target_accuracy,
         warnings=tuple(str(caution.text) for caution in found.cautions),
         evidence=tuple(map(str, verdict.evidence(pair))),
         baseline=_side(sides[0], found),
         candidate=_side(sides[1], found),
         compared_by=pair.pace.unit,
+        score_difference=pair.parity.difference if pair.parity else None,
+        score_agrees=pair.parity.agrees if pair.parity else None,
+        target_score=found.target.score if found.target else None,
     )
 
 

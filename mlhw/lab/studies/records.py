@@ -4,6 +4,9 @@
 from mlhw.analysis.findings import Experiment, Findings
 from mlhw.analysis.grouping import series_of
 from mlhw.analysis.language import Language
+from mlhw.analysis.scores.classes import class_results, lowest_recall_first
+from mlhw.analysis.scores.guessing import guessing_doubt
+from mlhw.analysis.series import metrics_of
 from mlhw.analysis.speedup import Contrast
 from mlhw.analysis.verdict import evidence
 from mlhw.lab.runs.published import runs as published_runs

@@ -130,7 +130,8 @@ def _bars(axes: Axes, chart: Chart, lang: Language, half: bool) -> tuple[Legend,
     labels = [wrapped(row, 18 if half else 36) for row in rows]
     axes.set_yticks(range(len(rows)), ["\n".join(label) for label in labels])
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.set_xlim(0, max(ends) * (1.3 if half else 1.14) or 1)
+    least = min(0, *(bar.value for bar in chart.bars))  # an R² may be negative
+    axes.set_xlim(least, least + (max(ends) - least) * (1.3 if half else 1.14) if least or max(ends) else 1)
     axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value, lang)))
     axes.grid(axis="x")

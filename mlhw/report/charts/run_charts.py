@@ -8,14 +8,16 @@ from typing import get_args
 
 from mlhw.analysis.language import Text, phrase, quantity
 from mlhw.analysis.pace import EPOCH, common_pace
+from mlhw.analysis.scores.guessing import for_metric
 from mlhw.analysis.series import STEP_PARTS, Series, by_place, mean_breakdown, steady_or_mean_s, training_s
 from mlhw.analysis.speedup import PredictedSeries
 from mlhw.report.charts.chart import Bar, Chart, Line, downsample, time_unit, wide, y_values
-from mlhw.report.charts.colours import PARTS, Colour, device_colour, distinct_colours
-from mlhw.results import Epoch, PhaseName, Run
+from mlhw.report.charts.colours import GREY, PARTS, Colour, device_colour, distinct_colours
+from mlhw.results import Epoch, Metric, PhaseName, Run
 
 MAX_REPEATS_DRAWN = 5
 MAX_CURVES_OF_ONE_COLOUR = 5
+_SCALE = {"accuracy": 100, "r2": 1}  # only an accuracy is drawn as a percentage
 _TELEMETRY = ("cpu_cores", "ram_mib", "gpu_percent", "gpu_memory_mib", "gpu_power_w", "gpu_temperature_c")
 
 
@@ -46,14 +48,28 @@ def legible(series: Sequence[Series]) -> list[Series]:
 
 
 def accuracy(series: Sequence[Series]) -> Chart:
-    """Test accuracy after each epoch. A result that has no epochs is a level line."""
-    last = _last_epoch(series)
-    lines = _by_epoch(series, lambda epoch: None if epoch.accuracy is None else 100 * epoch.accuracy)
+    return _scores_by_epoch(series, "accuracy")
+
+
+def r2(series: Sequence[Series]) -> Chart:
+    return _scores_by_epoch(series, "r2")
+
+
+def _scores_by_epoch(series: Sequence[Series], metric: Metric) -> Chart:
+    """The test score after each epoch, of the series in this metric. A result that has no epochs is a level line."""
+    last, scale = _last_epoch(series), _SCALE[metric]
+
+    def drawn(epoch: Epoch) -> float | None:
+        score = epoch.r2 if metric == "r2" else epoch.accuracy
+        return None if score is None else scale * score
+
+    lines = _by_epoch(series, drawn)
     for one, colour, variant in styled(series):
-        if lines and one.accuracy is not None and not one.lead.epochs:
+        if lines and one.metric == metric and one.score is not None and not one.lead.epochs:
             name = phrase("label.final_accuracy" if one.classical else "label.best_accuracy", name=one.marked_label)
-            lines.append(Line(name, (1, last), (100 * one.accuracy,) * 2, colour, variant, one.provenance))
-    return replace(_epoch_chart("accuracy", phrase("axis.accuracy"), lines, last), from_zero=False)
+            lines.append(Line(name, (1, last), (scale * one.score,) * 2, colour, variant, one.provenance))
+    chart = _epoch_chart(for_metric("accuracy", metric), phrase(for_metric("axis.accuracy", metric)), lines, last)
+    return replace(chart, from_zero=False)
 
 
 def loss(series: Sequence[Series]) -> Chart:
@@ -97,14 +113,20 @@ def total_bars(series: Sequence[Series]) -> Chart:
     return _time_bars("total_bars", [one for one in series if one.finished], training_s, ())
 
 
-def accuracy_bars(series: Sequence[Series]) -> Chart:
-    """Best accuracy, for results that have no epochs to draw."""
+def score_bars(series: Sequence[Series], metric: Metric) -> Chart:
+    """The best score of each series in this metric, for results that have no epochs to draw."""
+    unit = "r2" if metric == "r2" else "percent"
     bars = [
-        Bar(one.marked_label, 100 * one.accuracy, colour, one.provenance, quantity(one.accuracy, "percent"))
+        Bar(one.marked_label, _SCALE[metric] * one.score, colour, one.provenance, quantity(one.score, unit))
         for one, colour, _ in styled(series)
-        if one.accuracy is not None
+        if one.metric == metric and one.score is not None
     ]
-    return Chart(phrase("chart.accuracy_bars"), phrase("axis.accuracy"), bars=tuple(bars))
+    guesses = [one.baseline_accuracy for one in series if one.baseline_accuracy]
+    on_one_dataset = len({one.fingerprint for one in series if one.baseline_accuracy}) == 1
+    if metric == "accuracy" and on_one_dataset:
+        bars.append(Bar(phrase("label.guessing"), 100 * fmean(guesses), GREY, text=quantity(fmean(guesses), unit)))
+    title, axis = (phrase(for_metric(key, metric)) for key in ("chart.accuracy_bars", "axis.accuracy"))
+    return Chart(title, axis, bars=tuple(bars))
 
 
 def phases(series: Sequence[Series]) -> Chart:

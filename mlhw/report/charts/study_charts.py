@@ -7,7 +7,7 @@ from dataclasses import replace
 from mlhw.analysis.findings import Experiment
 from mlhw.analysis.labels import label_for, rung_title
 from mlhw.analysis.language import Text, phrase, quantity
-from mlhw.analysis.series import Series, steady_or_mean_s
+from mlhw.analysis.series import Series, metrics_of, steady_or_mean_s
 from mlhw.analysis.sweeps import Sweep
 from mlhw.analysis.verdict import APART
 from mlhw.report.charts import run_charts
@@ -25,7 +25,8 @@ def comparison(experiment: Experiment, *, sparing: bool = False) -> list[Chart]:
     drawn += [ladder(rungs, series) for rungs in experiment.ladders]
     predictions = [prediction for prediction in experiment.beside if prediction.fits]
     if any(one.classical for one in series):
-        return [*drawn, run_charts.total_bars(series), run_charts.accuracy_bars(series)]
+        scores = [run_charts.score_bars(series, metric) for metric in metrics_of(series)]
+        return [*drawn, run_charts.total_bars(series), *scores]
     lengths = [one.training_s / one.epoch_s for one in series if one.training_s and one.epoch_s]
     totals = [] if sparing and not wide(lengths, APART) else [run_charts.total_bars(series)]
     return drawn or [run_charts.time_bars(series, predictions), *totals]

@@ -7,11 +7,13 @@ from mlhw.analysis.findings import Experiment
 from mlhw.analysis.labels import label_for
 from mlhw.analysis.language import Text, joined, phrase, sentence, spaced
 from mlhw.analysis.likeness import qualified
-from mlhw.analysis.parity import SAME_ACCURACY
+from mlhw.analysis.parity import SAME_SCORE
+from mlhw.analysis.scores.guessing import for_metric
 from mlhw.analysis.series import Series, differing
 from mlhw.analysis.speedup import Contrast, contrast, first_epoch_excess_s
 from mlhw.analysis.validity import repeat_spreads
 from mlhw.report.document.outline import Paragraph
+from mlhw.results import Metric
 
 # A first epoch this many steady ones long has plainly paid for something else too.
 LONG_FIRST_EPOCH = 1.5
@@ -160,18 +162,28 @@ def _warm_up(experiments: Sequence[Experiment]) -> Iterator[Text]:
 
 
 def _accuracy(experiments: Sequence[Experiment]) -> Iterator[Text]:
-    checked = [(one, pair.parity) for one in experiments for pair in one.contrasts if pair.parity and pair.finished]
+    yield from _parity(experiments, "accuracy")
+    yield from _parity(experiments, "r2")
+    if any(pair.has_script and pair.deciding for one in experiments for pair in one.contrasts):
+        yield phrase("discussion.accuracy_unseen")
+
+
+def _parity(experiments: Sequence[Experiment], metric: Metric) -> Iterator[Text]:
+    """Sentences on whether the models that are scored in this metric learnt equally well."""
+    known = [(one, pair.parity) for one in experiments for pair in one.contrasts if pair.parity and pair.finished]
+    checked = [(one, parity) for one, parity in known if parity.metric == metric]
     apart = dict.fromkeys(one for one, parity in checked if parity.differs)
     noisy = dict.fromkeys(one for one, parity in checked if parity.agrees is None and one not in apart)
     if apart:
-        yield phrase("discussion.accuracy_differs", jobs=joined((one.title for one in apart), "and"))
+        yield phrase(
+            for_metric("discussion.accuracy_differs", metric), jobs=joined((one.title for one in apart), "and")
+        )
     if noisy:
-        yield phrase("discussion.accuracy_noisy", jobs=joined((one.title for one in noisy), "and"))
-    if any(pair.has_script and pair.deciding for one in experiments for pair in one.contrasts):
-        yield phrase("discussion.accuracy_unseen")
+        yield phrase(for_metric("discussion.accuracy_noisy", metric), jobs=joined((one.title for one in noisy), "and"))
     if checked and not (apart or noisy):
         gap = max(abs(parity.difference) for _, parity in checked)
-        yield phrase("discussion.accuracy_agrees" if gap >= SAME_ACCURACY else "discussion.accuracy_same", gap=gap)
+        key = "discussion.accuracy_agrees" if gap >= SAME_SCORE else "discussion.accuracy_same"
+        yield phrase(for_metric(key, metric), gap=gap)
 
 
 def _limits(experiments: Sequence[Experiment]) -> Iterator[Text]:

@@ -11,7 +11,7 @@ from mlhw.analysis import verdict
 from mlhw.analysis.findings import Experiment, Findings
 from mlhw.analysis.labels import label_details, label_for, rung_key, rung_title
 from mlhw.analysis.language import Text, joined, phrase, sentence, spaced, translated
-from mlhw.analysis.series import Series, by_place
+from mlhw.analysis.series import Series, by_place, metrics_of
 from mlhw.report.charts import run_charts, study_charts
 from mlhw.report.charts.chart import Chart
 from mlhw.report.document.discussion import conclusion, discussion
@@ -84,6 +84,8 @@ def _aim(experiments: Sequence[Experiment]) -> Text:
         return phrase("report.benchmark_aim")
     scripts = all(series.spec.script for one in experiments for series in one.series)
     key = "report.default_aim_script" if scripts else "report.default_aim"
+    if any("r2" in metrics_of(one.series) for one in experiments):
+        key = "report.default_aim_r2"
     return phrase(key, jobs=joined((one.title for one in experiments), "semicolon"))
 
 
@@ -177,18 +179,25 @@ def _device(series: Sequence[Series], among: Sequence[Series]) -> Iterator[Block
     yield Heading(phrase("report.results_on", where=where), 3)
     yield comparison_tables.results(series)
     drawn = run_charts.legible(series)
-    accuracy = run_charts.accuracy(drawn)
-    charts = tuple(chart for chart in (accuracy, run_charts.epoch_times(drawn)) if not chart.empty)
-    curves = [tuple(line.y) for line in accuracy.lines if not line.echo]
+    accuracy, r2 = run_charts.accuracy(drawn), run_charts.r2(drawn)
+    charts = tuple(chart for chart in (accuracy, r2, run_charts.epoch_times(drawn)) if not chart.empty)
     notes = {
         "note.echoes": any(line.echo for chart in charts for line in chart.lines),
-        "note.coincide": len(curves) > 1 and len(set(curves)) == 1,
+        "note.coincide": _coincide(accuracy),
+        "note.coincide_r2": _coincide(r2),
         "note.ends_only": len(drawn) < len(series),
     }
+    if len(charts) > 2:
+        yield Figures(charts[:1])
     if charts:
-        yield Figures(charts, [phrase(key) for key, applies in notes.items() if applies])
+        yield Figures(charts[-2:], [phrase(key) for key, applies in notes.items() if applies])
     elif any(one.lead.summary for one in series):
         yield Paragraph(phrase("report.summaries_only"))
+
+
+def _coincide(chart: Chart) -> bool:
+    curves = [tuple(line.y) for line in chart.lines if not line.echo]
+    return len(curves) > 1 and len(set(curves)) == 1
 
 
 def _ladder_code(one: Experiment) -> Iterator[Block]:

@@ -8,7 +8,8 @@ from mlhw.analysis.findings import Experiment
 from mlhw.analysis.labels import label_for, rung_title
 from mlhw.analysis.language import Text, phrase, quantity, spaced
 from mlhw.analysis.parity import seed_deviation
-from mlhw.analysis.series import Series
+from mlhw.analysis.scores.guessing import for_metric
+from mlhw.analysis.series import Series, metrics_of
 from mlhw.analysis.speedup import Contrast, Ratio, warm_up_s
 from mlhw.analysis.verdict import ratio_text
 from mlhw.predictor.remedies import SAMPLES_THAT_FIT
@@ -38,17 +39,24 @@ def results(series: Sequence[Series]) -> Table:
             "mean": quantity(one.mean_s, "duration"),
             "training": quantity(one.training_s, "duration"),
             "predicting": quantity(one.typical(lambda run: run.fit.predict_s if run.fit else None), "duration"),
-            "accuracy": _accuracy(one),
+            "accuracy": _score(one) if one.metric == "accuracy" else MISSING,
+            "guessing": quantity(one.baseline_accuracy, "percent"),
+            "accuracy_r2": _score(one) if one.metric == "r2" else MISSING,
         }
         for one in series
     ]
     spread = any(seed_deviation(one) is not None for one in series)
+    metrics = metrics_of(series)
     notes = {
-        "note.results": spread,
+        "note.results_r2" if "r2" in metrics else "note.results": spread,
+        "note.guessing": any(one.baseline_accuracy for one in series),
+        "note.r2": "r2" in metrics,
         "note.repeats": not spread and any(one.step_s and len(one.timed) > 1 for one in series),
         "note.scaled": any(one.scaled_epoch_s for one in series),
     }
-    name = "times" if all(one.spec.script for one in series) else "results"
+    name = "results_r2" if "r2" in metrics else "results"
+    if all(one.spec.script for one in series):
+        name = "times"
     return _table(name, rows, spaced(phrase(key) for key, applies in notes.items() if applies))
 
 
@@ -78,24 +86,25 @@ def outcome(pair: Contrast) -> Text:
 
 
 def throughput(experiment: Experiment) -> Table:
-    rows = []
+    rows, target = [], experiment.target
+    to_target = for_metric("to_target", target.metric) if target else "to_target"
     measured = [one for one in experiment.series if one.timed and not one.lead.summary]
     for one in measured:
         costs, why = experiment.costs[one], experiment.diagnoses.get(one)
-        aimed = experiment.target_accuracy is not None and one.accuracy is not None
+        aimed = target and target.metric == one.metric and one.score is not None
         missed = phrase("cell.not_reached") if aimed else MISSING
         rows.append(
             {
                 "series": one.marked_label,
                 "samples": quantity(costs.samples_per_s, "figure"),
-                "to_target": quantity(costs.to_target_s, "duration") if costs.to_target_s else missed,
+                to_target: quantity(costs.to_target_s, "duration") if costs.to_target_s else missed,
                 "warm_up": quantity(warm_up_s(one), "duration"),
                 "flops": quantity(why.flops_per_s if why else None, "flops"),
                 "of_peak": quantity(why.share_of_peak if why else None, "share"),
                 "bottleneck": phrase(f"bottleneck.{why.bottleneck}") if why and why.finding else MISSING,
             }
         )
-    return _table("throughput", rows, target=experiment.target_accuracy or 0)
+    return _table("throughput", rows, target=target.score if target else 0)
 
 
 def resources(experiment: Experiment) -> Table:
@@ -180,8 +189,9 @@ def _repeats(series: Series) -> Text:
     return str(done) if done == total else phrase("cell.some", n=done, total=total)
 
 
-def _accuracy(series: Series) -> Text:
-    if series.accuracy is None:
+def _score(series: Series) -> Text:
+    if series.score is None:
         return phrase("status.diverged") if any(run.status == "diverged" for run in series.runs) else MISSING
     deviation = seed_deviation(series)
-    return phrase("cell.accuracy" if deviation is None else "cell.accuracy_spread", mean=series.accuracy, sd=deviation)
+    key = "cell.accuracy" if deviation is None else "cell.accuracy_spread"
+    return phrase(for_metric(key, series.metric), mean=series.score, sd=deviation)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from mlhw.analysis.labels import dataset_title, label_for, option_title, setting_text, sized_model
 from mlhw.analysis.language import Text, joined, phrase, quantity
+from mlhw.analysis.scores.guessing import for_metric
 from mlhw.analysis.series import Series
 from mlhw.report.tables.comparison_tables import Table
 from mlhw.results import Machine, Run
@@ -12,7 +13,10 @@ from mlhw.spec import RunSpec
 from mlhw.units import MISSING
 
 # Shown only where they leave their default, since most runs have no use for them.
-_RARE_SETTINGS = ("nproc", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers", "target")
+_RARE_SETTINGS = (
+    *("nproc", "accumulation", "checkpointing", "image_size", "seq_len", "loader_workers"),
+    *("target", "ignore"),
+)
 _SCRIPTS_SIDE_BY_SIDE = 3
 
 
@@ -129,7 +133,8 @@ def _data(series: Series) -> Text | None:
     if data is None:
         return name if series.timed else None
     shape = "×".join(map(str, data.input_shape))
-    return phrase("cell.data", name=name, train=data.n_train, test=data.n_test, shape=shape, classes=len(data.classes))
+    key = for_metric("cell.data", series.metric)
+    return phrase(key, name=name, train=data.n_train, test=data.n_test, shape=shape, classes=len(data.classes))
 
 
 def _setting(series: Series, name: str) -> Text | None:
@@ -143,7 +148,9 @@ def _setting(series: Series, name: str) -> Text | None:
 def _value(series: Series, name: str) -> Text | None:
     if (value := series.setting(name)) is None:
         return None
-    if isinstance(value, bool | str):
+    if name == "ignore" and value:
+        return ", ".join(value)
+    if isinstance(value, bool | str | tuple):
         return setting_text(name, value)
     return quantity(value, "count" if isinstance(value, int) else "exact")
 

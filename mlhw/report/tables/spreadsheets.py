@@ -12,7 +12,9 @@ Row = dict[str, object]
 def epochs_csv(findings: Findings) -> str:
     """One row for each epoch that was measured."""
     header = ("experiment", "series", "machine", "device", "run", "status", "seed")
-    figures = ("epoch", "train_s", "eval_s", "loss", "accuracy")
+    figures = ["epoch", "train_s", "eval_s", "loss", "accuracy"]
+    if any(run.metric == "r2" for run in findings.runs):
+        figures.append("r2")
     rows = []
     for one in findings.experiments:
         for series in one.series:

@@ -60,5 +60,5 @@ def test_a_limit_counts_the_matches(stored):
 def test_a_named_run_shows_the_job_and_the_study_by_which_it_is_found(stored):
     lab.annotate(stored[0].id, name="")
     *_, named, unnamed = listing.captions(lab.list_runs())
-    assert named == ("SmallCNN on Digits, tuned", "A100", "Práctica", None)
-    assert unnamed == ("", "CPU", "", None)
+    assert named == ("SmallCNN on Digits, tuned", "A100", "Práctica", None, None, None)
+    assert unnamed == ("", "CPU", "", None, None, None)

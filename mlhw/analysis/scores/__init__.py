@@ -1,0 +1,1 @@
+"""What a run's score is worth: against guessing, and class by class."""
