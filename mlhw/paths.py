@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,6 +43,16 @@ def log_path(run_id: str) -> Path:
 def output_path(run_id: str) -> Path:
     """What a user's script printed during its run."""
     return home() / "output" / f"{run_id}.txt"
+
+
+def weights_dir(run_id: str) -> Path:
+    """All that is kept of a run's trained model."""
+    return home() / "weights" / run_id
+
+
+def weights_path(run_id: str, started_at: datetime) -> Path:
+    """The model of the try that began then. A run that is measured again has several tries, of which one counts."""
+    return weights_dir(run_id) / f"{started_at.astimezone(UTC):%Y%m%dT%H%M%S%f}"
 
 
 def environment_path(run_id: str) -> Path:

@@ -1,13 +1,15 @@
-"""`mlhw run`, `runs`, `show` and `cancel`."""
+"""`mlhw run`, `runs`, `show`, `weights` and `cancel`."""
 
+import json
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
-from mlhw import lab
+from mlhw import lab, paths, units
 from mlhw.cli import following, views
 from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, with_flags
-from mlhw.cli.output import err, print_json
+from mlhw.cli.output import err, print_json, say
 from mlhw.errors import unknown
 from mlhw.lab import runs
 from mlhw.spec import RunSpec
@@ -66,6 +68,27 @@ def list_runs(
 def show(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Show one run."""
     views.print_run(lab.get_run(run_id), as_json=as_json)
+
+
+def weights(
+    run_id: RunId,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files of the same names.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Export a run's trained model, with the code that loads it without mlhw."""
+    files = lab.export_weights(run_id, output, overwrite=overwrite)
+    folder = paths.expand(output)
+    about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    if as_json:
+        print_json({"folder": folder, "files": files, **{key: about[key] for key in ("run", "metric", "score")}})
+        return
+    say(f"Wrote {units.and_joined([str(file.relative_to(folder)) for file in files])} to {folder}.")
+    if (score := about["score"]) is not None:
+        shown = f"an R² of {score:.3f}" if about["metric"] == "r2" else f"an accuracy of {units.percent(score)}"
+        when = f" after its last epoch, number {about['epoch']:,}" if about["epoch"] else ""
+        say(f"The model had {shown} on the test part{when}.")
+    say(f"To use it, in that folder:\n\n    from load_model import predict\n    {about['example']}")
 
 
 def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:

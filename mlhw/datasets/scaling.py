@@ -1,11 +1,22 @@
 """Standardise numbers by the training part."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mlhw.datasets.records import Array
 
+MOST_DEVIATIONS = 1e6  # a test value that lies further out is taken as this far
 
-def standardise(train: Array, test: Array) -> tuple[Array, Array]:
+
+class Standardised(NamedTuple):
+    train: Array
+    test: Array
+    mean: Array  # of each column, in its own unit
+    std: Array
+
+
+def standardise(train: Array, test: Array) -> Standardised:
     """Both parts as float32, scaled by the training part's mean and deviation. A gap (NaN) becomes that mean."""
     known = ~np.isnan(train)
     n_known = np.maximum(known.sum(axis=0), 1)
@@ -19,5 +30,6 @@ def standardise(train: Array, test: Array) -> tuple[Array, Array]:
     deviation[deviation < 1e-12] = 1
     scaled /= deviation
     with np.errstate(over="ignore"):
-        held_out = np.clip((test / unit - mean) / deviation, -1e6, 1e6)
-    return np.nan_to_num(scaled, copy=False).astype(np.float32), np.nan_to_num(held_out, copy=False).astype(np.float32)
+        held_out = np.clip((test / unit - mean) / deviation, -MOST_DEVIATIONS, MOST_DEVIATIONS)
+    train, test = (np.nan_to_num(part, copy=False).astype(np.float32) for part in (scaled, held_out))
+    return Standardised(train, test, mean * unit, deviation * unit)

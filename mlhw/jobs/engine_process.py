@@ -21,10 +21,11 @@ from mlhw.machine.processes import kill_tree, tail
 from mlhw.machine.snapshot import machine_name
 
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
-# What decides how fast a run goes, or which code it finds. The rest may hold secrets, and is never stored.
+# What sets how fast a run goes, which code it finds or what it keeps. The rest may hold secrets, and is never stored.
 _CARRIED = (
     *("CUDA_", "NCCL_", "HIP_", "ROCR_", "HSA_", "GPU_DEVICE_ORDINAL"),
     *("OMP_", "MKL_", "OPENBLAS_", "PYTORCH_", "SLURM_CPUS_PER_TASK", "PYTHONPATH", "HF_HOME"),
+    "MLHW_WEIGHTS_MIB",
 )
 SECRETS = ("MLHW_DB_URL", "MLHW_PASSWORD", "PGPASSWORD")
 

@@ -1,5 +1,6 @@
 """Read and write the files from which the database can be rebuilt: runs' event logs, and studies' records."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,22 +42,33 @@ def read(run_id: str) -> Run | None:
 
 
 def remove(run_ids: Iterable[str]) -> None:
-    """Delete the runs' logs, and the other files that a script's run has."""
+    """Delete the runs' logs and weights, and the other files that a script's run has."""
     with database.storage_errors():
         for run_id in run_ids:
             environments.discard(run_id)
             paths.log_path(run_id).unlink(missing_ok=True)
             paths.output_path(run_id).unlink(missing_ok=True)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                shutil.rmtree(paths.weights_dir(run_id))
 
 
 def save_ending(run: Run) -> None:
     """Store a run's last state. If the disk is full, free the reserved space and try again."""
     environments.discard(run.id)
+    _discard_stray_weights(run)
     try:
         runs.save(run)
     except DiskFullError:
         database.free_reserve()
         runs.save(run)
+
+
+def _discard_stray_weights(run: Run) -> None:
+    """Delete the weights of tries that do not count, and what an engine that was killed had half written."""
+    kept = paths.weights_path(run.id, run.started_at) if run.started_at else None
+    with suppress(OSError):
+        for folder in set(paths.weights_dir(run.id).iterdir()) - {kept}:
+            shutil.rmtree(folder)
 
 
 def mirror_study(study_id: str) -> None:

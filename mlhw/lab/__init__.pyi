@@ -11,6 +11,7 @@ from .records import InputError, MlhwError, Run, RunRow, RunSpec, SavedStudy, Sc
 from .runs.history import annotate, get_run, list_runs
 from .runs.measuring import measure
 from .runs.queueing import cancel, run, submit, wait
+from .runs.weights import export_weights
 from .studies.comparisons import Comparison, compare
 from .studies.deletion import delete_runs
 from .studies.plans import load_study
@@ -21,8 +22,8 @@ from .studies.slurm import SlurmOptions, submit_study
 __all__ = [
     "Advice", "Comparison", "Forecast", "InputError", "MlhwError", "Recorder", "Run", "RunRow", "RunSpec", "SavedStudy",
     "Script", "SlurmOptions", "StoreError", "Study", "add_dataset", "advise", "annotate", "cancel", "check_machine",
-    "compare", "delete_runs", "delete_study", "export_bundle", "fetch_dataset", "forecast", "get_run", "get_study",
-    "import_file", "inspect_dataset", "list_datasets", "list_runs", "list_studies", "load_study", "measure",
-    "remove_dataset", "run", "run_study", "save_comparison", "start_study", "submit", "submit_study", "wait",
+    "compare", "delete_runs", "delete_study", "export_bundle", "export_weights", "fetch_dataset", "forecast", "get_run",
+    "get_study", "import_file", "inspect_dataset", "list_datasets", "list_runs", "list_studies", "load_study",
+    "measure", "remove_dataset", "run", "run_study", "save_comparison", "start_study", "submit", "submit_study", "wait",
     "write_report",
 ]  # fmt: skip

@@ -1,11 +1,13 @@
-"""The buttons that rename and delete stored runs, on the Run page and in History."""
+"""The buttons that rename and delete stored runs and download their weights, on the Run page and in History."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
 from mlhw import units
 from mlhw.lab import runs, studies
+from mlhw.results import Run
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_NAME_CHARS, MAX_NOTE_CHARS
 from ui.common import errors, links
@@ -32,6 +34,16 @@ def _save_label(run_id: str, key: str) -> None:
     with errors.shown():
         runs.annotate(run_id, name=st.session_state[f"{key}-name"], note=st.session_state[f"{key}-note"])
         st.session_state[key] = False
+
+
+def download_weights(run: Run) -> None:
+    """A button for the trained model, which is read only on a click. Without weights, its tooltip says why."""
+    label = "Download weights"
+    if (reason := runs.why_no_weights(run)) is None:
+        about = "A zip of model.safetensors, the classes, the preprocessing and the code that loads it without mlhw."
+        links.download(label, partial(runs.weights_zip, run), f"weights-{run.id}.zip", help=about)
+    elif run.status == "succeeded" and run.spec.task == "train" and not (run.source or run.spec.script):
+        st.button(label, icon=":material/download:", disabled=True, help=for_markdown(reason))
 
 
 def delete(titles_by_id: dict[str, str]) -> None:

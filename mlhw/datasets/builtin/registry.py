@@ -8,6 +8,7 @@ import numpy as np
 from mlhw.datasets import scaling, splitting
 from mlhw.datasets.builtin import published, synthetic
 from mlhw.datasets.builtin.published import PUBLISHED
+from mlhw.datasets.preprocessing import Number, Pixels, Preprocessing, Scale, of_bytes
 from mlhw.datasets.records import Loaded, Split, fingerprint
 from mlhw.paths import bundled
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -40,6 +41,8 @@ BUILT_IN = {
 _NUMERALS = tuple("0123456789")
 _CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _THINGS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_MEASUREMENTS = ("sepal length (cm)", "sepal width (cm)", "petal length (cm)", "petal width (cm)")
+_DIGITS_WHITE = 16
 # Input shape, classes, samples of each class, and test samples.
 _FACTS = {
     "digits": ((1, 8, 8), _NUMERALS, (178, 182, 177, 183, 181, 182, 181, 179, 174, 180), 450),
@@ -81,19 +84,23 @@ def load(name: str, seed: int, seq_len: int | None) -> Loaded:
         return synthetic.load_tokens(info)
     if name == "random-rows":
         return synthetic.load_random_rows(info)
-    if name == "cifar10":
-        return Loaded(info, _cifar(*(f"data_batch_{n}" for n in range(1, 6))), _cifar("test_batch"), *_SCALES[name])
     if name in PUBLISHED:
-        return Loaded(info, _idx(name, "train"), _idx(name, "t10k"), *_SCALES[name])
+        if name == "cifar10":
+            parts = _cifar(*(f"data_batch_{n}" for n in range(1, 6))), _cifar("test_batch")
+        else:
+            parts = _idx(name, "train"), _idx(name, "t10k")
+        return Loaded(info, *parts, *_SCALES[name], Preprocessing(pixels=of_bytes(info.input_shape, *_SCALES[name])))
     with np.load(bundled("data") / "datasets" / f"{name}.npz") as arrays:  # see scripts/ship_datasets.py
         x, y = arrays["x"], arrays["y"]
     train, test = splitting.stratified(y, seed)
     if name == "iris":
-        train_x, test_x = scaling.standardise(x[train], x[test])
+        train_x, test_x, mean, std = scaling.standardise(x[train], x[test])
+        done = Preprocessing(columns=tuple(map(Number, _MEASUREMENTS, mean.tolist(), std.tolist())), held_out=test)
     else:
-        images = (x / 16).astype(np.float32).reshape(-1, *info.input_shape)
+        images = (x / _DIGITS_WHITE).astype(np.float32).reshape(-1, *info.input_shape)
         train_x, test_x = images[train], images[test]
-    return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]))
+        done = Preprocessing(pixels=Pixels(info.input_shape, False, Scale((0,), (_DIGITS_WHITE,))), held_out=test)
+    return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]), preprocessing=done)
 
 
 def _idx(name: str, part: str) -> Split:

@@ -1,11 +1,13 @@
 """Give a loaded image dataset another size, as `image_size` asks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from mlhw.datasets import disk
+from mlhw.datasets.preprocessing import Scale, of_bytes
 from mlhw.datasets.records import Array, Loaded, OnProgress, Split, fingerprint
 from mlhw.workloads.dataset_info import DatasetInfo
 
@@ -22,6 +24,7 @@ def resized(loaded: Loaded, side: int | None, progress: OnProgress) -> Loaded:
     if info is loaded.info:
         return loaded
     mean, std, parts = loaded.mean, loaded.std, [loaded.train.x, loaded.test.x]
+    pixels = loaded.preprocessing.pixels
     if loaded.train.x.dtype != np.uint8:
         # Bytes take a quarter of the room; the mean and deviation lead back to the same values.
         low = min(float(part.min()) for part in parts)
@@ -29,8 +32,13 @@ def resized(loaded: Loaded, side: int | None, progress: OnProgress) -> Loaded:
         span = high - low if high != low else 1.0
         parts = [np.rint((part - low) * (255 / span)).astype(np.uint8) for part in parts]
         mean, std = (-low / span,) * info.input_shape[0], (1 / span,) * info.input_shape[0]
+        if pixels:
+            was_mean, was_std = map(np.array, pixels.scale)
+            to_bytes = Scale(tuple((was_mean + low * was_std).tolist()), tuple((was_std * span / 255).tolist()))
+            pixels = pixels._replace(to_bytes=to_bytes, scale=of_bytes(pixels.shape, mean, std).scale)
     train, test = (_resized_part(part, info, progress) for part in parts)
-    return Loaded(info, Split(train, loaded.train.y), Split(test, loaded.test.y), mean, std, loaded.preprocessing)
+    done = replace(loaded.preprocessing, pixels=pixels)
+    return Loaded(info, Split(train, loaded.train.y), Split(test, loaded.test.y), mean, std, done)
 
 
 def _resized_part(x: Array, info: DatasetInfo, progress: OnProgress) -> Array:

@@ -4,8 +4,10 @@ from .commands import command_for
 from .history import annotate, get_run, get_runs, list_runs, runs_csv, store_version
 from .listing import captions, has_words, matching
 from .queueing import cancel, expect_watching, queue, submit, submit_many, warm_up
+from .weights import weights_zip, why_no_weights
 
 __all__ = [
     "annotate", "cancel", "captions", "check", "command_for", "expect_watching", "get_run", "get_runs", "has_words",
-    "list_runs", "matching", "queue", "runs_csv", "store_version", "submit", "submit_many", "warm_up",
+    "list_runs", "matching", "queue", "runs_csv", "store_version", "submit", "submit_many", "warm_up", "weights_zip",
+    "why_no_weights",
 ]  # fmt: skip

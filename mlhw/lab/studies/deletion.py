@@ -31,7 +31,7 @@ def losses(run_ids: Collection[str]) -> list[Loss]:
 
 
 def delete_runs(run_ids: Sequence[str]) -> None:
-    """Delete runs and their logs for good. If one is still queued or running, none is deleted.
+    """Delete runs, with their logs and weights, for good. If one is still queued or running, none is deleted.
 
     A study or a saved comparison that held one lists it under `deleted`, and its verdict says so.
     """
