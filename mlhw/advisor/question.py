@@ -154,7 +154,7 @@ class Workload(Record):
         elif job.image_size:
             model += f" at {job.image_size} px"
         if job.n_classes and not self.dataset and not isinstance(job, FineTune):
-            model += f" ({job.n_classes:,} classes)"
+            model += " (one output)" if job.n_classes == 1 else f" ({job.n_classes:,} classes)"
         parts = [model, f"batch {job.batch_size:,}", self.precision_title or PRECISION_TEXT[job.precision]]
         parts.append((self.optimizer_title or OPTIMIZER_TEXT[job.optimizer]) if job.training else "inference")
         if job.parts > 1:

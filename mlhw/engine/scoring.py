@@ -48,7 +48,11 @@ def _why_no_r2(true: Array) -> str | None:
     if not np.isfinite(true).all():
         return "a test sample's target is too far from the training part's to compute with. Check it for outliers."
     if true.min() == true.max():
-        return f"all {len(true):,} test samples have the same target. Use more data, or another --seed."
+        # One wild value in the training part leaves all the others equal once they are standardised.
+        return (
+            f"all {len(true):,} test samples have the same target, or differ too little beside an outlier in the "
+            "training part. Check the target, or use more data."
+        )
     return None
 
 

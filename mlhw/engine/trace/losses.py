@@ -1,9 +1,9 @@
 """How a model is called in a traced step, and the loss that is assumed for what it returns."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,11 @@ _TARGETS = ("targets", "target", "labels", "y")
 _PADDING = 128  # rows by which a head may be longer than the vocabulary
 _LOGITS_HELD = 3  # the log-probabilities, their gradient and the scores' gradient, as backward starts
 _WAY_OUT = "To predict the step as you really take it, use `mlhw advise --script`."
+
+
+class _Loss(NamedTuple):
+    words: str
+    compute: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -36,13 +41,13 @@ class Objective:
         return model(inputs, **keywords)
 
     def loss_of(self, output: Any) -> Tensor:
-        """The model's own loss, or cross-entropy on each head's scores, or the mean of an output that is not scores."""
+        """The model's own loss, or else the sum of those that its heads suggest."""
         if (own := self._own_loss(output)) is not None:
             return own
         heads = _heads(output)
         if not heads:
             raise ValueError("its output does not depend on any trainable parameter")
-        losses = [_cross_entropy(head) if self._is_scores(head) else head.mean() for head in heads]
+        losses = [self._loss_for(head).compute(head) for head in heads]
         return sum(losses[1:], losses[0])
 
     def _own_loss(self, output: Any) -> Tensor | None:
@@ -51,8 +56,12 @@ class Objective:
             return own if isinstance(own, Tensor) else None
         return next((head for head in _heads(output) if not head.dim()), None) if self.targets else None
 
-    def _is_scores(self, head: Tensor) -> bool:
-        return head.dim() == 2 or (head.dim() == 3 and self._scores_tokens(head))
+    def _loss_for(self, head: Tensor) -> _Loss:
+        if head.shape[1:] == (1,):
+            return _Loss("squared error on", _squared_error)
+        if head.dim() == 2 or (head.dim() == 3 and self._scores_tokens(head)):
+            return _Loss("cross-entropy on", _cross_entropy)
+        return _Loss("the mean of", torch.mean)
 
     def _scores_tokens(self, head: Tensor) -> bool:
         return self.vocabulary is not None and 0 <= head.shape[-1] - self.vocabulary < _PADDING
@@ -60,10 +69,7 @@ class Objective:
     def _described(self, output: Any) -> str:
         if self._own_loss(output) is not None:
             return "the model's own"
-        return ", plus ".join(
-            f"{'cross-entropy on' if self._is_scores(head) else 'the mean of'} its output of {_shape(head)}"
-            for head in _heads(output)
-        )
+        return ", plus ".join(f"{self._loss_for(head).words} its output of {_shape(head)}" for head in _heads(output))
 
 
 def users_objective(model: nn.Module, inputs: Tensor, *, classifies: bool) -> Objective:
@@ -146,6 +152,10 @@ def _heads(output: Any) -> list[Tensor]:
 def _cross_entropy(scores: Tensor) -> Tensor:
     rows = scores.flatten(0, 1) if scores.dim() == 3 else scores
     return functional.cross_entropy(rows, rows.new_empty(len(rows), dtype=torch.int64))
+
+
+def _squared_error(column: Tensor) -> Tensor:
+    return functional.mse_loss(column.flatten().float(), column.new_empty(len(column), dtype=torch.float32))
 
 
 def _shape(head: Tensor) -> str:

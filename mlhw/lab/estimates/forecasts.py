@@ -27,7 +27,7 @@ SET_UP = TimeRange(2.0, 0.0, 15.0)
 EVALUATION_SHARE = 1 / 3  # of a training step's work, for each sample
 COMPILE_NOTE = "torch.compile is not predicted: these times are for the eager loop, and leave out compiling."
 # These change no epoch's time, or only name a model and data that are compared by their content.
-_SAME_TIME = {"epochs", "seed", "lr", "machine", "time_limit", "model", "dataset", "target"}
+_SAME_TIME = {"epochs", "seed", "lr", "machine", "time_limit", "model", "dataset", "target", "ignore"}
 
 
 class Forecast(Record):

@@ -17,7 +17,7 @@ from mlhw.predictor.profiles import ALL_VARIANTS, DEFAULT_SEQ_LEN, FORMAT, Model
 from mlhw.workloads.registry import PUBLISHED_MODELS, REGISTRY, Model, Shape
 
 # Raise this when the tracer learns something that leaves the shipped profiles as they are.
-_TRACER_REVISION = 2
+_TRACER_REVISION = 3
 
 
 def profile_for(job: Job) -> ModelProfile:

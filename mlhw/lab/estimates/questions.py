@@ -135,4 +135,7 @@ def _data_of_run(question: Question, run: Run) -> DatasetInfo:
 def _data_named(question: Question, model: Model) -> DatasetInfo | None:
     usual = "mnist" if model.usual_dataset == "tokens" and question.image_size else model.usual_dataset
     name = question.dataset or usual
-    return datasets.describe(name, question.target, question.image_size, question.seq_len) if name else None
+    if name is None:
+        return None
+    sizes = question.model_dump(include={"image_size", "seq_len"})
+    return datasets.describe_for(RunSpec(model=model.name, dataset=name, target=question.target, **sizes))

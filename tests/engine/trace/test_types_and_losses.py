@@ -53,6 +53,9 @@ class Nano(Every):
 class Sentiment(Every):
     def forward(self, tokens):
         return self.words(tokens).mean(1)
+
+def price():
+    return nn.Linear(10, 1)
 """
 SQUARE, HEAD = 1024 * 1024, 1024 * 10
 LOGITS_BYTES = 8 * 512 * 50_000 * 4
@@ -119,6 +122,10 @@ def test_a_classifier_of_text_is_not_questioned(trace):
     profile = trace("Sentiment")
     assert profile.notes[0] == "In training, the loss is taken to be cross-entropy on its output of batch×8."
     assert "last position" not in " ".join(profile.notes) and not profile.untraced_sample_bytes
+
+
+def test_a_model_with_one_output_is_traced_as_a_regression(trace):
+    assert "In training, the loss is taken to be squared error on its output of batch×1." in trace("price").notes
 
 
 @pytest.mark.slow

@@ -126,6 +126,11 @@ def test_a_classical_model_needs_no_gpu():
     assert ask(model="forest").decision.action == "cpu"
 
 
+def test_linear_regression_takes_a_target_of_a_few_whole_numbers_as_a_run_would(tmp_path):
+    (tmp_path / "ratings.csv").write_text("size,rating\n" + "".join(f"{n * 7 % 11}.5,{n % 3}\n" for n in range(33)))
+    assert ask(model="linear", dataset=str(tmp_path / "ratings.csv")).decision.action == "cpu"
+
+
 @pytest.mark.parametrize(
     ("question", "message"),
     [
