@@ -4,7 +4,8 @@
 
 Each reading is a first one, from the file to the split arrays, in a fresh process whose imports are already done.
 Time is CPU time, which other load disturbs least, and memory is the rise of the peak resident size; each is the least
-of three interleaved readings. The content is random, and the file is in the page cache.
+of three interleaved readings. The content is random, and the file is in the page cache. Every reading includes the
+checks for leaks, and in the leaky cases they find something.
 """
 
 import io
@@ -37,6 +38,15 @@ def write_table(path: Path, n_rows: int) -> None:
     frame = pd.DataFrame(random.normal(50, 20, (n_rows, 10)).round(2), columns=[f"x{n}" for n in range(10)])
     frame["city"] = random.choice(["Cádiz", "León", "Vigo"], n_rows)
     frame["label"] = random.choice(["yes", "no"], n_rows)
+    if path.stem.startswith("leaky"):
+        frame = frame.sort_values("label").assign(
+            number=np.cumsum(random.randint(1, 9, n_rows)),
+            again=lambda rows: rows.label == "yes",
+            visitor=np.arange(n_rows) // 8 * 31,
+        )
+        frame = frame.iloc[np.arange(n_rows) // 2 * 2]
+    if path.stem.startswith("quantity"):
+        frame["label"] = (frame.x0 + frame.x1 - frame.x2).round(2)
     if path.suffix == ".xlsx":
         frame.to_excel(path, index=False)
     elif path.suffix == ".parquet":
@@ -51,10 +61,10 @@ def write_images(path: Path, n_images: int) -> None:
     from PIL import Image
 
     random, pictures = np.random.RandomState(0), []
-    for _ in range(50):
+    for _ in range(n_images // 2 if path.stem.startswith("leaky") else n_images):
         Image.fromarray(random.randint(0, 256, (64, 64, 3), np.uint8)).save(content := io.BytesIO(), "JPEG")
         pictures.append(content.getvalue())
-    files = {f"class{n % 5}/{n}.jpg": pictures[n % 50] for n in range(n_images)}
+    files = {f"class{n % 5}/{n}.jpg": pictures[n % len(pictures)] for n in range(n_images)}
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w") as archive:
             for name, picture in files.items():
@@ -63,6 +73,14 @@ def write_images(path: Path, n_images: int) -> None:
         for name, picture in files.items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).write_bytes(picture)
+
+
+def write_arrays(path: Path, n_images: int) -> None:
+    """Images with a test part of their own, half of which the training part also holds."""
+    x = np.random.RandomState(0).randint(0, 256, (n_images, 28, 28), np.uint8)
+    y, n_test = np.arange(n_images) % 5, n_images // 5
+    x[-n_test::2] = x[:n_test:2]
+    np.savez(path, x_train=x[:-n_test], y_train=y[:-n_test], x_test=x[-n_test:], y_test=y[-n_test:])
 
 
 class Case(NamedTuple):
@@ -75,9 +93,13 @@ class Case(NamedTuple):
 CASES = {
     "csv": Case(write_table, ".csv", 30_000),
     "spanish-csv": Case(write_table, ".csv", 30_000),
+    "leaky-csv": Case(write_table, ".csv", 30_000),
+    "quantity-csv": Case(write_table, ".csv", 30_000),
     "parquet": Case(write_table, ".parquet", 100_000),
     "excel": Case(write_table, ".xlsx", 2_000),
     "zip": Case(write_images, ".zip", 1_000),
+    "leaky-zip": Case(write_images, ".zip", 1_000),
+    "leaky-npz": Case(write_arrays, ".npz", 20_000),
     "streamed-folder": Case(write_images, "", 1_000, streamed=True),
 }
 

@@ -1,5 +1,7 @@
 """Data: bring your own, see what was understood of it, and get the built-in datasets."""
 
+from typing import Any
+
 import streamlit as st
 
 from mlhw.lab import data
@@ -11,21 +13,22 @@ from ui.data import adding
 st.title("Data")
 entries = {entry.name: entry for entry in data.list_datasets()}
 with st.container(width=640):
-    chosen = dataset_picker.pick("data")
+    chosen = dataset_picker.pick("data", with_ignore=True)
 
 if chosen:
     dataset, found = chosen
-    entry = entries.get(dataset)
+    entry, ignore = entries.get(dataset), dataset_picker.ignored("data", dataset)
     st.subheader(for_markdown(entry.title if entry else found.info.name), anchor=False)
     paragraph(data.headline(found.info))
     with st.container(horizontal=True):
         if st.button("Train on this", type="primary", icon=":material/play_arrow:"):
-            links.go("train", dataset=dataset, **({"target": found.target} if found.target else {}))
+            query: dict[str, Any] = {"dataset": dataset, "target": found.target, "ignore": list(ignore)}
+            links.go("train", **{name: value for name, value in query.items() if value})
         if entry is None:
-            adding.keep_in_list(dataset, found.target)
+            adding.keep_in_list(dataset, found.target, ignore)
     if entry and entry.origin == "built-in" and not entry.ready:
         adding.offer_files(entry, unfolded=True)
-    dataset_details.show(dataset, found)
+    dataset_details.show(dataset, found, ignore)
 
 if own := [entry for entry in entries.values() if entry.origin != "built-in"]:
     st.subheader("Your datasets", anchor=False)

@@ -1,5 +1,6 @@
 """`mlhw data`: list, download, add, inspect and remove datasets."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,8 +8,8 @@ import typer
 from mlhw import lab
 from mlhw.cli.flags import JsonFlag
 from mlhw.cli.following import downloads
-from mlhw.cli.output import out, print_json, say, table
-from mlhw.spec import help_for
+from mlhw.cli.output import out, print_json, say, say_aside, table
+from mlhw.spec import RunSpec, help_for
 
 if TYPE_CHECKING:
     from mlhw.datasets import Inspection
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Built-in datasets, and your own tables, arrays and images.")
 
 Target = Annotated[str | None, typer.Option(help=help_for("target"))]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=help_for("ignore"))]
 MOST_LISTED = 20
 
 
@@ -48,11 +50,12 @@ def add(
     name: Annotated[str, typer.Argument(help="mnist, fashion-mnist or cifar10, or a new name for your own data.")],
     path: Annotated[str, typer.Argument(help="A file or folder, packed or unpacked.")],
     target: Target = None,
+    ignore: Ignore = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Take a built-in dataset's files from a copy, or give your own data a name."""
     with downloads() as progress:
-        info = lab.add_dataset(name, path, target=target, progress=progress)
+        info = lab.add_dataset(name, path, target=target, ignore=ignore or (), progress=progress)
     found = lab.inspect_dataset(info.name)
     _show(found.but(info=found.info.but(warnings=info.warnings)), as_json)
 
@@ -61,12 +64,15 @@ def add(
 def inspect(
     dataset: Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, or a dataset's name.")],
     target: Target = None,
+    ignore: Ignore = None,
     image_size: Annotated[int | None, typer.Option(help=help_for("image_size"))] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what is understood of a dataset, and what is dropped and why."""
     with downloads() as progress:
-        found = lab.inspect_dataset(dataset, target=target, image_size=image_size, progress=progress)
+        found = lab.inspect_dataset(
+            dataset, target=target, ignore=ignore or (), image_size=image_size, progress=progress
+        )
     _show(found, as_json)
 
 
@@ -77,24 +83,36 @@ def remove(name: Annotated[str, typer.Argument(help="A name from mlhw data list.
     say(f"Removed {name}.")
 
 
+def say_notes(specs: Iterable[RunSpec]) -> None:
+    """Before runs start, say what is dropped, assumed or doubted in their data."""
+    from mlhw.lab.data import notes_for
+
+    with downloads() as progress:
+        notes = notes_for(specs, progress=progress)
+    for note in notes:
+        say_aside(note)
+
+
 def _show(found: "Inspection", as_json: bool) -> None:
-    from mlhw.datasets.summary import headline
+    from mlhw.datasets.summary import headline, value_range
 
     info = found.info
     if as_json:
-        print_json({**dict(info), "n_samples": info.n_samples, "target": found.target, "features": found.features})
+        columns = {"target": found.target, "features": found.features, "suspects": found.suspects}
+        print_json({**dict(info), "n_samples": info.n_samples, **columns})
         return
     classes = [f"{name} ({n:,})" for name, n in zip(info.classes, info.class_counts, strict=True)]
     features = [f.name + (f" ({f.categories} categories)" if f.categories else "") for f in found.features]
     say(f"{info.name}: {headline(info)}")
     _say_list("Target", [found.target] if found.target else [])
     _say_list("Classes", classes)
+    _say_list("Values", [value_range(found.spread)] if found.spread else [])
     _say_list("Features", features)
     _say_list("Fingerprint", [info.fingerprint or ""])
     if info.streamed:
         say("It is too large to hold in memory, and streams from disk.")
     for warning in info.warnings:
-        say(f"Note: {warning}")
+        say(f"{'Warning' if warning in found.cautions else 'Note'}: {warning}")
 
 
 def _say_list(label: str, values: list[str]) -> None:

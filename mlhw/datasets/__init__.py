@@ -5,6 +5,7 @@ from mlhw.datasets.lookup import describe as describe
 from mlhw.datasets.lookup import describe_for as describe_for
 from mlhw.datasets.lookup import fetch as fetch
 from mlhw.datasets.lookup import inspect as inspect
+from mlhw.datasets.lookup import inspect_for as inspect_for
 from mlhw.datasets.lookup import is_ready as is_ready
 from mlhw.datasets.lookup import load as load
 from mlhw.datasets.lookup import load_for as load_for

@@ -20,6 +20,7 @@ _ENDING = re.compile(r"\.\w+(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 class Named(Record):
     path: str
     target: str | None = None
+    ignore: tuple[str, ...] = ()
 
 
 def names_dir() -> Path:
@@ -56,9 +57,10 @@ def check_name(name: str) -> None:
         raise InputError(f"{name!r} cannot name a dataset. Use up to 64 letters, digits, hyphens and underscores.")
 
 
-def register(name: str, path: Path, target: str | None) -> None:
+def register(name: str, path: Path, target: str | None, ignore: tuple[str, ...] = ()) -> None:
     check_name(name)
-    _write(names_dir() / f"{name}.json", Named(path=str(path), target=target).model_dump_json().encode())
+    named = Named(path=str(path), target=target, ignore=ignore)
+    _write(names_dir() / f"{name}.json", named.model_dump_json(exclude_defaults=True).encode())
 
 
 def unregister(name: str) -> None:

@@ -14,6 +14,7 @@ from mlhw.datasets.builtin.registry import BUILT_IN
 from mlhw.datasets.images import resizing
 from mlhw.datasets.prepared import Inspection, Prepared, TargetError, Wanted
 from mlhw.datasets.records import Array, Loaded, OnProgress, quietly
+from mlhw.datasets.spelling import name_key
 from mlhw.errors import InputError, unknown
 from mlhw.spec import RunSpec, require_text
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -52,7 +53,7 @@ def inspect(
 ) -> Inspection:
     """What a dataset holds, with a table's target and features."""
     if dataset in BUILT_IN:
-        _refuse_target(dataset, target)
+        _refuse_columns(dataset, target, ignore)
         found = Inspection(info=registry.describe(dataset, seq_len), has_test_part=dataset not in ("digits", "iris"))
     else:
         found = _open(dataset, Wanted(target, ignore, image_size, quantity), progress)[1].inspection
@@ -66,10 +67,14 @@ def describe(
     return inspect(dataset, target, image_size, seq_len).info
 
 
-def describe_for(spec: RunSpec) -> DatasetInfo:
+def inspect_for(spec: RunSpec, progress: OnProgress | None = None) -> Inspection:
     """What a run's dataset holds, as its settings and its model have it read."""
     how = spec.dataset, spec.target, spec.image_size, spec.seq_len
-    return inspect(*how, ignore=spec.ignore, quantity=needs_quantity(spec.model)).info
+    return inspect(*how, progress, ignore=spec.ignore, quantity=needs_quantity(spec.model))
+
+
+def describe_for(spec: RunSpec) -> DatasetInfo:
+    return inspect_for(spec).info
 
 
 def load_for(spec: RunSpec, progress: OnProgress | None = None) -> Loaded:
@@ -91,7 +96,7 @@ def load(
 ) -> Loaded:
     """The arrays, split by the seed unless the dataset has a test part of its own. It never downloads."""
     if dataset in BUILT_IN:
-        _refuse_target(dataset, target)
+        _refuse_columns(dataset, target, ignore)
         require(dataset)
         loaded = registry.load(dataset, seed, seq_len)
     else:
@@ -100,23 +105,30 @@ def load(
     return resizing.resized(loaded, image_size, progress or quietly)
 
 
-def sample_images(dataset: str, most: int = 10) -> list[tuple[str, Array]]:
-    """A few images with their classes, one class after another, as HWC bytes. Empty for other kinds of data."""
-    info = describe(dataset)
+def sample_images(
+    dataset: str, most: int = 10, *, target: str | None = None, ignore: tuple[str, ...] = ()
+) -> list[tuple[str, Array]]:
+    """A few images with their targets, as HWC bytes: a class after another, or rising. Empty for other data."""
+    info = inspect(dataset, target, ignore=ignore).info
     if info.kind != "image" or not is_ready(dataset):
         return []
     if dataset in BUILT_IN:
         x, y = registry.load(dataset, 0, None).test
     else:
-        folder, found = _open(dataset, Wanted(), None)
+        folder, found = _open(dataset, Wanted(target, ignore), None)
         x, y = prepared.samples(folder, found), np.load(folder / prepared.TARGETS)
-    members = [np.flatnonzero(y == label)[:most] for label in range(min(most, len(info.classes)))]
-    chosen = [rows[turn] for turn in range(most) for rows in members if turn < len(rows)][:most]
+    if info.is_regression:
+        chosen = np.argsort(y, kind="stable")[np.linspace(0, len(y) - 1, min(most, len(y))).astype(int)].tolist()
+        names = [f"{value:,.6g}" for value in y[chosen]]
+    else:
+        members = [np.flatnonzero(y == label)[:most] for label in range(min(most, len(info.classes)))]
+        chosen = [rows[turn] for turn in range(most) for rows in members if turn < len(rows)][:most]
+        names = [info.classes[label] for label in y[chosen]]
     n_channels = 3 if x.shape[1] >= 3 else 1
     images = np.asarray(x[chosen])[:, :n_channels].transpose(0, 2, 3, 1)
     if images.dtype != np.uint8:
         images = ((images - images.min()) * (255 / (np.ptp(images) or 1))).astype(np.uint8)
-    return [(info.classes[y[row]], image) for row, image in zip(chosen, images, strict=True)]
+    return list(zip(names, images, strict=True))
 
 
 def is_ready(dataset: str) -> bool:
@@ -139,9 +151,11 @@ def fetch(dataset: str, progress: OnProgress | None = None) -> None:
         download(PUBLISHED[dataset], progress or quietly)
 
 
-def _refuse_target(dataset: str, target: str | None) -> None:
+def _refuse_columns(dataset: str, target: str | None, ignore: tuple[str, ...]) -> None:
     if target is not None:
         raise TargetError(f"{dataset} has its own classes. A target is for your own tables: leave it out.")
+    if ignore:
+        raise InputError(f"{dataset} is built in, and is used whole. --ignore is for your own tables: leave it out.")
 
 
 def _open(
@@ -151,8 +165,11 @@ def _open(
     path = Path(named.path if named else locate(dataset))
     if named and not path.exists():
         raise InputError(f"{dataset} was at {path}, which is gone. Add it again with `mlhw data add {dataset} PATH`.")
-    if named and not wanted.target:
-        wanted = wanted._replace(target=named.target)
+    if named:
+        target = wanted.target or named.target
+        always = [column for column in named.ignore if name_key(column) != name_key(target or "")]
+        wanted = wanted._replace(target=target, ignore=(*always, *wanted.ignore))
+    wanted = wanted._replace(ignore=tuple(sorted(set(wanted.ignore))))  # one cache, in whatever order they come
     folder, found = cache.open_prepared(path, wanted, progress or quietly, to_train=to_train)
     info = found.inspection.info
     # Decided anew each time, since machines of different sizes may share a home folder.

@@ -9,8 +9,10 @@ import numpy as np
 
 from mlhw import units
 from mlhw.datasets import disk, labels, limits, prepared
-from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Prepared, Wanted
+from mlhw.datasets.labels import Target
+from mlhw.datasets.leaks import screening
+from mlhw.datasets.leaks.screening import Column, Findings
+from mlhw.datasets.prepared import Feature, Prepared, Wanted
 from mlhw.datasets.records import Array
 from mlhw.datasets.spelling import shown, some, tidy
 from mlhw.errors import InputError
@@ -24,8 +26,8 @@ def prepare(path: Path, wanted: Wanted, folder: Path) -> Prepared:
     notes: list[str] = []
     parts = _read(path, wanted.target, notes)
     x = _shaped(path, np.concatenate([x for x, _ in parts]) if len(parts) > 1 else parts[0][0], notes)
-    classes = _classes(path, np.concatenate([y for _, y in parts]))
-    labelled = classes.y >= 0
+    classes = _target(path, np.concatenate([y for _, y in parts]), quantity=wanted.quantity)
+    labelled = classes.known
     n_own_test = int(labelled[len(parts[0][1]) :].sum())
     del parts  # to free their memory
     if not labelled.all():
@@ -40,15 +42,44 @@ def prepare(path: Path, wanted: Wanted, folder: Path) -> Prepared:
             raise InputError(f"The images in {path.name} hold {found}. Fill them.")
         x[gaps] = np.nan
         notes.append(f"Found {found}. They get the training part's mean.")
-    notes += labels.remarks(classes)
+    notes += [*labels.remarks(classes), *labels.remarks_on_markers(classes)]
+    kept, features, found = [], [], Findings()
+    if x.ndim == 2:
+        kept, found = _choose_columns(path, x, classes.known_y, wanted, notes)
+        if len(kept) < x.shape[1]:
+            x = np.ascontiguousarray(x[:, kept])
+            features = [
+                Feature(name=_name(n), gaps=np.isnan(column).sum()) for n, column in zip(kept, x.T, strict=True)
+            ]
+    elif wanted.ignore:
+        raise InputError(f"{path.name} holds images, which have no columns. Leave --ignore out.")
     content = [str((x.shape, n_own_test)), x]
     inspection = prepared.inspection_of(path.name, classes, x.shape[1:], n_own_test, content, notes)
+    inspection = inspection.cautioned(found.cautions).but(
+        features=features, columns=[_name(n) for n in kept], suspects=found.suspects
+    )
     disk.need_room(folder, x.nbytes, path.name)
     x.tofile(folder / prepared.SAMPLES)
     np.save(folder / prepared.TARGETS, classes.known_y)
     if x.ndim > 2:
         np.save(folder / prepared.MOMENTS, prepared.moments(x))
     return Prepared.parse({"inspection": inspection, "dtype": x.dtype.name, "sample_shape": x.shape[1:]})
+
+
+def _name(position: int) -> str:
+    return f"column {position + 1}"
+
+
+def _choose_columns(path: Path, x: Array, y: Array, wanted: Wanted, notes: list[str]) -> tuple[list[int], Findings]:
+    """The positions of the columns that are neither to be ignored nor certain to flatter the score."""
+    names = [_name(n) for n in range(x.shape[1])]
+    left_out = dict.fromkeys(prepared.columns_to_ignore(path.name, names, wanted.ignore), "as asked")
+    if len(left_out) == len(names):
+        raise InputError(f"{path.name} has no column to learn from. Ignore fewer columns.")
+    found = screening.screen([Column(name, x[:, n]) for n, name in enumerate(names) if name not in left_out], y)
+    left_out |= found.left_out
+    notes += screening.reasons(left_out)
+    return [n for n, name in enumerate(names) if name not in left_out], found
 
 
 def _read(path: Path, target: str | None, notes: list[str]) -> list[tuple[Array, Array]]:
@@ -131,19 +162,20 @@ def _shaped(path: Path, x: Array, notes: list[str]) -> Array:
         return np.ascontiguousarray(x, dtype=np.uint8 if fits_bytes else np.float32)
 
 
-def _classes(path: Path, y: Array) -> Labels:
+def _target(path: Path, y: Array, *, quantity: bool) -> Target:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     elif y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "biufUS":
-        raise InputError(f"The labels in {path.name} are {y.dtype} of shape {y.shape}. Give each sample one class.")
+        raise InputError(f"The labels in {path.name} are {y.dtype} of shape {y.shape}. Give each sample one value.")
+    classes: Target
     if y.dtype.kind in "US":
         spellings, positions = np.unique(y, return_inverse=True)
         words = [word.decode(errors="replace") if isinstance(word, bytes) else word for word in spellings.tolist()]
-        classes = labels.from_words([tidy(word) for word in words], positions)
+        classes = labels.from_typed_labels([tidy(word) for word in words], positions)
     else:
-        classes = labels.from_numbers(y.astype(np.float64))
-    if reason := labels.why_not_classes(classes):
+        classes = labels.of_numbers(y.astype(np.float64), quantity=quantity)
+    if reason := labels.why_not_target(classes):
         raise InputError(f"The target of {path.name} {reason}.")
     return classes

@@ -9,13 +9,14 @@ import numpy as np
 from mlhw.datasets import splitting
 from mlhw.datasets.labels import Target
 from mlhw.datasets.records import Array, fingerprint
-from mlhw.datasets.spelling import key
-from mlhw.errors import InputError
+from mlhw.datasets.spelling import key, name_key, shown
+from mlhw.errors import InputError, unknown
 from mlhw.spec import Record
 from mlhw.workloads.dataset_info import DatasetInfo
 
 SAMPLES, TARGETS, MOMENTS = "x.bin", "y.npy", "moments.npy"
 ORIGINALS = "originals.npy"  # for each sample, the position of the first that equals it
+SPREAD_STEPS = 10
 
 
 class Wanted(NamedTuple):
@@ -36,6 +37,15 @@ class Feature(Record):
     words: tuple[str, ...] = ()  # the category that each stored code stands for; a gap's is empty
 
 
+class Spread(Record):
+    """The values of a target that is a quantity."""
+
+    least: float
+    median: float
+    most: float
+    counts: tuple[int, ...]  # in equal steps from the least to the most
+
+
 class Inspection(Record):
     """All that was understood of a dataset."""
 
@@ -44,6 +54,14 @@ class Inspection(Record):
     targets: tuple[str, ...] = ()  # the columns that could be predicted
     features: tuple[Feature, ...] = ()
     has_test_part: bool = False
+    spread: Spread | None = None
+    columns: tuple[str, ...] = ()  # those that the model sees, each of which could be ignored
+    cautions: tuple[str, ...] = ()  # those of the warnings which say that the score may be too good
+    suspects: tuple[str, ...] = ()  # the columns that the cautions name
+
+    def cautioned(self, cautions: Sequence[str]) -> "Inspection":
+        info = self.info.but(warnings=(*self.info.warnings, *cautions))
+        return self.but(info=info, cautions=(*self.cautions, *cautions))
 
 
 class Prepared(Record):
@@ -63,6 +81,20 @@ class TargetError(InputError):
         self.targets = tuple(targets)
 
 
+def columns_to_ignore(name: str, header: Sequence[str], asked: Sequence[str]) -> list[str]:
+    """The columns that were asked to be ignored, as the data spells them. An unknown one is an `InputError`."""
+    spelt = {name_key(column): column for column in reversed(header)} if asked else {}
+    found = set()
+    for typed in asked:
+        column = typed if typed in header else spelt.get(name_key(typed))
+        if column is None:
+            if all(name_key(part) in spelt for part in typed.split(",")):
+                raise InputError(f"{name} has no column {shown(typed)}. Repeat --ignore for each column.")
+            raise InputError(f"{name} has no such column to ignore. {unknown('column', typed, header)}")
+        found.add(column)
+    return [column for column in header if column in found]
+
+
 def inspection_of(
     name: str, labels: Target, input_shape: tuple[int, ...], n_own_test: int, content: Sequence[Any], notes: list[str]
 ) -> Inspection:
@@ -71,6 +103,8 @@ def inspection_of(
     n_test = n_own_test or splitting.n_held_out(y)
     if n_test == 0:
         raise InputError(f"{name} has too few samples to keep some for testing. Give each class at least two.")
+    if not labels.classes and min(n_test, len(y) - n_test) < 2:
+        raise InputError(f"{name} has too few samples to learn a quantity and test it. Give it at least five.")
     info = {
         "name": name,
         "kind": "tabular" if len(input_shape) == 1 else "image",
@@ -79,10 +113,20 @@ def inspection_of(
         "n_train": len(y) - n_test,
         "n_test": n_test,
         "class_counts": counts.tolist(),
-        "fingerprint": fingerprint(y, *map(key, labels.classes), *content),
+        "fingerprint": fingerprint(
+            y if labels.classes else y.astype(np.float32) + 0, *map(key, labels.classes), *content
+        ),
         "warnings": notes,
     }
-    return Inspection(info=DatasetInfo.parse(info), has_test_part=n_own_test > 0)
+    spread = None if labels.classes else spread_of(y)
+    return Inspection(info=DatasetInfo.parse(info), has_test_part=n_own_test > 0, spread=spread)
+
+
+def spread_of(y: Array) -> Spread:
+    least, median, most = np.quantile(y, (0, 0.5, 1)).tolist()
+    n_steps = min(SPREAD_STEPS, len(np.unique(y[:1000])))
+    steps = np.minimum((y - least) / (most - least or 1) * n_steps, n_steps - 1).astype(np.int64)
+    return Spread(least=least, median=median, most=most, counts=tuple(np.bincount(steps).tolist()))
 
 
 def moments(images: Array) -> Array:

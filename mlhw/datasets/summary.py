@@ -1,5 +1,6 @@
 """Describe a dataset in words, for the command line and the pages alike."""
 
+from mlhw.datasets.prepared import Spread
 from mlhw.units import counted
 from mlhw.workloads.dataset_info import DatasetInfo
 
@@ -15,6 +16,10 @@ def sample_shape(info: DatasetInfo) -> str:
         channels, height, width = info.input_shape
         return f"{width}×{height} " + {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
     return counted(info.input_shape[0], "token" if info.kind == "tokens" else "input")
+
+
+def value_range(spread: Spread) -> str:
+    return f"from {spread.least:,.10g} to {spread.most:,.10g}, with a median of {spread.median:,.10g}"
 
 
 def headline(info: DatasetInfo) -> str:

@@ -1,6 +1,7 @@
 """Datasets: list them, download the published ones, and bring your own."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,7 @@ from mlhw import datasets
 from mlhw.datasets import BUILT_IN, Inspection, OnProgress, TargetError, cache, is_ready, library, lookup, sample_images
 from mlhw.datasets.builtin import published
 from mlhw.datasets.builtin.published import PUBLISHED
-from mlhw.datasets.summary import headline
+from mlhw.datasets.summary import headline, value_range
 from mlhw.errors import InputError, unknown
 from mlhw.spec import Record, RunSpec
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -16,8 +17,8 @@ from mlhw.workloads.dataset_info import DatasetInfo
 # With the names of `mlhw.datasets` that the dashboard needs.
 __all__ = [
     "BUILT_IN", "DatasetEntry", "Inspection", "OnProgress", "TargetError", "add_dataset", "dataset_titles",
-    "fetch_dataset", "headline", "inspect_dataset", "is_ready", "list_datasets", "remove_dataset",
-    "replaced_by_adding", "sample_images", "upload_dataset",
+    "fetch_dataset", "headline", "inspect_dataset", "is_ready", "list_datasets", "notes_for", "remove_dataset",
+    "replaced_by_adding", "sample_images", "upload_dataset", "value_range",
 ]  # fmt: skip
 
 
@@ -51,14 +52,22 @@ def inspect_dataset(
     dataset: str | Path,
     *,
     target: str | None = None,
+    ignore: Sequence[str] = (),
     image_size: int | None = None,
     progress: OnProgress | None = None,
 ) -> Inspection:
     """What mlhw understands of a name or a path: shape, classes, features, and what it drops and why."""
-    if image_size is not None:
-        RunSpec.parse({"image_size": image_size})
+    asked = RunSpec.parse({"image_size": image_size, "ignore": ignore})
     name = str(lookup.absolute(dataset)) if isinstance(dataset, Path) else dataset
-    return datasets.inspect(name, target, image_size, progress=progress)
+    return datasets.inspect(name, target, image_size, progress=progress, ignore=asked.ignore)
+
+
+def notes_for(specs: Iterable[RunSpec], *, progress: OnProgress | None = None) -> list[str]:
+    """What is dropped, assumed or doubted in the user's own data that these runs will train on, each note once."""
+    own = [spec for spec in specs if spec.task in ("train", "probe") and not spec.script]
+    readings = {(s.dataset, s.target, s.ignore, s.image_size, s.model): s for s in own if s.dataset not in BUILT_IN}
+    infos = [datasets.inspect_for(spec, progress).info for spec in readings.values()]
+    return list(dict.fromkeys(f"{info.name}: {note}" for info in infos for note in info.warnings))
 
 
 def fetch_dataset(name: str, *, progress: OnProgress | None = None) -> DatasetInfo:
@@ -71,7 +80,12 @@ def fetch_dataset(name: str, *, progress: OnProgress | None = None) -> DatasetIn
 
 
 def add_dataset(
-    name: str, path: str | Path, *, target: str | None = None, progress: OnProgress | None = None
+    name: str,
+    path: str | Path,
+    *,
+    target: str | None = None,
+    ignore: Sequence[str] = (),
+    progress: OnProgress | None = None,
 ) -> DatasetInfo:
     """Take a built-in dataset's files from a file or folder, or give your own data a name. Yours is not copied.
 
@@ -79,20 +93,20 @@ def add_dataset(
     """
     source = lookup.absolute(path)
     datasets.locate(str(source))
-    built_in = _built_in(name)
+    built_in, ignore = _built_in(name), RunSpec.parse({"ignore": ignore}).ignore
     if built_in is None:
         library.check_name(name)
-        found = datasets.inspect(str(source), target, progress=progress)
+        found = datasets.inspect(str(source), target, progress=progress, ignore=ignore)
         if target and found.target:
             target = found.target  # as the table spells it
         warnings = list(found.info.warnings)
         if earlier := replaced_by_adding(name, source, target=target):
             warnings.append(f"{name} no longer names {earlier}. Those files are left alone.")
-        library.register(name, source, target)
+        library.register(name, source, target, ignore)
         return found.info.but(name=name, warnings=warnings)
     if built_in not in PUBLISHED:
         raise InputError(f"{built_in} is built in and needs no files. Give your data another name.")
-    info = datasets.describe(built_in, target)
+    info = datasets.inspect(built_in, target, ignore=ignore).info
     if lacking := published.adopt(PUBLISHED[built_in], source):
         raise InputError(
             f"{source} has no file with the published content of {', '.join(lacking)}: absent, damaged or another "

@@ -38,13 +38,26 @@ def test_float_images_are_standardised_as_float32(load):
     assert (x.mean(), x.std()) == pytest.approx((0, 1), abs=1e-4)
 
 
+def test_a_continuous_target_is_a_quantity_and_its_images_are_shown_rising(load, tmp_path):
+    loaded = load(x=IMAGES, y=np.append(np.linspace(9.5, 0.5, 19), np.nan)[:, None])
+    assert loaded.info.is_regression and (loaded.info.n_train, loaded.info.n_test) == (14, 5)
+    assert [name for name, _ in datasets.sample_images(str(tmp_path / "data.npz"), 3)] == ["0.5", "5", "9.5"]
+
+
+def test_rows_lose_a_copy_of_the_label_and_the_columns_to_ignore(load, tmp_path):
+    x = np.column_stack([np.random.RandomState(0).normal(size=(20, 2)), Y])
+    assert 'Left out "column 3": the target in another form.' in load(x=x, y=Y).info.warnings
+    found = datasets.inspect(str(tmp_path / "data.npz"), ignore=("column 1",))
+    assert found.info.input_shape == (1,) and [feature.name for feature in found.features] == ["column 2"]
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
         ({"a": IMAGES, "b": Y}, 'holds "a", "b". Call its arrays x and y'),
         ({"x": IMAGES, "y": Y[:5]}, "has 20 samples"),
         ({"x": IMAGES, "y": Y.astype(object)}, "Python objects"),
-        ({"x": IMAGES, "y": np.linspace(0, 1, 20)}, "continuous"),
+        ({"x": IMAGES, "y": np.linspace(0, 1e40, 20)}, "too large"),
         ({"x": IMAGES, "y": np.zeros(20)}, "only one class"),
         ({"x": np.full((20, 4, 4), np.nan), "y": Y}, "NaN"),
         ({"x_train": IMAGES, "y_train": Y, "x_test": IMAGES[:, :3], "y_test": Y}, "differ in shape"),

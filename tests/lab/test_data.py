@@ -45,7 +45,7 @@ def test_a_file_whose_name_is_not_utf8_is_refused_by_name(tmp_path):
         ("../up", None, "cannot name"),
         ("digits", None, "built in"),
         ("mnist", None, "published"),
-        ("ok", "size", "size"),
+        ("ok", "sise", "Did you mean size"),
     ],
 )
 def test_a_refused_dataset_is_not_added(tmp_path, name, target, message):

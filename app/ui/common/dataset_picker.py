@@ -16,7 +16,7 @@ from ui.common.progress import progress_bar
 DEFAULT = "digits"
 BY_PATH = "/by-path/"
 OWN_DATA_HELP = (
-    "A table (CSV, TSV, Excel or Parquet) with a column to predict, a NumPy .npz file, "
+    "A table (CSV, TSV, ARFF, Excel or Parquet) with a column to predict, a NumPy .npz file, "
     "or a zip with a folder of pictures for each class."
 )
 
@@ -28,6 +28,7 @@ class _State:
     choice: str = DEFAULT
     path: str = ""
     targets: dict[str, str | None] = field(default_factory=dict)
+    ignored: dict[str, list[str]] = field(default_factory=dict)
     turn: int = 0  # part of each widget's key
     selecting: bool = False
     upload_turn: int = 0  # part of the uploader's key, since only a new uploader is empty
@@ -35,9 +36,9 @@ class _State:
     renaming: str = ""  # why the last upload was kept under another name
 
 
-def choose_dataset(key: str) -> tuple[str, data.Inspection] | None:
+def choose_dataset(key: str, *, with_ignore: bool = False) -> tuple[str, data.Inspection] | None:
     """`pick`, with a summary of the dataset under it, for a form."""
-    chosen = pick(key)
+    chosen = pick(key, with_ignore=with_ignore)
     if chosen is None:
         return None
     dataset, found = chosen
@@ -49,15 +50,17 @@ def choose_dataset(key: str) -> tuple[str, data.Inspection] | None:
         for warning in found.info.warnings:
             caption(warning)
     else:
+        dataset_details.show_cautions(found)
         with st.expander("What was understood", expanded=True):
-            dataset_details.show_briefly(dataset, found)
+            dataset_details.show_briefly(dataset, found, ignored(key, dataset))
     return chosen
 
 
-def pick(key: str) -> tuple[str, data.Inspection] | None:
+def pick(key: str, *, with_ignore: bool = False) -> tuple[str, data.Inspection] | None:
     """Draw the widgets that choose a dataset and its target, and keep the choice in the page's address.
 
-    Returns the dataset and what it holds, or None while the choice is unfinished or cannot be used.
+    Returns the dataset and what it holds, or None while the choice is unfinished or cannot be used. `with_ignore`
+    also asks for columns to leave out, which `ignored` then gives.
     """
     _keep_upload(key)
     titles = data.dataset_titles() | {BY_PATH: "A file or folder by its path…"}
@@ -98,10 +101,17 @@ def pick(key: str) -> tuple[str, data.Inspection] | None:
     try:
         dataset = str(access.allowed_path(state.path)) if choice == BY_PATH else choice
         found = _inspect(key, dataset)
+        if found and with_ignore:
+            found = _without_ignored(key, dataset, found)
     except MlhwError as error:
         errors.show(error)
         return None
     return None if found is None else (dataset, found)
+
+
+def ignored(key: str, dataset: str) -> tuple[str, ...]:
+    """The columns that a picker leaves out of a dataset."""
+    return tuple(_state(key).ignored.get(dataset, ()))
 
 
 def select(key: str, dataset: str) -> None:
@@ -144,6 +154,30 @@ def _inspect(key: str, dataset: str) -> data.Inspection | None:
     return found
 
 
+def _without_ignored(key: str, dataset: str, whole: data.Inspection) -> data.Inspection:
+    """Ask for the columns to leave out, and read the dataset without them."""
+    state = _state(key)
+    chosen = [column for column in state.ignored.get(dataset, ()) if column in whole.columns]
+    if len(whole.columns) > 1:
+        chosen = st.multiselect(
+            "Columns to leave out",
+            list(dict.fromkeys([*whole.suspects, *whole.columns])),
+            chosen,
+            placeholder="None",
+            select_all=False,
+            key=f"{key}-ignore-{state.turn}-{dataset}-{whole.target}",
+            help="The same as `--ignore`. Leave out whatever would not be known when a prediction is needed.",
+        )
+    state.ignored[dataset] = chosen
+    if not chosen:
+        st.query_params.pop("ignore", None)
+        return whole
+    if st.query_params.get_all("ignore") != chosen:
+        st.query_params["ignore"] = chosen
+    with progress_bar() as progress:
+        return data.inspect_dataset(dataset, target=whole.target, ignore=chosen, progress=progress)
+
+
 def _keep_upload(key: str) -> None:
     """Store a new upload and select it, or note why not. As a callback, it would be lost if a redraw cut it short."""
     state = _state(key)
@@ -167,5 +201,6 @@ def _follow_address(key: str, titles: dict[str, str]) -> None:
         select(key, dataset if dataset in titles else BY_PATH)
         state = _state(key)
         state.targets[dataset] = st.query_params.get("target")
+        state.ignored[dataset] = st.query_params.get_all("ignore")
         if dataset not in titles:
             state.path = dataset

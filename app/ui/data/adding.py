@@ -9,7 +9,7 @@ from ui.common import dataset_picker, errors
 from ui.common.progress import progress_bar
 
 
-def keep_in_list(dataset: str, target: str | None) -> None:
+def keep_in_list(dataset: str, target: str | None, ignore: tuple[str, ...]) -> None:
     """Offer to name a path. A name that is in use is taken from its dataset only on request."""
     with st.popover("Keep in the list"), st.form("keep", border=False), errors.shown():
         name = st.text_input("Name", placeholder="my-photos", help="The files stay where they are.").strip()
@@ -20,7 +20,7 @@ def keep_in_list(dataset: str, target: str | None) -> None:
             # A click sends the name as it is then, which need not be the one that the warning was about.
             replace = earlier and st.form_submit_button("Replace it", key=f"replace-{name}")
         if replace or (keep and not earlier):
-            dataset_picker.select("data", data.add_dataset(name, dataset, target=target).name)
+            dataset_picker.select("data", data.add_dataset(name, dataset, target=target, ignore=ignore).name)
             st.rerun()
         if earlier:
             with message:

@@ -128,12 +128,16 @@ def _whole_numbers(typed: list[str]) -> list[int]:
 def _valid_pairs(models: list[str], datasets: list[str], epochs: int) -> list[RunSpec]:
     jobs = []
     for dataset in datasets:
-        kind = data.inspect_dataset(dataset).info.kind
-        for model in models:
-            if kind in workloads.model_info(model).takes:
-                jobs.append(RunSpec.parse({"model": model, "dataset": dataset, "epochs": epochs}))
+        info = data.inspect_dataset(dataset).info
+        suited = workloads.models_for(info)
+        for name in models:
+            model, title = workloads.model_info(name), for_markdown(titles.job_title(name, dataset))
+            if info.kind not in model.takes:
+                st.caption(f"Left out: {title}, which is {info.kind} data.")
+            elif model.learns != "both" and model not in suited and not info.streamed:
+                st.caption(f"Left out: {title}, whose target is {'a quantity' if info.is_regression else 'a class'}.")
             else:
-                st.caption(f"Left out: {for_markdown(titles.job_title(model, dataset))}, which is {kind} data.")
+                jobs.append(RunSpec.parse({"model": name, "dataset": dataset, "epochs": epochs}))
     if not jobs:
         raise InputError("None of these models can learn from these datasets.")
     return jobs

@@ -1,10 +1,12 @@
 """What a plan comes to before it is launched: its size, its expected time and its runs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import streamlit as st
 
 from mlhw import units
+from mlhw.errors import InputError
 from mlhw.lab import data, studies
 from mlhw.safe_text import for_markdown
 from mlhw.spec import RunSpec, Study
@@ -22,6 +24,9 @@ def show_size(plan: Study, cells: Sequence[RunSpec]) -> None:
         if not data.is_ready(dataset):
             size_mb = data.BUILT_IN[dataset].download_mb
             st.caption(f"{for_markdown(titles.dataset_title(dataset))} is downloaded first ({size_mb} MB).")
+    with suppress(InputError):  # Launch gives the reason; the data may be on the machine that is to run the plan
+        if notes := data.notes_for(cells):
+            st.info("\n\n".join(map(for_markdown, notes)), icon=":material/info:")
 
 
 def show_time(plan: Study, cells: Sequence[RunSpec]) -> None:
@@ -51,6 +56,7 @@ def show_cells(cells: Sequence[RunSpec]) -> None:
         "Batch size": [f"{cell.batch_size:,}" for cell in cells],
         "Threads": [str(cell.threads or "All") for cell in cells],
         "Processes": [str(cell.nproc) for cell in cells],
+        "Left out": [", ".join(cell.ignore) or "None" for cell in cells],
         "Options": [_options(cell) for cell in cells],
     }
     differing = {title: values for title, values in settings.items() if len(set(values)) > 1}

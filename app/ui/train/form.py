@@ -13,10 +13,10 @@ from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study
 from mlhw.workloads import titles
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.loop_options import OPTIONS, PRESETS
-from mlhw.workloads.registry import REGISTRY
+from mlhw.workloads.registry import REGISTRY, needs_quantity
 from ui.auth import access
 from ui.common import fields, names
-from ui.common.dataset_picker import choose_dataset
+from ui.common.dataset_picker import choose_dataset, ignored
 from ui.common.plain_text import caption
 
 # Below this many samples an epoch is over in moments, and the lab study's 15 are needed to learn anything.
@@ -35,7 +35,7 @@ def _kept(*name: object) -> fields.Kept:
 def ask() -> Study | None:
     """Draw the form, and return its study once it has a dataset. Raises `InputError` for an unusable choice."""
     with st.container():  # so that the fields below keep their places, and what is being typed in them
-        chosen = choose_dataset("train")
+        chosen = choose_dataset("train", with_ignore=True)
     if chosen is None:
         return None
     dataset, found = chosen
@@ -46,6 +46,8 @@ def ask() -> Study | None:
             classical = workloads.is_classical(model)
             epochs = 1 if classical else _epochs(numbers, data)
         _explain_replaced_model(model)
+        if needs_quantity(model) and not data.is_regression:
+            caption(f"{titles.model_title(model)} takes the target's numbers for a quantity, and is scored by R².")
         machine, offered = _machine()
         devices = _devices(offered, classical=classical)
         presets = [] if classical else _presets(n_usable=sum(device.available for device in offered))
@@ -65,6 +67,7 @@ def ask() -> Study | None:
     if not presets and not classical:
         raise InputError("Choose at least one training loop.")
     job = {"model": model, "dataset": dataset, "target": target, "epochs": epochs, "machine": machine, **settings}
+    job["ignore"] = ignored("train", dataset)
     experiment = access.allowed_spec(RunSpec.parse(job))
     grid = {"devices": devices, "presets": presets, "repeats": repeats}
     return Study.parse({"name": name or default_name, "experiments": [experiment], **grid})
@@ -90,7 +93,7 @@ def _model(data: DatasetInfo) -> str:
     chosen = st.session_state.get(CHOSEN_MODEL)
     if chosen and chosen not in offered and _may_suit(chosen, data):
         offered.append(chosen)
-    key = f"train-model-{data.kind}-{pictures}-{data.streamed}"
+    key = f"train-model-{data.kind}-{pictures}-{data.streamed}-{data.is_regression}-{'linear' in offered}"
 
     def remember() -> None:
         st.session_state[CHOSEN_MODEL] = (st.session_state[key] or "").strip()

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from mlhw.datasets import disk, splitting
-from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared
+from mlhw.datasets.leaks import repeats
+from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared, spread_of
 from mlhw.datasets.records import Array, fingerprint
 from mlhw.datasets.summary import sample_noun
 from mlhw.units import counted
-
-OVER_CHANCE = 20  # equal rows are copies when there are this many times more than chance explains
-FEW_DIFFERENT = 10
 
 
 def keep_apart(folder: Path, prepared: Prepared) -> Prepared:
@@ -31,16 +29,10 @@ def keep_apart(folder: Path, prepared: Prepared) -> Prepared:
 
 def _originals(folder: Path, prepared: Prepared) -> Array | None:
     """For each sample, the position of the first that equals it. None if there are no copies."""
-    if prepared.inspection.info.kind == "image":
-        digests = (hashlib.sha256(image).digest()[:8] for chunk in _chunks(folder, prepared) for image in chunk)
-        hashes = np.frombuffer(b"".join(digests), np.uint64)
-    else:
-        left, right = np.concatenate([_hashes_of_halves(chunk) for chunk in _chunks(folder, prepared)], axis=1)
-        hashes = left + right
-        if _repeat_by_chance(hashes, left, right):
-            return None
-    _, first, positions = np.unique(hashes, return_index=True, return_inverse=True)
-    return first[positions] if len(first) < len(hashes) else None
+    if prepared.inspection.info.kind == "tabular":
+        return repeats.originals_of_rows(_chunks(folder, prepared))
+    digests = (hashlib.sha256(image).digest()[:8] for chunk in _chunks(folder, prepared) for image in chunk)
+    return repeats.originals_of(np.frombuffer(b"".join(digests), np.uint64))
 
 
 def _chunks(folder: Path, prepared: Prepared) -> Iterator[Array]:
@@ -50,35 +42,6 @@ def _chunks(folder: Path, prepared: Prepared) -> Iterator[Array]:
     with (folder / SAMPLES).open("rb") as file:
         while len(chunk := np.fromfile(file, prepared.dtype, step * width)):
             yield chunk.reshape(-1, width)
-
-
-def _hashes_of_halves(rows: Array) -> Array:
-    """A hash of each row's first half of the columns, and one of its second."""
-    bits = np.where(np.isnan(rows), np.inf, rows.astype(np.float64) + 0).view(np.uint64)  # + 0: no -0
-    bits += np.arange(1, rows.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):  # SplitMix64's mixer
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    middle = rows.shape[1] // 2
-    return np.stack([bits[:, :middle].sum(axis=1), bits[:, middle:].sum(axis=1)])
-
-
-def _repeat_by_chance(whole: Array, left: Array, right: Array) -> bool:
-    """Whether rows are equal only because their columns have few values, as in a survey.
-
-    Then far more pairs of rows agree in one half of the columns than in both. Copies agree in both.
-    """
-    n_both = _equal_pairs(whole)
-    if n_both == 0 or len(np.unique(whole)) < FEW_DIFFERENT:
-        return True
-    n_left_only, n_right_only = _equal_pairs(left) - n_both, _equal_pairs(right) - n_both
-    n_neither = len(whole) * (len(whole) - 1) // 2 - n_both - n_left_only - n_right_only
-    return n_both * n_neither <= OVER_CHANCE * n_left_only * n_right_only
-
-
-def _equal_pairs(hashes: Array) -> int:
-    counts = np.unique(hashes, return_counts=True)[1]
-    return int((counts * (counts - 1) // 2).sum())
 
 
 def _split_by_original(folder: Path, prepared: Prepared, originals: Array) -> Prepared:
@@ -95,7 +58,7 @@ def _split_by_original(folder: Path, prepared: Prepared, originals: Array) -> Pr
             f"{found}, and too few different ones to keep any apart for testing. The score will show only "
             f"what was memorised: add different {noun}s."
         )
-        return _changed(prepared, note)
+        return _cautioned(prepared, note)
     np.save(folder / ORIGINALS, originals)
     note = f"{found}. Copies stay on one side of the split, so that no test {noun} was trained on."
     resplit = fingerprint(info.fingerprint, "copies together")
@@ -114,7 +77,7 @@ def _without_copies_in_test(folder: Path, prepared: Prepared, originals: Array) 
     if n_test == 0:
         n_test = splitting.n_held_out(y)
         if n_test == 0:
-            return _changed(prepared, f"Every test {noun} is also a training {noun}, so the score means nothing.")
+            return _cautioned(prepared, f"Every test {noun} is also a training {noun}, so the score means nothing.")
         note = f"Every test {noun} is also a training {noun}, so a quarter of the training part is tested instead."
     _keep_only(folder, prepared, kept)
     counts = () if info.is_regression else np.bincount(y, minlength=len(info.classes)).tolist()
@@ -126,6 +89,8 @@ def _without_copies_in_test(folder: Path, prepared: Prepared, originals: Array) 
         class_counts=counts,
         fingerprint=fingerprint(info.fingerprint, kept),
     )
+    if info.is_regression:
+        smaller = smaller.but(inspection=smaller.inspection.but(spread=spread_of(y)))
     if n_kept > info.n_train:
         return smaller
     unsplit = smaller.but(inspection=smaller.inspection.but(has_test_part=False))
@@ -152,3 +117,7 @@ def _changed(prepared: Prepared, note: str, **changes: Any) -> Prepared:
     info = prepared.inspection.info
     info = info.but(warnings=(*info.warnings, note), **changes)
     return prepared.but(inspection=prepared.inspection.but(info=info))
+
+
+def _cautioned(prepared: Prepared, caution: str) -> Prepared:
+    return prepared.but(inspection=prepared.inspection.cautioned([caution]))

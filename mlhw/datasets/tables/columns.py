@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mlhw.datasets import labels
-from mlhw.datasets.labels import Labels
+from mlhw.datasets.labels import Labels, Target
+from mlhw.datasets.leaks.identifiers import is_row_number
+from mlhw.datasets.leaks.screening import IDENTIFIERS
 from mlhw.datasets.prepared import Feature
 from mlhw.datasets.records import Array
-from mlhw.datasets.spelling import key, name_key, shown, some
+from mlhw.datasets.spelling import NO_VALUE, key, name_key, shown, some
 from mlhw.datasets.tables import Table
 from mlhw.units import counted
 
 MAX_CATEGORIES = 64
-IDENTIFIERS, DATES, CONSTANT, EMPTY = "identifiers or free text", "dates or times", "one value only", "no values"
+DATES, CONSTANT, EMPTY = "dates or times", "one value only", "no values"
 
 _ID_NAME = re.compile(
     r"(.*_)?(id|uuid|guid)|id_.*|index|idx|row(_?(id|number))?|unnamed:_\d+|_index_level_\d+_|identificador|dni|nif"
@@ -56,22 +58,35 @@ def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
             return Parsed(useless=DATES)
         if len(spellings) > max(labels.FEW_CLASSES, n_filled / 2) or len(spellings) == table.n_rows >= 8:
             return Parsed(useless=IDENTIFIERS)
-    return Parsed(words=labels.from_words(spellings, positions))
+        return Parsed(words=labels.from_words(spellings, positions, NO_VALUE - labels.codes_like_others(spellings)))
+    return Parsed(words=labels.from_typed_labels(spellings, positions, lambda word: _marks_gaps(table, name, word)))
 
 
-def as_labels(parsed: Parsed) -> Labels:
+def _marks_gaps(table: Table, target: str, word: str) -> bool:
+    """Whether another column has this word in the place of a missing number."""
+    for name in table.header:
+        read = table.readings(name)
+        if name != target and read.blank.any() and not len(read.unreadable):
+            spellings, positions = table.distinct(name)
+            if any(key(spellings[n]) == word for n in np.unique(positions[read.blank])):
+                return True
+    return False
+
+
+def as_target(parsed: Parsed, *, quantity: bool = False) -> Target:
     if parsed.words is not None:
         return parsed.words
     assert parsed.numbers is not None
-    return labels.from_numbers(parsed.numbers)
+    return labels.of_numbers(parsed.numbers, quantity=quantity)
 
 
-def could_be_target(parsed: Parsed) -> bool:
+def could_be_target(name: str, parsed: Parsed) -> bool:
     if parsed.useless:
         return False
-    if parsed.numbers is not None and len(np.unique(parsed.numbers[:2000])) > 5 * labels.FEW_CLASSES:
-        return False
-    return labels.why_not_classes(as_labels(parsed)) is None
+    if parsed.numbers is None:
+        return labels.why_not_target(as_target(parsed)) is None
+    known = parsed.numbers[~np.isnan(parsed.numbers)]
+    return len(known) > 2 and not _why_useless(name, known) and not is_row_number(known)
 
 
 def as_feature(name: str, parsed: Parsed, rows: Array, notes: list[str]) -> tuple[Feature, Array] | str:
@@ -84,14 +99,8 @@ def as_feature(name: str, parsed: Parsed, rows: Array, notes: list[str]) -> tupl
     if numbers is not None:
         values = numbers[rows]
         known = values[~np.isnan(values)]
-        if not len(known):
-            return EMPTY
-        if known.min() == known.max():
-            return CONSTANT
-        if _DATE_NAME.fullmatch(name_key(name)) and known.min() > 10_000:  # a spreadsheet's day numbers
-            return DATES
-        if _is_row_number(numbers) or _is_serial_number(name, known):
-            return IDENTIFIERS
+        if reason := _why_useless(name, known):
+            return reason
         return Feature(name=name, gaps=len(values) - len(known)), values
     assert words is not None
     distinct, codes = np.unique(words.y[rows], return_inverse=True)  # a gap is a category of its own
@@ -111,6 +120,17 @@ def as_feature(name: str, parsed: Parsed, rows: Array, notes: list[str]) -> tupl
     return feature, codes.astype(np.float64)
 
 
+def _why_useless(name: str, known: Array) -> str | None:
+    """The reason to leave out a column of these numbers, as far as the column alone shows one."""
+    if not len(known):
+        return EMPTY
+    if known.min() == known.max():
+        return CONSTANT
+    if _DATE_NAME.fullmatch(name_key(name)) and known.min() > 10_000:  # a spreadsheet's day numbers
+        return DATES
+    return IDENTIFIERS if _is_serial_number(name, known) else None
+
+
 def _has_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name_key(name)) or re.search(r"[a-z](Id|ID)$", name))
 
@@ -124,11 +144,3 @@ def _is_serial_number(name: str, values: Array) -> bool:
         return _mostly_distinct(len(np.unique(values)), len(values))
     # PASSENGERID and "acid" end alike, so such a name counts only with whole numbers that never repeat.
     return name.lower().endswith("id") and not np.any(values % 1) and len(np.unique(values)) == len(values) >= 8
-
-
-def _is_row_number(values: Array) -> bool:
-    """Whether these are 0, 1, 2, … or 1, 2, 3, … in any order."""
-    first = values.min()
-    if len(values) < 8 or first not in (0, 1) or values.max() != first + len(values) - 1:
-        return False
-    return bool(np.array_equal(np.sort(values), first + np.arange(len(values))))

@@ -31,6 +31,9 @@ def flags_for(settings: Mapping[str, Any]) -> list[str]:
         if field == "options":
             for name, given in value.items():
                 words += ["--option", f"{name}={str(given).lower() if isinstance(given, bool) else given}"]
+        elif isinstance(value, tuple | list):
+            for each in value:
+                words += [flag, str(each)]
         else:
             words += [flag] if value is True else [flag, str(value)]
     return words

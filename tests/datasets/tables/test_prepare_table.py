@@ -6,6 +6,8 @@ import pytest
 
 from mlhw import datasets
 from mlhw.datasets import TargetError, splitting
+from mlhw.errors import InputError
+from mlhw.spec import RunSpec
 
 
 @pytest.fixture
@@ -134,3 +136,72 @@ def test_none_is_a_class_and_an_alphabet_keeps_its_cases(tmp_path):
 def test_huge_numbers_scale_to_finite_ones(tmp_path):
     table = pd.DataFrame({"x": [1e300, -1e300, 5e299, 1.0] * 5, "label": [0, 1] * 10})
     assert datasets.load(saved(table, tmp_path)).train.x.std() == pytest.approx(1)
+
+
+def labelled(tmp_path, labels, **columns):
+    x = np.random.RandomState(0).normal(size=len(labels)).round(3)
+    return saved(pd.DataFrame({"x": x, **columns, "label": labels}), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "marker"),
+    [(["NA", "EU", "AS"] * 20, "NA"), (["EU", "AS"] * 29 + ["NA"] * 2, "NA"), (["null", "low", "high"] * 20, "null")],
+)
+def test_a_word_for_no_value_can_be_a_class(tmp_path, labels, marker):
+    info = datasets.describe(labelled(tmp_path, [*labels, ""]))
+    assert (info.n_samples, len(info.classes)) == (60, 3) and marker in info.classes
+    assert any(note.startswith(f'Took "{marker}" for a class') for note in info.warnings)
+
+
+def test_na_is_no_label_where_it_is_rare_or_stands_for_missing_numbers(tmp_path):
+    rare = datasets.describe(labelled(tmp_path, ["cat", "dog"] * 20 + ["NA"] * 2))
+    assert rare.classes == ("cat", "dog") and 'If "NA" is a class, give it another name' in rare.warnings[0]
+    from_r = labelled(tmp_path, ["cat", "dog", "NA"] * 10, size=["NA", "1.5", "2", "7", "3"] * 6)
+    assert datasets.describe(from_r).classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("values", "is_quantity"),
+    [
+        (np.arange(120) % 6 + 3, False),
+        (np.arange(300) % 100, False),
+        (np.arange(120) % 25 * 1000 + 7, False),
+        (np.arange(120) % 40 / 4, True),
+        (np.arange(300) % 47 + 18, True),
+        (np.random.RandomState(0).geometric(0.12, 600) - 1, True),
+        (np.arange(12) * 7 + 3, True),
+    ],
+)
+def test_numbers_are_classes_or_a_quantity_by_the_stated_rule(tmp_path, values, is_quantity):
+    path = labelled(tmp_path, values)
+    assert datasets.describe(path).is_regression == is_quantity
+    assert datasets.describe_for(RunSpec(model="linear", dataset=path)).is_regression
+
+
+def test_a_quantity_is_offered_as_a_target_and_described(frame, tmp_path):
+    path = saved(frame.assign(fila=range(40)), tmp_path)
+    assert datasets.inspect(path).targets == ("clase", "año", "peso", "ciudad", "socio")
+    spread = datasets.inspect(path, "peso").spread
+    assert (spread.least, spread.median, spread.most) == (frame.peso.min(), frame.peso.median(), frame.peso.max())
+    assert list(spread.counts) == np.histogram(frame.peso, 10)[0].tolist()
+
+
+def test_ignored_columns_are_left_out_whatever_their_case(frame, tmp_path):
+    path = saved(frame, tmp_path)
+    loaded = datasets.load_for(RunSpec(dataset=path, ignore=("CIUDAD", "año")))
+    assert loaded.train.x.shape == (30, 2) and 'Left out "año", "ciudad": as asked.' in loaded.info.warnings
+    assert loaded.info.fingerprint != datasets.describe(path).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("ignore", "message"),
+    [
+        (("pesos",), "no such column to ignore.* Did you mean peso"),
+        (("peso,año",), "Repeat --ignore"),
+        (("clase",), '"clase" is the target'),
+        (("año", "peso", "ciudad", "socio"), "Ignore fewer"),
+    ],
+)
+def test_what_cannot_be_ignored_is_refused_by_name(frame, tmp_path, ignore, message):
+    with pytest.raises(InputError, match=message):
+        datasets.inspect(saved(frame, tmp_path), ignore=ignore)
