@@ -6,8 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-import zipfile
-import zlib
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 
@@ -16,15 +15,18 @@ import numpy as np
 from mlhw import __version__
 from mlhw.datasets import disk, limits, prepare_npz, prepared
 from mlhw.datasets.images import file_trees
-from mlhw.datasets.images.file_trees import File
+from mlhw.datasets.images.file_trees import TABLE_SUFFIXES, File
+from mlhw.datasets.leaks.copies import keep_apart
 from mlhw.datasets.prepared import Prepared, TargetError, Wanted
 from mlhw.datasets.records import OnProgress, fingerprint
-from mlhw.datasets.spelling import some
+from mlhw.datasets.spelling import shown, some
 from mlhw.errors import InputError
+from mlhw.units import counted
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".xlsx", ".xlsm", ".parquet", ".pq")
+RULES = 2  # raise it when the same files would be read differently, so that what was cached is read again
 ABOUT = "about.json"
 MANY_FILES = 5_000
+FEW_PICTURES = 5  # so few, with no classes, only illustrate a table beside them
 _recent_versions: dict[Path, tuple[str, float]] = {}
 _OTHER_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".rar", ".7z")
 _WAYS_OUT = {
@@ -32,7 +34,7 @@ _WAYS_OUT = {
     (".ods", ".numbers", ".xlsb"): "Save it as .xlsx or CSV.",
     (".npy",): "Save the samples and their labels together: numpy.savez(file, x=…, y=…).",
     (".pkl", ".pickle", ".pt", ".pth"): "Loading it could run code. Save the data as .npz or CSV.",
-    (".jpg", ".jpeg", ".png"): "Give a folder or zip that has a folder of images for each class.",
+    (".jpg", ".jpeg", ".png", ".webp", ".avif"): "Give the folder or zip that has all the images.",
 }
 
 
@@ -44,7 +46,8 @@ def open_prepared(path: Path, wanted: Wanted, progress: OnProgress, *, to_train:
     if not _holds_files(path):
         wanted = wanted._replace(side=None)
     stem = fingerprint(os.fsencode(path), repr(wanted))
-    folder = disk.cache_dir() / f"{stem}-{_version(path)}"
+    version = _version(path)
+    folder = disk.cache_dir() / f"{stem}-{version}"
     if found := _read(folder):
         return folder, found
     from filelock import FileLock
@@ -57,9 +60,10 @@ def open_prepared(path: Path, wanted: Wanted, progress: OnProgress, *, to_train:
                 return folder, found
             for stale in folder.parent.glob(f"{stem}-*"):
                 shutil.rmtree(stale, ignore_errors=True)
+            forget(path, but=(version, "draft"))
             try:
                 draft.mkdir()
-                made = _prepare(path, wanted, draft, progress)
+                made = keep_apart(draft, _prepare(path, wanted, draft, progress))
                 (draft / ABOUT).write_bytes(made.model_dump_json().encode())
                 (draft / "source").write_bytes(os.fsencode(path))
                 draft.rename(folder)
@@ -72,11 +76,11 @@ def open_prepared(path: Path, wanted: Wanted, progress: OnProgress, *, to_train:
     return folder, made
 
 
-def forget(path: Path) -> None:
-    """Delete what was prepared from a path."""
+def forget(path: Path, but: tuple[str, ...] = ()) -> None:
+    """Delete what was prepared from a path, but for the folders whose names end in one of these ways."""
     for source in disk.cache_dir().glob("*/source"):
         with contextlib.suppress(OSError):
-            if source.read_bytes() == os.fsencode(path):
+            if not source.parent.name.endswith(but) and source.read_bytes() == os.fsencode(path):
                 shutil.rmtree(source.parent)
 
 
@@ -94,12 +98,12 @@ def _read(folder: Path) -> Prepared | None:
 
 
 def _version(path: Path) -> str:
-    """A hash that changes when a file is added, removed or written to, or when mlhw is upgraded."""
+    """A hash that changes when a file is added, removed or written to, or when the rules of reading do."""
     started = time.monotonic()
     version, good_until = _recent_versions.get(path, ("", 0.0))
     if started < good_until:
         return version
-    digest, n_files = hashlib.sha256(__version__.encode()), 0
+    digest, n_files = hashlib.sha256(f"{__version__} {RULES}".encode()), 0
     files = file_trees.walk(path) if path.is_dir() else [((), "", path.stat())]
     for parts, _, stat in files:
         digest.update(ascii((parts, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
@@ -131,43 +135,75 @@ def _prepare(path: Path, wanted: Wanted, folder: Path, progress: OnProgress) -> 
         return _prepare_files(path, wanted, folder, progress)
     if path.name.lower().endswith(".npz"):
         return prepare_npz.prepare(path, wanted, folder)
-    from mlhw.datasets.tables import prepare_table, read_table  # pyarrow is slow to import
+    return _prepare_table(path, wanted, folder)
 
-    return prepare_table.prepare(read_table(path), wanted, folder)
+
+def _prepare_table(path: Path, wanted: Wanted, folder: Path) -> Prepared:
+    """Prepare a table's images, if it holds pixels, or else its rows."""
+    from mlhw.datasets.images import label_tables, pixel_tables, prepare_pixels  # pyarrow is slow to import
+    from mlhw.datasets.tables import prepare_table, read_table
+
+    table = read_table(path)
+    notes = list(table.notes)
+    spared = {table.find(name) for name in (wanted.target, *wanted.ignore) if name}
+    if pixels := pixel_tables.find(table, spared, notes):
+        return prepare_pixels.prepare(table, pixels, wanted, folder)
+    if advice := label_tables.advice(table):
+        notes.append(advice)
+    try:
+        return prepare_table.prepare(replace(table, notes=tuple(notes)), wanted, folder)
+    except InputError as error:
+        if advice and not isinstance(error, TargetError):
+            raise InputError(f"{error} {advice}") from None
+        raise
 
 
 def _prepare_files(path: Path, wanted: Wanted, folder: Path, progress: OnProgress) -> Prepared:
     """Prepare the images of a folder or zip, or else its one table."""
-    from mlhw.datasets.images import decoding, prepare_images
+    from mlhw.datasets.images import decoding, layout, prepare_images
 
     with file_trees.files_of(path) as files:
-        if any(file.suffix in decoding.SUFFIXES for file in files):
-            if wanted.target is not None:
-                raise TargetError(f"{path.name} holds images, whose classes are their folders. Leave the target out.")
-            return prepare_images.prepare(path.name, files, wanted.side, folder, progress)
+        images = [file for file in files if file.suffix in decoding.SUFFIXES]
+        tables = _tables_among(files)
+        if images:
+            try:
+                return prepare_images.prepare(path.name, files, wanted, folder, progress)
+            except (layout.NoClassesError, TargetError) as error:
+                has_labels = isinstance(error, TargetError) and error.targets
+                if has_labels or len(images) > FEW_PICTURES or len(tables) != 1 or tables[0].suffix == ".txt":
+                    raise
+        table = _only_table(path, files, tables)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            inner = _copy_of_only_table(path, files, Path(scratch))
-            return _prepare(inner, wanted, folder, progress)
+            made = _prepare(table.copy_into(Path(scratch)), wanted, folder, progress)
+    if others := [file.name for file in files if file is not table]:
+        info = made.inspection.info
+        note = f"Read {shown(table.name)}, and ignored {counted(len(others), 'other file')}: {some(others, 3)}."
+        made = made.but(inspection=made.inspection.but(info=info.but(warnings=(*info.warnings, note))))
+    return made
 
 
-def _copy_of_only_table(path: Path, files: list[File], scratch: Path) -> Path:
-    """Copy the one table of a zip or folder into `scratch`. A .txt file counts only if there is no other."""
+def _tables_among(files: list[File]) -> list[File]:
+    """The files that could be the dataset. A .txt file counts only if there is no other."""
     tables = [file for file in files if file.suffix in (*TABLE_SUFFIXES, ".npz")]
-    tables = [file for file in tables if file.suffix != ".txt"] or tables
+    tables = [file for file in tables if not file.is_submission or len(files) == 1]
+    return [file for file in tables if file.suffix != ".txt"] or tables
+
+
+def _only_table(path: Path, files: list[File], tables: list[File]) -> File:
+    from mlhw.datasets.images import decoding, parts
+
+    archives = [file for file in files if file.name.lower().endswith((".zip", *_OTHER_ARCHIVES))]
+    if archives and (not tables or any(parts.part_of(file.parts[-1].partition(".")[0]) for file in archives)):
+        names = some([file.name for file in archives])
+        raise InputError(f"{path.name} holds archives of its own: {names}. Unpack them all, and give the folder.")
     if len(tables) > 1:
         names = some([file.name for file in tables])
         raise InputError(f"{path.name} holds several tables: {names}. Give the one to train on, by itself.")
-    if not tables:
+    unread = sum(file.suffix in decoding.UNREAD_SUFFIXES for file in files) > FEW_PICTURES
+    if unread or not tables:
         found = f"only {some([file.name for file in files], 4)}" if files else "nothing"
-        raise InputError(
-            f"{path.name} holds no images (JPEG, PNG, BMP, GIF, TIFF, WebP or PPM) and no table, but {found}."
-        )
+        lacking = "that can be read" if unread else "and no table"
+        raise InputError(f"{path.name} holds no images ({decoding.READ_FORMATS}) {lacking}, but {found}.")
     if tables[0].n_bytes > limits.MAX_TABLE_BYTES:
         raise InputError(f"The table in {path.name} is over the limit of {limits.MAX_TABLE_BYTES // 2**30} GiB.")
-    copy = scratch / Path(tables[0].parts[-1]).name
-    try:
-        with tables[0].open() as source, copy.open("wb") as file:
-            shutil.copyfileobj(source, file)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-        raise InputError(f"{path.name} is damaged ({error}). Copy it again.") from None
-    return copy
+    return tables[0]

@@ -1,1 +1,1 @@
-"""Folders and zips of images, decoded into arrays."""
+"""Images in folders, zips and tables: their labels and parts are found, and they are decoded into arrays."""

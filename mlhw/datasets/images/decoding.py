@@ -15,10 +15,29 @@ from mlhw.datasets.spelling import shown
 from mlhw.errors import InputError
 
 SUFFIXES = frozenset(
-    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
+    (
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        ".ppm",
+        ".pgm",
+        ".pbm",
+    )
 )
+UNREAD_SUFFIXES = frozenset(
+    (".heic", ".heif", ".jxl", ".jp2", ".svg", ".psd", ".dcm", ".nii", ".exr", ".dng", ".cr2", ".nef", ".arw", ".tga")
+)
+READ_FORMATS = "JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF or PPM"
 # Named, because Pillow would otherwise try formats that start other programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 # Our own limit applies instead.
@@ -74,6 +93,19 @@ def decode(file: File, wanted: Format) -> tuple[Array, bytes] | None:
     except Exception:
         return None
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), hashlib.sha256(content).digest()
+
+
+def is_flat(file: File) -> bool:
+    """Whether an image is a few areas of one colour each, as a mask is and a photograph is not."""
+    if not header(file):
+        return False
+    try:
+        with file.open() as stream, Image.open(stream, formats=FORMATS) as image:
+            size = min(image.width, 256), min(image.height, 256)
+            pixels = np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.NEAREST)))
+    except Exception:
+        return False
+    return bool(len(np.unique(pixels)) <= 4 or (pixels[:, 1:] == pixels[:, :-1]).all(axis=2).mean() > 0.8)
 
 
 def _deep_values(image: Image.Image) -> Array:

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import re
+import shutil
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from mlhw.datasets.spelling import shown
 from mlhw.errors import InputError
 
 CLUTTER = frozenset(("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"))
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".arff", ".xlsx", ".xlsm", ".parquet", ".pq")
 _ENCRYPTED, _NAMES_IN_UTF8 = 0x1, 0x800
 
 
@@ -29,8 +32,31 @@ class File(NamedTuple):
         return "/".join(self.parts)
 
     @property
+    def folder(self) -> tuple[str, ...]:
+        return self.parts[:-1]
+
+    @property
+    def stem(self) -> str:
+        return self.parts[-1].rpartition(".")[0]
+
+    @property
     def suffix(self) -> str:
         return "." + self.parts[-1].rpartition(".")[2].lower()
+
+    @property
+    def is_submission(self) -> bool:
+        """Whether this is a competition's answer sheet, whose labels are placeholders or someone's predictions."""
+        return re.search(r"submission|submit|sample[ _-]?sub|^predictions?$", self.stem, re.IGNORECASE) is not None
+
+    def copy_into(self, folder: Path) -> Path:
+        """A copy on disk, for a reader that needs a path."""
+        copy = folder / self.parts[-1]
+        try:
+            with self.open() as source, copy.open("wb") as file:
+                shutil.copyfileobj(source, file)
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+            raise InputError(f"{shown(self.name)} is damaged in its zip ({error}). Copy the zip again.") from None
+        return copy
 
 
 @contextlib.contextmanager

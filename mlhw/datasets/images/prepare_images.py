@@ -12,14 +12,14 @@ from statistics import median
 import numpy as np
 
 from mlhw.datasets import disk, labels, prepared
-from mlhw.datasets.images import class_folders, decoding
-from mlhw.datasets.images.class_folders import Placed
+from mlhw.datasets.images import decoding, layout, masks, nested_copies
 from mlhw.datasets.images.decoding import Format, Header
 from mlhw.datasets.images.file_trees import File
-from mlhw.datasets.labels import Labels
-from mlhw.datasets.prepared import Prepared
+from mlhw.datasets.images.layout import Layout, Placed
+from mlhw.datasets.labels import Quantity, Target
+from mlhw.datasets.prepared import Prepared, TargetError, Wanted
 from mlhw.datasets.records import OnProgress
-from mlhw.datasets.spelling import key, some, tidy
+from mlhw.datasets.spelling import shown, some, tidy
 from mlhw.errors import InputError
 from mlhw.units import counted
 
@@ -28,13 +28,15 @@ DEFAULT_SIDE = 64
 THREADS = min(8, os.cpu_count() or 1)
 
 
-def prepare(name: str, files: list[File], side: int | None, folder: Path, progress: OnProgress) -> Prepared:
+def prepare(name: str, files: list[File], wanted: Wanted, folder: Path, progress: OnProgress) -> Prepared:
     notes: list[str] = []
-    if others := [file.name for file in files if file.suffix not in decoding.SUFFIXES]:
-        notes.append(f"Ignored {counted(len(others), 'file')} of other types: {some(others, 3)}.")
-    placed = class_folders.place(name, [file for file in files if file.suffix in decoding.SUFFIXES], notes)
-    placed = _without_untrained(placed, notes)
-    _classes(name, placed)  # refuse before the slow part
+    images = [file for file in files if file.suffix in decoding.SUFFIXES]
+    samples = nested_copies.without_repeated_layouts(images, notes)
+    samples = nested_copies.without_equal_folders(masks.without_masks(samples, notes), notes)
+    found = layout.arrange(name, samples, files, wanted, folder, notes)
+    notes += _other_files(files, images, found.tables)
+    placed = found.placed
+    _target(name, placed, found)  # refuse before the slow part
     headers = []
     for done, image in enumerate(placed):
         if done % 256 == 0:
@@ -43,36 +45,68 @@ def prepare(name: str, files: list[File], side: int | None, folder: Path, progre
     readable = [image for image, header in zip(placed, headers, strict=True) if header]
     if not readable:
         raise InputError(f"None of the {counted(len(placed), 'image')} in {name} can be read. Copy them again.")
-    wanted = _common_format([header for header in headers if header], side, notes)
-    kept, checksum = _write(readable, wanted, folder, progress)
-    if len(kept) < len(placed):
-        good = {image.file.parts for image in kept}
-        damaged = [image.file.name for image in placed if image.file.parts not in good]
-        notes.append(f"Skipped {counted(len(damaged), 'damaged or empty image')}: {some(damaged, 20)}.")
-    classes, n_own_test = _classes(name, kept), sum(image.is_test for image in kept)
+    common = _common_format([header for header in headers if header], wanted.side, notes)
+    kept, checksum = _write(readable, common, folder, progress)
+    n_own_test = sum(image.is_test for image in kept)
     if n_own_test == len(kept):
         raise InputError(f"None of the training images in {name} can be read. Copy them again.")
-    np.save(folder / prepared.TARGETS, classes.y)
-    notes += labels.remarks(classes)
-    inspection = prepared.inspection_of(name, classes, wanted.shape, n_own_test, [str(n_own_test), checksum], notes)
-    return Prepared(inspection=inspection, dtype="uint8", sample_shape=wanted.shape)
+    if n_own_test and found.test_note:
+        notes.append(found.test_note)
+    if len(kept) < len(placed):
+        notes += _damaged(placed, kept, found)
+    target = _target(name, kept, found)
+    np.save(folder / prepared.TARGETS, target.known_y)
+    notes += labels.remarks(target)
+    inspection = prepared.inspection_of(name, target, common.shape, n_own_test, [str(n_own_test), checksum], notes)
+    inspection = inspection.but(target=found.target, targets=found.targets)
+    return Prepared(inspection=inspection, dtype="uint8", sample_shape=common.shape)
 
 
-def _without_untrained(placed: list[Placed], notes: list[str]) -> list[Placed]:
-    trained = {key(label) for label in {image.label for image in placed if not image.is_test}}
-    strangers = {label for label in {image.label for image in placed} if key(label) not in trained}
-    if strangers:
-        notes.append(f"Left out test classes that have no training images: {some(sorted(strangers))}.")
-    return [image for image in placed if image.label not in strangers]
+def _other_files(files: Sequence[File], images: Sequence[File], tables: Sequence[File]) -> list[str]:
+    """Notes on the files that are neither images nor labels, and on folders that have only such pictures."""
+    used = {file.parts for file in tables}
+    others = [file for file in files if file.suffix not in decoding.SUFFIXES and file.parts not in used]
+    if not others:
+        return []
+    notes = [f"Ignored {counted(len(others), 'file')} of other types: {some([file.name for file in others], 3)}."]
+    with_images = {file.folder for file in images}
+    lost = [file for file in others if file.suffix in decoding.UNREAD_SUFFIXES and file.folder not in with_images]
+    if folders := sorted({"/".join(file.folder) for file in lost if file.folder}):
+        notes.append(
+            f"Nothing in {some(folders)} is used, since {lost[0].suffix} files are not read. If that is a class or a "
+            "part, convert its files to PNG or JPEG."
+        )
+    return notes
 
 
-def _classes(name: str, placed: Sequence[Placed]) -> Labels:
-    numbers = {label: n for n, label in enumerate(dict.fromkeys(image.label for image in placed))}
-    positions = np.array([numbers[image.label] for image in placed], dtype=np.int64)
-    classes = labels.from_words([tidy(label) for label in numbers], positions, no_value=frozenset())
-    if reason := labels.why_not_classes(classes):
-        raise InputError(f"{name} {reason}. Give each class a folder of images, as in cats/1.jpg and dogs/2.jpg.")
-    return classes
+def _damaged(placed: Sequence[Placed], kept: Sequence[Placed], found: Layout) -> list[str]:
+    good = {image.file.parts for image in kept}
+    damaged = [image.file.name for image in placed if image.file.parts not in good]
+    notes = [f"Skipped {counted(len(damaged), 'damaged or empty image')}: {some(damaged, 20)}."]
+    before, after = ({image.label for image in images if not image.is_test} for images in (placed, kept))
+    if before != after and not found.is_quantity:
+        notes.append(f"That leaves no training image of {some(sorted(before - after))}.")
+    if placed[-1].is_test and not kept[-1].is_test:
+        notes.append("That leaves no test image, so a quarter of the training images is tested.")
+    return notes
+
+
+def _target(name: str, placed: Sequence[Placed], found: Layout) -> Target:
+    target: Target
+    if found.is_quantity:
+        target = Quantity(np.array([float(image.label) for image in placed]))
+    else:
+        numbers = {label: n for n, label in enumerate(dict.fromkeys(image.label for image in placed))}
+        positions = np.array([numbers[image.label] for image in placed], dtype=np.int64)
+        target = labels.from_words([tidy(label) for label in numbers], positions, no_value=frozenset())
+    reason = labels.why_not_target(target)
+    if reason and found.target:
+        others = [column for column in found.targets if column != found.target]
+        way_out = f"Choose another target: {some(others)}." if others else "Give each image one of a few classes."
+        raise TargetError(f"The target {shown(found.target)} of {name} {reason}. {way_out}", others)
+    if reason:
+        raise InputError(f"{name} {reason}. {layout.WAYS_TO_LABEL}")
+    return target
 
 
 def _common_format(headers: Sequence[Header], side: int | None, notes: list[str]) -> Format:

@@ -26,7 +26,12 @@ def noise(seed, format="PNG", side=16):
 
 
 def pets(prefix="", n=4):
-    return {f"{prefix}{pet}/{k}.png": noise(k + 50 * len(pet)) for pet in ("cat", "doggy") for k in range(n)}
+    is_part = not prefix.startswith("download")  # each part has pictures of its own
+    return {
+        f"{prefix}{pet}/{k}.png": noise(k + 50 * len(pet) + 1000 * sum(prefix.encode()) * is_part)
+        for pet in ("cat", "doggy")
+        for k in range(n)
+    }
 
 
 @pytest.fixture(params=["folder", "zip"])
@@ -98,7 +103,7 @@ def test_clutter_and_wrappers_change_nothing(write, tmp_path):
         (pets("seg_train/seg_train/") | pets("seg_test/seg_test/", 3), (8, 6), ""),
         (pets("train/") | {"test/1.png": noise(1)}, (6, 2), 'Did not use "test"'),
         (pets("train/") | {"test/Cat/1.png": noise(1), "test/fox/1.png": noise(2)}, (8, 1), '"fox"'),
-        (pets() | {f"train/{k}.png": noise(k) for k in range(4)}, (9, 3), ""),
+        (pets() | {f"train/{k}.png": noise(k) for k in range(4)}, (6, 2), "never a class: rename it"),
     ],
     ids=["three-parts", "validation", "doubled", "unlabelled-test", "unseen-class", "pictures-of-trains"],
 )
