@@ -8,7 +8,7 @@ import numpy as np
 from mlhw.datasets.records import Array
 
 SURPRISE = 8  # a finding must be e**8, or 3,000, times less likely than chance allows over all that was tried
-LEAST_ACCURACY = 0.975  # the best column of Iris reaches 0.96
+LEAST_ACCURACY = 0.98  # the best column of Iris reaches 0.96
 LEAST_ACCURACY_OF_RELABELLING = 0.94
 LEAST_R2 = 0.99
 LEAST_REPEATED = 1 / 3

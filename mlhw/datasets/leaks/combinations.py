@@ -1,7 +1,7 @@
 """Find a few columns that give the target together: by a weighted sum, by a product, or by a table of their values."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from math import comb
 from typing import NamedTuple
 
@@ -106,7 +106,10 @@ def _ordered_classes(x: Array, guess: Array, y: Array) -> Agreement:
     """
     classes = agreement.codes(y)
     n_classes = classes.max() + 1
-    place = np.argsort(np.argsort(np.bincount(classes, guess) / np.bincount(classes)))[classes]
+    means = np.bincount(classes, guess) / np.bincount(classes)
+    if np.var(guess - means[classes]) < (1 - LEAST_SCORE) * guess.var():  # the sum is the class's number
+        return agreement.by_thresholds(agreement.codes(guess), y)
+    place = np.argsort(np.argsort(means))[classes]
     cuts, above, below = np.eye(n_classes - 1), place > 0, place < n_classes - 1
     cases = np.block([[x[above], -cuts[place[above] - 1]], [-x[below], cuts[place[below]]]])
     weights, penalty = np.zeros(cases.shape[1]), 1e-6
@@ -121,8 +124,16 @@ def _ordered_classes(x: Array, guess: Array, y: Array) -> Agreement:
     found = agreement.by_thresholds(agreement.codes(total), y)
     if found.score < 1 and total.std() < LEAST_SHARPNESS:  # the classes overlap, as measured ones do
         return Agreement()
+    if _has_gap(total, place):
+        return Agreement()
     # Each weight is one more way to fit by chance.
     return found._replace(evidence=found.evidence - (x.shape[1] - 1) * np.log(len(y)))
+
+
+def _has_gap(total: Array, place: Array) -> bool:
+    """Whether two neighbouring classes lie apart, as two species do. A threshold cuts through the midst of the rows."""
+    classes = [total[place == n] for n in range(place.max() + 1)]
+    return any(upper.min() - lower.max() > max(lower.std(), upper.std()) for lower, upper in pairwise(classes))
 
 
 def _lookups(columns: Sequence[Array], y: Array) -> Iterator[Combination]:
@@ -132,4 +143,5 @@ def _lookups(columns: Sequence[Array], y: Array) -> Iterator[Combination]:
     for size, most in zip(SIZES, (MOST_TRIED, MOST_LOOKED_UP), strict=True):
         for subset in combinations(sorted(by_merit[:most]), size):
             groups = np.ravel_multi_index([few[n] for n in subset], (MOST_VALUES,) * size)
-            yield Combination(subset, agreement.by_lookup(groups, y))
+            # Where many rows have a combination to themselves, those that repeat are only the easy ones.
+            yield Combination(subset, agreement.by_lookup(groups, y, least_repeated=0.75))

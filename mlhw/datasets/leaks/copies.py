@@ -10,47 +10,76 @@ from typing import Any
 import numpy as np
 
 from mlhw.datasets import disk, splitting
-from mlhw.datasets.leaks import repeats
+from mlhw.datasets.leaks import lookalikes, repeats
 from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared, spread_of
 from mlhw.datasets.records import Array, fingerprint
 from mlhw.datasets.summary import sample_noun
 from mlhw.units import counted
 
+MOST_VERSIONS = 5  # of one picture, on average
+
 
 def keep_apart(folder: Path, prepared: Prepared) -> Prepared:
     """See that no test sample is a copy of a training sample. Returns the record with true counts and notes."""
-    originals = _originals(folder, prepared)
-    if originals is None:
-        return prepared
-    if prepared.inspection.has_test_part:
-        return _without_copies_in_test(folder, prepared, originals)
-    return _split_by_original(folder, prepared, originals)
+    exact = _exact_originals(folder, prepared)
+    originals = _with_lookalikes(folder, prepared, exact)
+    if not prepared.inspection.has_test_part:
+        return _split_by_original(
+            folder, prepared, originals, n_alike=len(np.unique(exact)) - len(np.unique(originals))
+        )
+    info = prepared.inspection.info
+    if n_alike := int(np.sum((originals < info.n_train) & (exact >= info.n_train))):
+        prepared = _cautioned(
+            prepared,
+            f"Found {counted(n_alike, 'test image')} looking the same as a training image. If they are copies, the "
+            "score will be too good: remove them, or give the images without parts, so that mlhw splits them.",
+        )
+    return _without_copies_in_test(folder, prepared, exact)
 
 
-def _originals(folder: Path, prepared: Prepared) -> Array | None:
-    """For each sample, the position of the first that equals it. None if there are no copies."""
+def _exact_originals(folder: Path, prepared: Prepared) -> Array:
+    """For each sample, the position of the first that equals it."""
     if prepared.inspection.info.kind == "tabular":
-        return repeats.originals_of_rows(_chunks(folder, prepared))
-    digests = (hashlib.sha256(image).digest()[:8] for chunk in _chunks(folder, prepared) for image in chunk)
-    return repeats.originals_of(np.frombuffer(b"".join(digests), np.uint64))
+        found = repeats.originals_of_rows(_chunks(folder, prepared))
+    else:
+        digests = (hashlib.sha256(image).digest()[:8] for chunk in _chunks(folder, prepared) for image in chunk)
+        found = repeats.originals_of(np.frombuffer(b"".join(digests), np.uint64))
+    return np.arange(prepared.inspection.info.n_samples) if found is None else found
+
+
+def _with_lookalikes(folder: Path, prepared: Prepared, exact: Array) -> Array:
+    shape = prepared.sample_shape
+    if prepared.dtype != "uint8" or min(shape[1:]) < lookalikes.SMALLEST_PX:
+        return exact
+    with (folder / SAMPLES).open("rb") as file:
+
+        def image(position: int) -> Array:
+            file.seek(position * prod(shape))
+            return np.frombuffer(file.read(prod(shape)), np.uint8).reshape(shape)
+
+        originals = lookalikes.originals_of(_chunks(folder, prepared), image, exact)
+    # Where most images are alike, as plain shapes or the frames of a slow film are, likeness shows no copy.
+    return originals if len(np.unique(originals)) >= len(np.unique(exact)) / MOST_VERSIONS else exact
 
 
 def _chunks(folder: Path, prepared: Prepared) -> Iterator[Array]:
-    """The samples as flat rows. Plain reads, since pages of a mapped file would count as this process's memory."""
+    """The samples, some at a time. Plain reads, since pages of a mapped file would count as this process's memory."""
     width = prod(prepared.sample_shape)
-    step = max(1, disk.CHUNK_BYTES // 8 // width)
+    step = max(1, disk.CHUNK_BYTES // 4 // width)
     with (folder / SAMPLES).open("rb") as file:
         while len(chunk := np.fromfile(file, prepared.dtype, step * width)):
-            yield chunk.reshape(-1, width)
+            yield chunk.reshape(-1, *prepared.sample_shape)
 
 
-def _split_by_original(folder: Path, prepared: Prepared, originals: Array) -> Prepared:
+def _split_by_original(folder: Path, prepared: Prepared, originals: Array, n_alike: int = 0) -> Prepared:
     info, noun = prepared.inspection.info, sample_noun(prepared.inspection.info)
     n_copies = int((originals != np.arange(len(originals))).sum())
     if n_copies == 0:
         return prepared
     strata = splitting.strata(np.load(folder / TARGETS))
     found = f"Found {counted(n_copies, f'repeated {noun}')}"
+    if n_alike:
+        found += f", {n_alike:,} of them alike but not equal"
     train, test = splitting.keeping_together(strata, originals, seed=0)
     n_different = np.bincount(strata[np.unique(originals)], minlength=strata.max() + 1)
     if not len(test) or np.mean(n_different < 2) >= 0.5:

@@ -1,6 +1,9 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from mlhw import datasets
 from mlhw.datasets import splitting
@@ -8,6 +11,7 @@ from mlhw.datasets import splitting
 RANDOM = np.random.RandomState(0)
 ROWS = pd.DataFrame(RANDOM.normal(size=(100, 3)).round(3)).add_prefix("x").assign(label=RANDOM.choice(["a", "b"], 100))
 IMAGES, Y = RANDOM.randint(0, 256, (40, 8, 8), np.uint8), np.arange(40) % 2
+SMALL = np.random.RandomState(1).randint(0, 256, (40, 5, 5, 3), np.uint8)
 
 
 def on_both_sides(loaded):
@@ -67,3 +71,25 @@ def test_a_test_part_that_is_all_copies_gives_way_to_a_split(tmp_path):
 
 def test_too_few_different_images_are_a_caution(tmp_path):
     assert "too few different" in datasets.inspect(saved(tmp_path, x=IMAGES[Y], y=Y)).cautions[0]
+
+
+def photos(n, *, quality=None):
+    """Smooth colour pictures, as they are or after saving as JPEG."""
+    images = [Image.fromarray(small).resize((64, 64)) for small in SMALL[:n]]
+    for place, image in enumerate(images if quality else []):
+        image.save(content := io.BytesIO(), "JPEG", quality=quality)
+        images[place] = Image.open(content)
+    return np.stack(images)
+
+
+def test_a_picture_saved_again_stays_beside_its_original(tmp_path):
+    loaded = datasets.load(saved(tmp_path, x=np.concatenate([photos(40), photos(20, quality=85)]), y=[*Y, *Y[:20]]))
+    assert "Found 20 repeated images, 20 of them alike but not equal" in loaded.info.warnings[0]
+    assert np.abs(loaded.train.x[:, None].astype(int) - loaded.test.x).mean(axis=(2, 3, 4)).min() > 20
+    assert datasets.describe(saved(tmp_path, x=photos(40), y=Y)).warnings == ()
+
+
+def test_a_picture_saved_again_in_the_test_part_is_named(tmp_path):
+    test = np.concatenate([photos(4, quality=85), photos(40)[30:]])
+    found = datasets.inspect(saved(tmp_path, x_train=photos(30), y_train=Y[:30], x_test=test, y_test=Y[:14]))
+    assert found.cautions[0].startswith("Found 4 test images looking the same") and found.info.n_test == 14

@@ -118,3 +118,8 @@ def test_digits_as_plain_columns_and_a_small_wide_table_get_no_caution(inspect):
     digits = bundled.load_digits(as_frame=True).frame.sort_values("target")
     assert not inspect(digits.drop(columns="pixel_0_0").rename(columns={"pixel_3_3": "centre"})).cautions
     assert not inspect(pd.DataFrame(RANDOM.normal(size=(16, 200))).add_prefix("x").assign(label=P[:16])).cautions
+
+
+def test_species_that_lie_apart_are_not_taken_for_a_rule(inspect):
+    iris = bundled.load_iris(as_frame=True).frame
+    assert not inspect(iris.drop(index=[70, 83, 133])).cautions  # without these, a plane parts the species
