@@ -8,11 +8,12 @@ import typer
 from mlhw import lab, units
 from mlhw.cli import following, views
 from mlhw.cli.compare import print_verdicts
-from mlhw.cli.flags import DetachFlag, JsonFlag, given, spec_option
+from mlhw.cli.flags import DetachFlag, JsonFlag, given, spec_option, with_flags
 from mlhw.cli.output import out, print_json, say, say_aside, table
 from mlhw.errors import InputError
 from mlhw.jobs.slurm.options import SlurmOptions
 from mlhw.lab import runs, studies
+from mlhw.lab.exchange.logs.records import Stated
 from mlhw.spec import LAUNCHERS, Script, Study
 
 _BUILT_IN = "lab, quick, threads, batch-size, model-size, ladder or scaling"
@@ -178,13 +179,18 @@ def export(
         say(f"Wrote {units.counted(len(exported.runs), 'run')} to {output}.")
 
 
+@with_flags(Stated)
 def import_(
-    file: Annotated[Path, typer.Argument(help="A bundle, or a CSV with a row for each epoch of your own script.")],
-    device: Annotated[str | None, typer.Option(help="The device of a CSV that names none: cpu, cuda or a GPU.")] = None,
+    file: Annotated[Path, typer.Argument(help="A bundle, a training log, or a run's folder of logs.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show a log's epochs as read, and add nothing.")] = False,
     as_json: JsonFlag = False,
+    **stated: Any,
 ) -> None:
-    """Add the runs of a bundle or a CSV. Those already here are skipped."""
-    added = lab.import_file(file, device=device)
+    """Add the runs of a bundle or a log: TensorBoard, MLflow, trainer_state.json or a CSV of epochs."""
+    if dry_run:
+        _print_log(file, stated, as_json=as_json)
+        return
+    added = lab.import_file(file, **stated)
     for note in added.notes:
         say_aside(note)
     ids = added.imported + added.skipped
@@ -197,3 +203,31 @@ def import_(
         say(f"For the verdict: mlhw report {added.studies[0]} -o report.html")
     elif len(ids) == 1:
         out.print(f"To see it: mlhw show {ids[0]}")
+
+
+def _print_log(file: Path, stated: dict[str, Any], *, as_json: bool) -> None:
+    from mlhw.lab import exchange
+
+    preview = exchange.preview_log(file, **stated)
+    if preview is None:
+        raise InputError(f"{file.name} is a bundle, which needs no reading. Import it without --dry-run.")
+    if preview.question:
+        raise preview.question
+    notes = [str(remark) for remark in preview.remarks]
+    for note in notes:
+        say_aside(note)
+    if as_json:
+        print_json({"runs": [views.run_document(run) for run in preview.runs], "warnings": notes})
+        return
+    for run in preview.runs:
+        say(f"{run.title}: {exchange.headline(run)}", "bold")
+        rows = [
+            (epoch.epoch, units.duration(epoch.train_s), _loss(epoch.loss), units.percent(epoch.accuracy))
+            for epoch in run.epochs
+        ]
+        if rows:
+            out.print(table(("Epoch", "Time", "Loss", "Accuracy"), rows, right=(0, 1, 2, 3)))
+
+
+def _loss(loss: float | None) -> str:
+    return units.MISSING if loss is None else f"{loss:.4g}"

@@ -130,3 +130,10 @@ def test_a_missing_file_and_a_damaged_bundle_are_named(tmp_path):
         import_file(tmp_path / "gone.csv")
     with pytest.raises(InputError, match=r"Nothing was imported from half\.zip"):
         import_file(b"PK\x03\x04 and no more", name="half.zip")
+
+
+def test_a_dry_run_shows_the_epochs_as_the_flags_read_them_and_stores_nothing(tmp_path):
+    (tmp_path / "log.csv").write_text("epoch,time\n1,30\n2,32\n3,34\n")
+    shown = mlhw("import", tmp_path / "log.csv", "--time-is", "total", "--model", "yolo11n", "--dry-run").stdout
+    assert "3 epochs, steady epoch 2.00 s" in shown and "30.0 s" in shown
+    assert history.list_runs() == []

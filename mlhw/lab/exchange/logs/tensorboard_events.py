@@ -1,0 +1,96 @@
+"""Read the scalars of TensorBoard's event files, with its own library."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mlhw.errors import InputError
+from mlhw.lab.exchange.logs import columns
+from mlhw.lab.exchange.logs.boundaries import Point, check_runs
+from mlhw.lab.exchange.logs.records import Remark, check_length
+from mlhw.lab.exchange.logs.scalars import Scalars
+
+_PART = f"(.+_)?({columns.TRAINING}|{columns.HELD_OUT})"
+_FRAME_BYTES = 16  # a record's length, and two checksums
+
+
+def is_event_file(file: Path) -> bool:
+    """Whether the file begins as all event files do, whatever its name."""
+    with file.open("rb") as stream:
+        return b"brain.Event:" in stream.read(64)
+
+
+def read(files: Sequence[Path], root: Path, remarks: list[Remark]) -> list[Scalars]:
+    """A run for each folder. Folders such as train/ and validation/ belong to the run of the folder above."""
+    runs: dict[Path, Scalars] = {}
+    spans: dict[Path, list[tuple[float, float]]] = {}
+    n_values = 0
+    for file in files:
+        folder, part = file.parent, ""
+        if file != root and folder != root and (named := re.fullmatch(_PART, columns.words(folder.name))):
+            folder, part = folder.parent, f"{named[2]}/"
+        name = folder.relative_to(root).as_posix() if root in folder.parents else ""
+        run = runs.setdefault(folder, Scalars(name or root.name, settings={"run": name} if name else {}))
+        check_runs(len(runs))
+        moments = []
+        for event in _events(file, remarks):
+            moments.append(event.wall_time)
+            for tag, value in _scalars(event):
+                tag = tag if tag.lower().startswith(part) else part + tag
+                run.series.setdefault(tag, []).append(Point(event.wall_time, event.step, value))
+                n_values += 1
+            check_length(root.name, n_values)
+        if moments:
+            spans.setdefault(folder, []).append((moments[0], max(moments)))
+    for folder, its_spans in spans.items():
+        # A file that is opened while another is still written to belongs to the same process.
+        written_until = -math.inf
+        for opened_s, last_s in sorted(its_spans):
+            if opened_s > written_until:
+                runs[folder].opened_s.append(opened_s)
+            written_until = max(written_until, last_s)
+    if len(runs) == 1:
+        next(iter(runs.values())).settings.clear()  # so that it is the same run as when its own folder is given
+    return [run for run in runs.values() if run.series]
+
+
+def _events(file: Path, remarks: list[Remark]) -> Iterator[Any]:
+    try:
+        from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+        from tensorboard.compat.proto.event_pb2 import Event
+    except ImportError:
+        raise InputError(
+            'TensorBoard\'s event files need the logs extra, which is not installed: pip install "mlhw[logs]". '
+            "A CSV that is downloaded from TensorBoard needs none."
+        ) from None
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)
+    n_read = 0
+    for record in RawEventFileLoader(str(file.absolute())).Load():
+        n_read += len(record) + _FRAME_BYTES
+        event = Event.FromString(record)
+        if math.isfinite(event.wall_time):
+            yield event
+    if n_read < file.stat().st_size:
+        remarks.append(Remark(f"{file.name} is cut short or damaged after {n_read:,} bytes. The rest is left out."))
+
+
+def _scalars(event: Any) -> Iterator[tuple[str, float]]:
+    """The event's single numbers. PyTorch writes them as such, and TensorFlow as tensors with no dimension."""
+    from tensorboard.util.tensor_util import make_ndarray
+
+    for value in event.summary.value:
+        kind = value.WhichOneof("value")
+        if kind == "simple_value":
+            yield value.tag, _as_written(value.simple_value)
+        elif kind == "tensor" and not value.tensor.tensor_shape.dim and not value.tensor.string_val:
+            number = make_ndarray(value.tensor)
+            if number.dtype.kind in "fiu":
+                yield value.tag, _as_written(float(number))
+
+
+def _as_written(value: float) -> float:
+    """A single-precision number without the digits that it never had: 0.85, not 0.8500000238."""
+    return float(f"{value:.7g}")

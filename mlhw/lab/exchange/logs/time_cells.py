@@ -1,0 +1,94 @@
+"""Read a column of times as seconds: numbers, durations such as 01:15 or 1m 15s, times of day, and dates."""
+
+import re
+import warnings
+from itertools import pairwise
+
+from mlhw.datasets.spelling import NO_NUMBER, shown
+from mlhw.datasets.tables import Table
+from mlhw.errors import InputError
+from mlhw.lab.exchange.logs.clocks import EARLIEST_STAMP_S
+from mlhw.lab.exchange.logs.columns import Time
+from mlhw.lab.exchange.logs.records import Remark
+
+DAY_S = 86_400
+_NUMBER = r"(\d{1,9}(?:[.,]\d+)?)"
+_CLOCK = re.compile(rf"(?:(\d{{1,5}}) days?,? )?(?:(\d{{1,5}}):)?(\d{{1,5}}):{_NUMBER}(?: ?([ap])\.? ?m\.?)?", re.I)
+_SPELLED = re.compile(rf"(?:{_NUMBER} ?h ?)?(?:{_NUMBER} ?m(?:in)? ?)?(?:{_NUMBER} ?s(?:ecs?)? ?)?(?:{_NUMBER} ?ms)?")
+_DATE = re.compile(r".*\d.*[ T]\d{1,2}:\d\d.*|\d{4}-\d\d-\d\d")
+
+
+def read_seconds(table: Table, time: Time, remarks: list[Remark]) -> list[float | None]:
+    """Each cell in seconds, and a date as a Unix time. An empty cell is None."""
+    cells = [None if cell.lower() in NO_NUMBER else cell for cell in table.text(time.column)]
+    filled = [cell for cell in cells if cell]
+    unreadable = table.readings(time.column).unreadable
+    if 2 * len(unreadable) <= len(filled):
+        return [None if value is None else _in_seconds(value, time) for value in table.numbers(time.column)]
+    first = cells[unreadable[0]] or ""
+    if _DATE.fullmatch(first[:100]) and not _CLOCK.fullmatch(first):
+        seconds = _dates(cells)
+    else:
+        seconds = [_duration(cell) if cell else None for cell in cells]
+        if _is_shifted(table, filled):
+            text = f"Read {shown(filled[0])} as minutes and seconds, which a spreadsheet took for hours and minutes."
+            remarks.append(Remark(text))
+            seconds = [value and value / 60 for value in seconds]
+    for row, (cell, value) in enumerate(zip(cells, seconds, strict=True)):
+        if cell and value is None:
+            raise InputError(f"{table.where(time.column, row)}, which is not a number or a time. Mend that cell.")
+    return seconds
+
+
+def past_midnight(stamps: list[float]) -> list[float]:
+    """Times of day as timestamps that go on rising."""
+    if max(stamps) >= DAY_S:
+        return stamps
+    rising = stamps[:1]
+    for before, after in pairwise(stamps):
+        rising.append(rising[-1] + after - before + (DAY_S if before - after > DAY_S / 2 else 0))
+    return rising
+
+
+def _in_seconds(value: float, time: Time) -> float:
+    if time.unit_s:
+        return value * time.unit_s
+    while value > 100 * EARLIEST_STAMP_S:  # a Unix time in milli-, micro- or nanoseconds
+        value /= 1000
+    return value
+
+
+def _duration(cell: str) -> float | None:
+    if clock := _CLOCK.fullmatch(cell):
+        days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in clock.groups()[:4])
+        if clock[5] and clock[2] is None:  # 1:15 PM
+            hours, minutes, seconds = minutes, seconds, 0
+        if clock[5]:
+            hours = hours % 12 + (12 if clock[5].lower() == "p" else 0)
+        return days * DAY_S + hours * 3600 + minutes * 60 + seconds
+    if spelled := _SPELLED.fullmatch(cell.lower()):
+        parts = zip(spelled.groups(), (3600, 60, 1, 1e-3), strict=True)
+        return sum(float(part.replace(",", ".")) * unit_s for part, unit_s in parts if part)
+    return None
+
+
+def _is_shifted(table: Table, cells: list[str]) -> bool:
+    """Whether a spreadsheet saved fastai's 01:15, which is minutes and seconds, as 01:15:00."""
+    clocks = [_CLOCK.fullmatch(cell) for cell in cells]
+    return bool(table.find("valid_loss")) and all(clock and clock[2] and clock[4] == "00" for clock in clocks)
+
+
+def _dates(cells: list[str | None]) -> list[float | None]:
+    """Unix times. Of day first and month first, the one that reads more cells wins, and then the shorter span."""
+    import pandas as pd
+
+    texts = pd.Series(cells, dtype="string").str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)  # as logging has it
+    readings = []
+    with warnings.catch_warnings(action="ignore"):  # that the format was inferred
+        for options in ({"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}):
+            moments = pd.to_datetime(texts, utc=True, errors="coerce", **options)
+            readings.append((moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
+            if readings[0].count() == texts.count():
+                break
+    best = min(readings, key=lambda seconds: (-seconds.count(), seconds.max() - seconds.min()))
+    return [None if pd.isna(value) else value for value in best.tolist()]
