@@ -21,10 +21,10 @@ from mlhw.workloads.titles import short_name
 _EXAMPLES = {
     "table": 'predict(pandas.read_csv("new.csv", dtype=str, keep_default_na=False))  # or a list of dicts',
     "rows": "predict(rows)  # an array of numbers",
-    "images": 'predict(["one.png", "two.jpg"])  # or arrays of pixels',
+    "images": 'predict(["one.png", "two.jpg"])  # or arrays of pixels, or a table of them',
     "tokens": "predict(sequences)  # an array of token numbers",
 }
-_ARRAYS_EXAMPLE = "predict(images)  # arrays of pixels, in the unit of the training data"
+_ARRAYS_EXAMPLE = "predict(images)  # arrays of pixels or a table of them, in the unit of the training data"
 
 
 class Architecture(NamedTuple):

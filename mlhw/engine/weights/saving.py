@@ -15,7 +15,7 @@ from mlhw.events import EventWriter, read_run
 from mlhw.results import Notice, Run
 from mlhw.workloads.dataset_info import DatasetInfo
 
-LIMIT_MIB = 512
+LIMIT_MIB = 1024  # every model that the forms offer fits
 LIMIT_IN_STUDY_MIB = 64  # a study has up to 500 runs
 LEFT_FREE_MIB = 256  # weights must never take the room that the next runs need for their logs
 SETTING = "MLHW_WEIGHTS_MIB"

@@ -72,7 +72,7 @@ def why_no_weights(run: Run) -> str | None:
     if notice := next((notice for notice in run.notices if notice.code == "no_weights"), None):
         return notice.text
     if run.status != "succeeded":
-        return f"This run ended as {run.status}, and only a run that finishes its training keeps weights."
+        return f"This run ended as {run.status} before its weights were saved, which happens after the last epoch."
     if run.machine and run.machine.name != machine_name():
         return (
             f"This run was trained on {run.machine.name}. Weights stay in the home folder of the mlhw that trained "

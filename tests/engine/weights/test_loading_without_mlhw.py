@@ -153,6 +153,19 @@ def test_arrays_give_the_runs_inputs(kept, loader, tmp_path, shape, dtype, side)
     assert_same_inputs(run, code.prepare(x[code.held_out]))
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_tables_rows_of_pixels_give_the_runs_inputs(kept, loader, tmp_path, packed):
+    x = np.random.default_rng(0).integers(0, 256, (24, 64))
+    columns = (
+        {"pixels": [" ".join(map(str, row)) for row in x]} if packed else {f"pixel{n}": x[:, n] for n in range(64)}
+    )
+    table = pd.DataFrame({"label": np.arange(24) % 2, **columns}).sort_index(axis=1)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    run, folder = kept(model="logistic", dataset=str(tmp_path / "t.csv"))
+    code = loader(folder)
+    assert_same_inputs(run, code.prepare(table.iloc[code.held_out]))
+
+
 def test_iris_is_taken_as_scikit_learn_gives_it(kept, loader):
     run, folder = kept(model="logistic", dataset="iris")
     code, iris = loader(folder), load_iris(as_frame=True)
