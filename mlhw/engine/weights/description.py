@@ -5,6 +5,7 @@ Only model.json holds a user's text. The code is put together from the fixed pie
 
 import hashlib
 import json
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +21,7 @@ from mlhw.workloads.titles import short_name
 
 _EXAMPLES = {
     "table": 'predict(pandas.read_csv("new.csv", dtype=str, keep_default_na=False))  # or a list of dicts',
-    "rows": "predict(rows)  # an array of numbers",
+    "rows": "predict(rows)  # an array or a list of rows, laid out as in training",
     "images": 'predict(["one.png", "two.jpg"])  # or arrays of pixels, or a table of them',
     "tokens": "predict(sequences)  # an array of token numbers",
 }
@@ -42,7 +43,7 @@ def piece(name: str) -> str:
 def describe(run: Run, info: DatasetInfo, done: Preprocessing, architecture: Architecture) -> dict[str, str]:
     """The content of each file, by its name."""
     takes = _kind_of_input(info, done)
-    example = _ARRAYS_EXAMPLE if done.pixels and not done.pixels.are_bytes else _EXAMPLES[takes]
+    example = _example(takes, done)
     last = run.fit or run.epochs[-1]
     about = {
         "run": run.id,
@@ -72,6 +73,12 @@ def _kind_of_input(info: DatasetInfo, done: Preprocessing) -> str:
     if info.kind != "tabular":
         return "images" if info.kind == "image" else "tokens"
     return "table" if done.columns and done.columns[0].name is not None else "rows"
+
+
+def _example(takes: str, done: Preprocessing) -> str:
+    if takes == "table" and all(re.fullmatch(r"column \d+", column.name or "") for column in done.columns):
+        return _EXAMPLES["rows"]  # they had no names, and are known by their positions
+    return _ARRAYS_EXAMPLE if done.pixels and not done.pixels.are_bytes else _EXAMPLES[takes]
 
 
 def _inputs(info: DatasetInfo, done: Preprocessing) -> dict[str, Any]:

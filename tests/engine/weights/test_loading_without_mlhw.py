@@ -166,6 +166,15 @@ def test_a_tables_rows_of_pixels_give_the_runs_inputs(kept, loader, tmp_path, pa
     assert_same_inputs(run, code.prepare(table.iloc[code.held_out]))
 
 
+def test_an_array_is_given_whole_even_if_the_run_left_a_column_out(kept, loader, tmp_path):
+    x = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
+    np.savez(tmp_path / "a.npz", x=x, y=np.arange(40) % 2)
+    run, folder = kept(model="logistic", dataset=str(tmp_path / "a.npz"), ignore=["column 2"])
+    code = loader(folder)
+    assert_same_inputs(run, code.prepare(x[code.held_out]))
+    assert code.ABOUT["example"].startswith("predict(rows)")
+
+
 def test_iris_is_taken_as_scikit_learn_gives_it(kept, loader):
     run, folder = kept(model="logistic", dataset="iris")
     code, iris = loader(folder), load_iris(as_frame=True)
