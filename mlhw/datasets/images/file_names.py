@@ -17,6 +17,7 @@ _PLACES = tuple(
         r".+[ _.-]([^ _.-]+)",  # 0042_3
     )
 )
+_WITH_DIGIT = re.compile(r"([^\W\d_]\D*?(?:(?<=[^\W\d_])\d)?)[ _.(#-]+\d+\)?(?:[ _.(-].*)?")  # type1_12
 # What cameras and programs call any picture.
 _NO_CLASS = re.compile(
     r"(img|image|imagen|im|pic|picture|photo|foto|dsc[a-z]?|dcim|pxl|p|gopr|dji|mvimg|vid|frame|file|scan|sample|copy"
@@ -54,7 +55,9 @@ def known_classes_in(stems: Sequence[str], classes: Collection[str]) -> list[str
 
 def _readings(stems: Sequence[str]) -> Iterator[list[str | None]]:
     stems = [re.sub(r"^(train|test|val|valid)[ _.-]+(?=[^\W\d_])", "", stem, flags=re.IGNORECASE) for stem in stems]
-    for place in _PLACES:
+    # type1 and type2 are two classes, but cat1 to cat40 number the cats.
+    keeps_digit = all(_WITH_DIGIT.fullmatch(stem) for stem in stems if _PLACES[0].fullmatch(stem))
+    for place in (_WITH_DIGIT, *_PLACES) if keeps_digit else _PLACES:
         labels = [match[1] if (match := place.fullmatch(stem)) else None for stem in stems]
         generic = {label for label in set(labels) if label and len(label) > 1 and _is_generic(label)}
         yield [None if label in generic else label for label in labels]

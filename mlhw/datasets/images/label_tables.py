@@ -63,6 +63,8 @@ class _Index:
     def find(self, cell: str, part: Part | None) -> int | None:
         own = part is not None and part in self._by_part
         order = [other for other in (part, None) if other in self._by_part] if own else self._order
+        if own and part == "train":  # train.csv may also list what was moved to val/ later
+            order, own = self._order, False
         for name in _keys(cell):
             for other in order:
                 if other in self._clashing and not own and "/" not in name:

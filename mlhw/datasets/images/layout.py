@@ -172,5 +172,5 @@ def _no_classes(
     else:
         fault = f"The images in {name} are not in class folders, and neither their names nor a table gives classes."
     if named := sorted({image.part_folder for image in images if image.part}):
-        fault += f" A folder named as a part, as {some(named, 3)}, is never a class."
+        fault += f" A folder named as a part, as {some(named, 3)}, is never a class: rename it if it is one."
     return NoClassesError(" ".join([fault, *notes, WAYS_TO_LABEL]))

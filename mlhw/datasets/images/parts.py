@@ -1,6 +1,7 @@
 """Recognise the names of a dataset's parts, such as train, test1 and seg_test, in folders, tables and cells."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -33,6 +34,7 @@ class Located(NamedTuple):
 
 def words_of(name: str) -> str:
     """The words of a name in lower case, without its digits: "PublicTest_2" gives "public test"."""
+    name = unicodedata.normalize("NFKC", name)
     return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 

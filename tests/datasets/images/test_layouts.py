@@ -88,6 +88,13 @@ LAYOUTS = {
     "windows-numbering": (pictures("{c} ({k}).png"), PETS, (6, 2), []),
     "class-then-hash": (pictures("{c}_fa{i}e.png"), PETS, (6, 2), []),
     "digit-in-name": (pictures("{c}_{i}.png", 6, NUMBERS), NUMBERS, (9, 3), []),
+    "digit-in-class": (pictures("{c}_{k}.png", 4, ("ok", "t1", "t2")), ("ok", "t1", "t2"), (9, 3), []),
+    "numbered-subjects": (pictures("{c}1{k}_1.png") | pictures("{c}1{k}_2.png"), PETS, (12, 4), []),
+    "moved-to-val": (
+        pictures("train/p{i}x.png") | pictures("val/t{i}x.png", 3)
+        | {"train.csv": LABELS["labels.csv"] + rows("", "t{i}x,{c}", 3)},
+        PETS, (8, 6), ['"val" is the test part'],
+    ),
     "stray-folder": (pictures("images/{c}_{k}.png") | {"docs/logo.png": picture()}, PETS, (6, 2), ["docs/logo.png"]),
     "oxford-pets": (
         pictures("images/{c}_{k}.jpg", 4, BREEDS)
@@ -234,7 +241,7 @@ def test_a_folder_that_is_not_tested_on_is_not_called_the_test_part(tmp_path, fi
     ("name", "part"),
     [
         *[(name, "train") for name in ("Training", "seg_train", "train2017", "TrainingData", "train_v2", "Train (1)")],
-        *[(name, "test") for name in ("test1", "PublicTest", "test-jpg", "testset", "Prueba")],
+        *[(name, "test") for name in ("test1", "PublicTest", "test-jpg", "testset", "Prueba", "Ｔｅｓｔ")],
         *[(name, "validation") for name in ("valid", "val_images", "Validación")],
         *[
             (name, None)
