@@ -24,6 +24,7 @@ ID_PATTERN = r"^[a-z][a-z0-9-]{5,39}$"
 # Far beyond any real run, yet small enough that sums stay finite and that every time zone can show the date.
 MAX_SECONDS = 1e12
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
+R2 = Annotated[float, Field(ge=-1e200, le=1)]
 Moment = Annotated[AwareDatetime, Field(ge=datetime(1900, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))]
 
 
@@ -82,7 +83,7 @@ class Epoch(Record):
     loss: float | None = None
     accuracy: float | None = Field(None, ge=0, le=1)
     eval_s: Seconds = 0
-    r2: float | None = Field(None, le=1)
+    r2: R2 | None = None
 
     @property
     def score(self) -> float | None:
@@ -105,7 +106,7 @@ class Fit(Record):
     fit_s: float = Field(gt=0, le=MAX_SECONDS)
     predict_s: Seconds
     accuracy: float | None = Field(None, ge=0, le=1)
-    r2: float | None = Field(None, le=1)
+    r2: R2 | None = None
 
     @property
     def score(self) -> float | None:

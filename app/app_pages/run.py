@@ -73,6 +73,7 @@ with st.container():
     if spec.task == "train" and not spec.script:  # the others' notices stand with their figures
         outcome.show_doubt(run)
         details.show_notices(run)
+        outcome.show_data_notes(run)
     if run.note:
         st.text(run.note)
 

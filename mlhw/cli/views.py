@@ -217,6 +217,8 @@ def _facts(run: "lab.Run") -> Iterable[tuple[str, str]]:
     from mlhw.predictor.remedies import SAMPLES_THAT_FIT
 
     yield from _scores(run)
+    for note in run.setup.data.warnings if run.setup and run.setup.data else ():
+        yield "Data", note
     if run.fit:
         yield "Fit", units.duration(run.fit.fit_s)
         yield "Prediction", units.duration(run.fit.predict_s)

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,17 +14,11 @@ from mlhw.store import studies
 from mlhw.store.database import execute, take_turns, transaction
 from mlhw.store.tables import epochs, outcomes, runs, samples, study_runs
 
+Scores = tuple[float | None, float | None]
 _OWN_COLUMNS = ("status", "error", "name", "note")  # fields that are kept in a column, and not in the JSON record
 _DERIVED = ("provenance", "created_at", "first_epoch_s", "steady_epoch_s", "best_accuracy", "wall_s", "study_id")
 _TITLE = sa.case((runs.c.name != "", runs.c.name), else_=runs.c.default_title).label("title")
 _ROW = sa.select(*(_TITLE if field == "title" else runs.c[field] for field in RunRow._fields))
-
-
-class Scores(NamedTuple):
-    """What a list shows of a run's result, beside the accuracy in its row."""
-
-    best_r2: float | None = None
-    baseline_accuracy: float | None = None
 
 
 def insert(connection: sa.Connection, run: Run, **queue_columns: Any) -> None:
@@ -119,13 +113,15 @@ def rows(*, statuses: Sequence[Status] = (), limit: int | None = None) -> list[R
 
 
 def scores(among: Sequence[RunRow]) -> dict[str, Scores]:
-    """The further scores of these runs, by id. A row has no place for them."""
-    query = sa.select(*runs.c["id", *Scores._fields])
+    """The best R² and the accuracy of guessing of these runs, by id. A row has no place for them."""
+    # As plain text: ids are ASCII, and cleaning each of thousands would take longer than the query.
+    listed = runs.c.id.in_(sa.bindparam("ids", type_=sa.Text, expanding=True))
+    query = sa.select(*runs.c["id", "best_r2", "baseline_accuracy"]).where(listed)
     with transaction(write=False) as connection:
         return {
-            run_id: Scores(*figures)
+            run_id: (r2, guess)
             for some in _chunks([row.id for row in among])
-            for run_id, *figures in connection.execute(query.where(runs.c.id.in_(some)))
+            for run_id, r2, guess in connection.execute(query, {"ids": some}).all()
         }
 
 

@@ -3,7 +3,7 @@
 from mlhw.analysis.findings import analyse
 from mlhw.events import new_id, now
 from mlhw.lab.exchange.recorder import stated_spec
-from mlhw.results import Epoch, Machine, Run, ScriptSteps, Setup
+from mlhw.results import Epoch, Fit, Machine, Run, ScriptSteps, Setup
 from mlhw.spec import LEFT_TO_SCRIPT, RunSpec, Script
 from mlhw.workloads.dataset_info import DatasetInfo
 
@@ -31,6 +31,26 @@ def run(times=(1.0, 1.0, 1.0), *, accuracy=0.9, on="here", cores=2, data="abc", 
         ],
     }
     return Run(id=new_id(), spec=spec, created_at=now(), **{**fields, **(more or {})})
+
+
+def regression(times=(1.0, 1.0, 1.0), *, r2=0.8, **options):
+    """A run whose target is a quantity. Without `times`, it is a classical model's."""
+    made = run(times, **options)
+    scores = r2 if isinstance(r2, list) else [r2] * len(times)
+    return made.but(
+        setup=made.setup.but(data=made.setup.data.but(classes=())),
+        epochs=[epoch.but(accuracy=None, r2=score) for epoch, score in zip(made.epochs, scores, strict=True)],
+        fit=None if times else Fit(fit_s=0.1, predict_s=0.01, r2=r2),
+        predictions=((1.0, 1.5), (2.0, 1.75), (-3.0, -2.0)),
+    )
+
+
+def classifier(confusion, classes=None, **options):
+    """A run that ended with this confusion matrix, and had its accuracy in every epoch."""
+    n_test = sum(map(sum, confusion))
+    made = run(accuracy=sum(row[at] for at, row in enumerate(confusion)) / n_test, **options)
+    data = made.setup.data.but(classes=classes or [f"c{at}" for at in range(len(confusion))], n_test=n_test)
+    return made.but(setup=made.setup.but(data=data), confusion=confusion)
 
 
 def imported(times, *, device_name="Tesla T4", source="mine.csv", accuracy=0.9, **stated):

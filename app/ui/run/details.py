@@ -93,7 +93,7 @@ def show_peak(run: Run) -> None:
 
 
 def metric(label: str, value: str, about: str) -> None:
-    st.metric(label, value, help=about, border=True)
+    st.metric(label, value, help=about, border=True, height="stretch")
 
 
 def show_bottleneck(run: Run) -> None:

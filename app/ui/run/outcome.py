@@ -21,7 +21,7 @@ def show_score(run: Run) -> None:
     elif run.baseline_accuracy:
         guess = f"Guessing: {units.percent(run.baseline_accuracy)}"
         about += " Guessing is always naming the commonest class."
-    st.metric(label, value, guess, delta_color="off", delta_arrow="off", help=about, border=True)
+    st.metric(label, value, guess, delta_color="off", delta_arrow="off", help=about, border=True, height="stretch")
 
 
 def show_doubt(run: Run) -> None:
@@ -29,12 +29,18 @@ def show_doubt(run: Run) -> None:
         st.warning(plain(doubt), icon=":material/warning:")
 
 
+def show_data_notes(run: Run) -> None:
+    """Repeat what was said of the data before the run, such as a column that may give the target away."""
+    for note in run.setup.data.warnings if run.setup and run.setup.data else ():
+        st.caption(f":material/database: {plain(note)}")
+
+
 def show(run: Run) -> None:
     """Draw a classifier's confusion matrix, or a regression's predictions against the true values."""
     if not (run.confusion or run.predictions):
         return
     st.header("What it got right", anchor=False)
-    when = "once fitted" if run.fit else "at the last epoch"
+    when = "after fitting" if run.fit else "at the last epoch"
     last = run.fit or (run.epochs[-1] if run.epochs else None)
     if last and last.score is not None:
         score = f"R² {units.r2(last.r2)}" if run.metric == "r2" else f"accuracy {units.percent(last.accuracy)}"
@@ -52,10 +58,10 @@ def _show_confusion(run: Run, when: str) -> None:
     if too_many:
         title += f" of the {charts.MOST_CLASSES_DRAWN} classes with the lowest recall, out of {len(classes):,}"
     # A few classes would be stretched into stripes across a wide page.
-    with st.container(width=400 + 50 * len(classes)):
+    with st.container(width=500 + 40 * len(classes)):
         heading(title)
         plots.show_figure(charts.confusion(run, dark=plots.dark()), key="confusion", alt=title)
-    st.caption(f"Test samples {when}. Recall is the share of a class's samples that the model recognised.")
+    st.caption(f"Counts of test samples, {when}. Recall is the share of a class's samples that the model recognised.")
     if not too_many:
         return
     rows = [

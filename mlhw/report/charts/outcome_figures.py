@@ -12,8 +12,8 @@ from mlhw.results import Run
 from mlhw.safe_text import shortened
 
 MOST_CLASSES_DRAWN = 20  # more leave no room for the counts
-_LABEL_CHARS = 22
-_HOVER_CHARS = 70
+_LABEL_CHARS = 30
+_HOVER_CHARS = 100
 _OTHER = "(any other)"
 
 
@@ -49,19 +49,22 @@ def confusion(run: Run, *, dark: bool = False) -> go.Figure:
         "xaxis": _class_axis("Predicted class", columns),
         "yaxis": {**_class_axis("True class", columns[: len(drawn)]), "autorange": "reversed"},
         "annotations": [*recalls, heading],
-        "height": 90 + max(160, 26 * len(drawn)) + 4 * longest,
+        "height": 90 + max(160, 26 * len(drawn)) + 3 * longest,
     }
     return styled_figure([cells], layout, right_margin=60).update_layout(margin_t=24)
 
 
 def _hover(true: ClassResult, predicted: str, count: int) -> str:
-    names = (plain(shortened(name, _HOVER_CHARS)) for name in (true.name, predicted))
-    return "True: {}<br>Predicted: {}<br>".format(*names) + f"{count:,} of {true.n_test:,}"
+    row, column = (plain(shortened(name, _HOVER_CHARS)) for name in (true.name, predicted))
+    return f"True: {row}<br>Predicted: {column}<br>{count:,} of {true.n_test:,}"
 
 
 def _class_axis(title: str, names: list[str]) -> dict[str, Any]:
     """An axis by position, since Plotly would take names such as 1 and 10 for numbers, and merge equal ones."""
-    ticks = {"tickvals": list(range(len(names))), "ticktext": [plain(shortened(name, _LABEL_CHARS)) for name in names]}
+    labels = [shortened(name, _LABEL_CHARS) for name in names]
+    # Names that differ only in their middle get their place, which is the same on both axes.
+    labels = [f"{label} ({at})" if labels.count(label) > 1 else label for at, label in enumerate(labels, 1)]
+    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(plain, labels))}
     return {"title": {"text": title}, **ticks, "showgrid": False, "zeroline": False, "fixedrange": True}
 
 

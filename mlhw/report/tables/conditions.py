@@ -44,6 +44,8 @@ def set_up(series: Sequence[Series]) -> Table:
 
 def _settings(series: Sequence[Series]) -> dict[str, Iterable[Text | None]]:
     texts: dict[str, Iterable[Text | None]] = {"model": map(sized_model, series), "dataset": map(_data, series)}
+    notes = (note for one in series if one.data and not one.data.synthetic for note in one.data.warnings)
+    texts["data_notes"] = [" ".join(dict.fromkeys(notes))]
     for name in ("epochs", "batch_size", "optimizer", "lr", "precision", "preset", "threads", *_RARE_SETTINGS):
         if name not in _RARE_SETTINGS or _leaves_default(name, series):
             texts[name] = [_setting(one, name) for one in series]
