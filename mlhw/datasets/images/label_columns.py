@@ -29,6 +29,12 @@ class Choice(NamedTuple):
     evident: bool  # by the column's name or by the one-hot form, rather than a guess
     notes: tuple[str, ...] = ()
 
+    def among(self, targets: Sequence[str]) -> tuple[str, ...]:
+        """The columns to offer as the target: this one too, but not the single columns of a one-hot label."""
+        if self.column is None:
+            return tuple(name for name in targets if name not in self.used)
+        return tuple(dict.fromkeys([*targets, self.column]))
+
 
 def part_column(table: Table, names: Sequence[str]) -> tuple[str, list[Part | None]] | None:
     """A column that holds only names of parts, such as Training and PublicTest, with each row's part."""

@@ -78,9 +78,10 @@ def arrange(name: str, images: list[File], files: list[File], wanted: Wanted, fo
     layout = Layout(placed, test_note, [listing.file for listing in found.used])
     if found.main is None or found.main.choice is None:
         return layout
-    target = found.main.choice.column
-    targets = tuple(dict.fromkeys([*found.main.targets, *filter(None, [target])]))
-    return layout._replace(target=target, targets=targets, is_quantity=found.is_quantity)
+    choice = found.main.choice
+    return layout._replace(
+        target=choice.column, targets=choice.among(found.main.targets), is_quantity=found.is_quantity
+    )
 
 
 def _choose_test_part(found: Labelling, classes: set[str], in_pool: set[int]) -> tuple[list[int], str | None]:

@@ -14,7 +14,7 @@ import numpy as np
 from mlhw.datasets import disk, labels, prepared
 from mlhw.datasets.images import decoding, layout, masks, nested_copies
 from mlhw.datasets.images.decoding import Format, Header
-from mlhw.datasets.images.file_trees import File
+from mlhw.datasets.images.file_trees import TABLE_SUFFIXES, File
 from mlhw.datasets.images.layout import Layout, Placed
 from mlhw.datasets.labels import Quantity, Target
 from mlhw.datasets.prepared import Prepared, TargetError, Wanted
@@ -64,7 +64,9 @@ def prepare(name: str, files: list[File], wanted: Wanted, folder: Path, progress
 
 def _other_files(files: Sequence[File], images: Sequence[File], tables: Sequence[File]) -> list[str]:
     """Notes on the files that are neither images nor labels, and on folders that have only such pictures."""
-    used = {file.parts for file in tables}
+    # A submission has a note of its own.
+    used = {file.parts for file in files if file.suffix in TABLE_SUFFIXES and file.is_submission}
+    used |= {file.parts for file in tables}
     others = [file for file in files if file.suffix not in decoding.SUFFIXES and file.parts not in used]
     if not others:
         return []

@@ -47,12 +47,11 @@ def prepare(table: Table, pixels: Pixels, wanted: Wanted, folder: Path) -> Prepa
     inspection = prepared.inspection_of(
         table.name, target, x.shape[1:], n_own_test, [str((x.shape, n_own_test)), x], notes
     )
-    targets = list(dict.fromkeys([*targets, *filter(None, [choice.column])]))
     disk.need_room(folder, x.nbytes, table.name)
     x.tofile(folder / prepared.SAMPLES)
     np.save(folder / prepared.TARGETS, target.known_y)
     np.save(folder / prepared.MOMENTS, prepared.moments(x))
-    inspection = inspection.but(target=choice.column, targets=targets)
+    inspection = inspection.but(target=choice.column, targets=choice.among(targets))
     return Prepared.parse({"inspection": inspection, "dtype": x.dtype.name, "sample_shape": x.shape[1:]})
 
 

@@ -315,3 +315,10 @@ def test_a_table_of_labels_by_itself_points_to_its_folder(tmp_path):
     folder = as_folder(tmp_path, FLAT | {"labels.csv": rows("file,label", "p{i}x.png,{c}")})
     with pytest.raises(InputError, match="give the folder that has them"):
         datasets.describe(f"{folder}/labels.csv")
+
+
+def test_one_hot_columns_are_one_target_and_not_offered_singly(tmp_path):
+    path = as_zip(tmp_path, LAYOUTS["plant-pathology"][0])
+    found = datasets.inspect(path)
+    assert (found.target, found.targets) == (None, ())
+    assert read(path, target="dog").classes == NUMBERS
