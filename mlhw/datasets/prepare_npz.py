@@ -37,13 +37,14 @@ def prepare(path: Path, wanted: Wanted, folder: Path) -> Prepared:
         raise InputError(f"The training part of {path.name} has no labelled samples.")
     if x.dtype != np.uint8 and not np.isfinite(x).all():
         gaps = ~np.isfinite(x)
-        found = counted(int(gaps.sum()), "NaN or infinite value")
+        how_many = counted(int(gaps.sum()), "NaN or infinite value")
         if x.ndim > 2:
-            raise InputError(f"The images in {path.name} hold {found}. Fill them.")
+            raise InputError(f"The images in {path.name} hold {how_many}. Fill them.")
         x[gaps] = np.nan
-        notes.append(f"Found {found}. They get the training part's mean.")
+        notes.append(f"Found {how_many}. They get the training part's mean.")
     notes += [*labels.remarks(classes), *labels.remarks_on_markers(classes)]
-    kept, features, found = [], [], Findings()
+    kept: list[int] = []
+    features, found = [], Findings()
     if x.ndim == 2:
         kept, found = _choose_columns(path, x, classes.known_y, wanted, notes)
         if len(kept) < x.shape[1]:

@@ -42,7 +42,9 @@ def keeping_together(y: Array, originals: Array, seed: int) -> tuple[Array, Arra
     n_all, n_test = np.repeat(class_counts, class_counts), np.repeat(held_out_counts(class_counts), class_counts)
     # Evenly spaced ranks, so that originals with few and with many copies are both tested.
     chosen = (rank * n_test + n_all // 2) % n_all + n_test >= n_all
-    held_out = np.isin(originals, firsts[order[chosen]])
+    is_tested = np.zeros(len(y), dtype=bool)
+    is_tested[firsts[order[chosen]]] = True
+    held_out = is_tested[originals]
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 

@@ -8,6 +8,7 @@ from mlhw import datasets
 from mlhw.datasets import limits
 from mlhw.errors import InputError
 from mlhw.lab import data
+from mlhw.spec import RunSpec
 from mlhw.workloads import titles
 from tests.support import mlhw
 
@@ -127,3 +128,13 @@ def test_an_upload_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "MAX_UPLOAD_MIB", 1)
     with pytest.raises(InputError, match="1 MiB at most"):
         data.upload_dataset("t.csv", bytes(2**20 + 1))
+
+
+def test_the_notes_of_runs_come_once_each_and_follow_what_a_name_and_a_run_ignore(tmp_path):
+    (tmp_path / "t.csv").write_bytes(TABLE)
+    data.add_dataset("mine", tmp_path / "t.csv", target="kind", ignore=["shade"])
+    specs = [RunSpec(), RunSpec(dataset="mine"), RunSpec(dataset="mine", model="tree", seed=1)]
+    assert data.notes_for(specs) == ['mine: Left out "shade": as asked.']
+    assert data.inspect_dataset("mine", target="shade", ignore=["size"]).columns == ("kind",)
+    with pytest.raises(InputError, match="iris is built in"):
+        data.inspect_dataset("iris", ignore=["size"])

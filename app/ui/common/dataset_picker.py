@@ -157,12 +157,12 @@ def _inspect(key: str, dataset: str) -> data.Inspection | None:
 def _without_ignored(key: str, dataset: str, whole: data.Inspection) -> data.Inspection:
     """Ask for the columns to leave out, and read the dataset without them."""
     state = _state(key)
-    chosen = [column for column in state.ignored.get(dataset, ()) if column in whole.columns]
+    chosen: list[str] = []
     if len(whole.columns) > 1:
         chosen = st.multiselect(
             "Columns to leave out",
             list(dict.fromkeys([*whole.suspects, *whole.columns])),
-            chosen,
+            [column for column in dict.fromkeys(state.ignored.get(dataset, ())) if column in whole.columns],
             placeholder="None",
             select_all=False,
             key=f"{key}-ignore-{state.turn}-{dataset}-{whole.target}",

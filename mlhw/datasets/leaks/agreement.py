@@ -62,7 +62,7 @@ def by_thresholds(groups: Array, y: Array) -> Agreement:
 def by_lookup(groups: Array, y: Array, least_repeated: float = LEAST_REPEATED) -> Agreement:
     """How well a row's target follows from the other rows that have its value."""
     sizes = np.bincount(groups)
-    n_repeats = len(y) - np.count_nonzero(sizes)
+    n_repeats = len(y) - int(np.count_nonzero(sizes))
     if n_repeats == 0 or n_repeats < least_repeated * len(y):
         return Agreement()
     repeated = sizes[groups] > 1

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mlhw.datasets import disk, splitting
+from mlhw.datasets import splitting
 from mlhw.datasets.leaks import lookalikes, repeats
 from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared, spread_of
 from mlhw.datasets.records import Array, fingerprint
@@ -24,9 +24,8 @@ def keep_apart(folder: Path, prepared: Prepared) -> Prepared:
     exact = _exact_originals(folder, prepared)
     originals = _with_lookalikes(folder, prepared, exact)
     if not prepared.inspection.has_test_part:
-        return _split_by_original(
-            folder, prepared, originals, n_alike=len(np.unique(exact)) - len(np.unique(originals))
-        )
+        n_alike = len(repeats.firsts(exact)) - len(repeats.firsts(originals))
+        return _split_by_original(folder, prepared, originals, n_alike)
     info = prepared.inspection.info
     if n_alike := int(np.sum((originals < info.n_train) & (exact >= info.n_train))):
         prepared = _cautioned(
@@ -59,13 +58,13 @@ def _with_lookalikes(folder: Path, prepared: Prepared, exact: Array) -> Array:
 
         originals = lookalikes.originals_of(_chunks(folder, prepared), image, exact)
     # Where most images are alike, as plain shapes or the frames of a slow film are, likeness shows no copy.
-    return originals if len(np.unique(originals)) >= len(np.unique(exact)) / MOST_VERSIONS else exact
+    return originals if len(repeats.firsts(originals)) >= len(repeats.firsts(exact)) / MOST_VERSIONS else exact
 
 
 def _chunks(folder: Path, prepared: Prepared) -> Iterator[Array]:
     """The samples, some at a time. Plain reads, since pages of a mapped file would count as this process's memory."""
     width = prod(prepared.sample_shape)
-    step = max(1, disk.CHUNK_BYTES // 4 // width)
+    step = max(1, repeats.CHUNK_VALUES // width)
     with (folder / SAMPLES).open("rb") as file:
         while len(chunk := np.fromfile(file, prepared.dtype, step * width)):
             yield chunk.reshape(-1, *prepared.sample_shape)
@@ -73,7 +72,7 @@ def _chunks(folder: Path, prepared: Prepared) -> Iterator[Array]:
 
 def _split_by_original(folder: Path, prepared: Prepared, originals: Array, n_alike: int = 0) -> Prepared:
     info, noun = prepared.inspection.info, sample_noun(prepared.inspection.info)
-    n_copies = int((originals != np.arange(len(originals))).sum())
+    n_copies = len(originals) - len(repeats.firsts(originals))
     if n_copies == 0:
         return prepared
     strata = splitting.strata(np.load(folder / TARGETS))
@@ -81,7 +80,7 @@ def _split_by_original(folder: Path, prepared: Prepared, originals: Array, n_ali
     if n_alike:
         found += f", {n_alike:,} of them alike but not equal"
     train, test = splitting.keeping_together(strata, originals, seed=0)
-    n_different = np.bincount(strata[np.unique(originals)], minlength=strata.max() + 1)
+    n_different = np.bincount(strata[repeats.firsts(originals)], minlength=strata.max() + 1)
     if not len(test) or np.mean(n_different < 2) >= 0.5:
         note = (
             f"{found}, and too few different ones to keep any apart for testing. The score will show only "
@@ -90,7 +89,7 @@ def _split_by_original(folder: Path, prepared: Prepared, originals: Array, n_ali
         return _cautioned(prepared, note)
     np.save(folder / ORIGINALS, originals)
     note = f"{found}. Copies stay on one side of the split, so that no test {noun} was trained on."
-    resplit = fingerprint(info.fingerprint, "copies together")
+    resplit = fingerprint(info.fingerprint or "", "copies together")
     return _changed(prepared, note, n_train=len(train), n_test=len(test), fingerprint=resplit).but(has_copies=True)
 
 
@@ -116,7 +115,7 @@ def _without_copies_in_test(folder: Path, prepared: Prepared, originals: Array) 
         n_train=n_kept - n_test,
         n_test=n_test,
         class_counts=counts,
-        fingerprint=fingerprint(info.fingerprint, kept),
+        fingerprint=fingerprint(info.fingerprint or "", kept),
     )
     if info.is_regression:
         smaller = smaller.but(inspection=smaller.inspection.but(spread=spread_of(y)))

@@ -10,7 +10,12 @@ LEAST_ROWS = 8
 
 def is_row_number(values: Array) -> bool:
     """Whether these are 0, 1, 2, … or 1, 2, 3, … in any order."""
-    return bool(values.min() in (0, 1) and np.ptp(values) == len(values) - 1 and is_counter(values))
+    return values.min() in (0, 1) and is_consecutive(values)
+
+
+def is_consecutive(values: Array) -> bool:
+    """Whether these are whole numbers that follow each other, in any order."""
+    return bool(values.max() == values.min() + len(values) - 1 and is_counter(values))
 
 
 def is_counter(values: Array) -> bool:

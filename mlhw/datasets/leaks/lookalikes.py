@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from mlhw.datasets.leaks.repeats import firsts
 from mlhw.datasets.records import Array
 
 SMALLEST_PX = 32  # smaller images of different things, such as handwritten ones, can be as alike as copies
@@ -15,13 +16,13 @@ N_SEARCHES, N_BITS = 4, 32
 def originals_of(chunks: Iterable[Array], image: Callable[[int], Array], exact: Array) -> Array:
     """For each NCHW image, the position of the first that looks the same. `exact` gives the first that equals it."""
     rough = np.concatenate([_shrunk(chunk, ROUGH_PX).reshape(len(chunk), -1) for chunk in chunks])
-    different = np.unique(exact)
+    different = firsts(exact)
     # Without the mean image, so that a background which all share makes none alike.
     backdrop = np.mean([_shrunk(image(n), FINE_PX) for n in different[:: 1 + len(different) // 100]], axis=0)
     originals = exact.copy()
     for first, second in _candidates(rough, different):
         roots = _root(originals, first), _root(originals, second)
-        if roots[0] != roots[1] and _look_alike(*(_shrunk(image(n), FINE_PX) for n in (first, second)), backdrop):
+        if roots[0] != roots[1] and _look_alike(image(first), image(second), backdrop):
             originals[max(roots)] = min(roots)
     while np.any(originals != originals[originals]):
         originals = originals[originals]
@@ -52,6 +53,7 @@ def _candidates(rough: Array, positions: Array) -> list[list[int]]:
 
 
 def _look_alike(first: Array, second: Array, backdrop: Array) -> bool:
+    first, second = _shrunk(first, FINE_PX), _shrunk(second, FINE_PX)
     contrast = min(np.sqrt(picture.var(axis=(1, 2)).mean()) for picture in (first, first - backdrop))
     return bool(np.sqrt(np.square(first - second).mean()) < MOST_DIFFERENCE * contrast)
 

@@ -8,6 +8,7 @@ from mlhw.datasets.records import Array
 
 OVER_CHANCE = 20  # equal rows are copies when there are this many times more than chance explains
 FEW_DIFFERENT = 10
+CHUNK_VALUES = 2**16  # small enough to be hashed within the processor's cache
 
 
 def originals_of_rows(chunks: Iterable[Array]) -> Array | None:
@@ -21,6 +22,11 @@ def originals_of(hashes: Array) -> Array | None:
     """For each hash, the position of the first that equals it. None if all differ."""
     _, first, positions = np.unique(hashes, return_index=True, return_inverse=True)
     return first[positions] if len(first) < len(hashes) else None
+
+
+def firsts(originals: Array) -> Array:
+    """The positions of the samples that are no copy of an earlier one."""
+    return np.flatnonzero(originals == np.arange(len(originals)))
 
 
 def _hashes_of_halves(rows: Array) -> Array:
@@ -39,9 +45,10 @@ def _repeat_by_chance(whole: Array, left: Array, right: Array) -> bool:
 
     Then far more pairs of rows agree in one half of the columns than in both. Copies agree in both.
     """
-    n_both = _equal_pairs(whole)
-    if n_both == 0 or len(np.unique(whole)) < FEW_DIFFERENT:
+    sizes = np.unique(whole, return_counts=True)[1]
+    if len(sizes) == len(whole) or len(sizes) < FEW_DIFFERENT:
         return True
+    n_both = int((sizes * (sizes - 1) // 2).sum())
     n_left_only, n_right_only = _equal_pairs(left) - n_both, _equal_pairs(right) - n_both
     n_neither = len(whole) * (len(whole) - 1) // 2 - n_both - n_left_only - n_right_only
     return n_both * n_neither <= OVER_CHANCE * n_left_only * n_right_only

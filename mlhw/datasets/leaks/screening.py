@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlhw.datasets import disk
 from mlhw.datasets.leaks import agreement, combinations, identifiers, repeats
 from mlhw.datasets.leaks.agreement import Agreement
 from mlhw.datasets.records import Array
@@ -72,14 +71,14 @@ def _without_copies(columns: Sequence[Column], y: Array) -> tuple[Sequence[Colum
     originals = repeats.originals_of_rows(_chunks(columns))
     if originals is None:
         return columns, y
-    rows = np.unique(originals)
+    rows = repeats.firsts(originals)
     if len(rows) < len(y) / 20:  # so few different rows are a design, such as doses, and not an accident
         return columns, y
     return [column._replace(values=column.values[rows]) for column in columns], y[rows]
 
 
 def _chunks(columns: Sequence[Column]) -> Iterator[Array]:
-    step = max(100, disk.CHUNK_BYTES // 8 // len(columns))
+    step = max(256, repeats.CHUNK_VALUES // len(columns))
     for start in range(0, len(columns[0].values), step):
         yield np.column_stack([column.values[start : start + step] for column in columns])
 

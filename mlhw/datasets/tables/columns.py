@@ -7,7 +7,7 @@ import numpy as np
 
 from mlhw.datasets import labels
 from mlhw.datasets.labels import Labels, Target
-from mlhw.datasets.leaks.identifiers import is_row_number
+from mlhw.datasets.leaks.identifiers import is_consecutive
 from mlhw.datasets.leaks.screening import IDENTIFIERS
 from mlhw.datasets.prepared import Feature
 from mlhw.datasets.records import Array
@@ -86,7 +86,7 @@ def could_be_target(name: str, parsed: Parsed) -> bool:
     if parsed.numbers is None:
         return labels.why_not_target(as_target(parsed)) is None
     known = parsed.numbers[~np.isnan(parsed.numbers)]
-    return len(known) > 2 and not _why_useless(name, known) and not is_row_number(known)
+    return len(known) > 2 and not _why_useless(name, known) and not is_consecutive(known)
 
 
 def as_feature(name: str, parsed: Parsed, rows: Array, notes: list[str]) -> tuple[Feature, Array] | str:

@@ -80,7 +80,8 @@ def _choose_target(
     parsed = columns.parse(table, target, as_target=True)
     chosen = columns.as_target(parsed, quantity=wanted.quantity)
     reason = labels.why_not_target(chosen)
-    if not reason and not chosen.classes and wanted.target is None and target not in targets:
+    is_guessed = wanted.target is None and name_key(target) not in TARGET_NAMES
+    if not reason and is_guessed and not chosen.classes and target not in targets:
         reason = "only numbers or dates the rows"
     if reason:
         others = [name for name in targets if name != target]

@@ -186,6 +186,11 @@ def test_a_quantity_is_offered_as_a_target_and_described(frame, tmp_path):
     assert list(spread.counts) == np.histogram(frame.peso, 10)[0].tolist()
 
 
+def test_an_identifier_in_the_last_column_is_not_taken_for_the_target(frame, tmp_path):
+    with pytest.raises(TargetError, match="only numbers or dates the rows"):
+        datasets.describe(saved(frame.drop(columns="clase").assign(fila=range(1001, 1041)), tmp_path))
+
+
 def test_ignored_columns_are_left_out_whatever_their_case(frame, tmp_path):
     path = saved(frame, tmp_path)
     loaded = datasets.load_for(RunSpec(dataset=path, ignore=("CIUDAD", "año")))
