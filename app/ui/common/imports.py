@@ -22,6 +22,13 @@ _TIME_KINDS = {
     "step": "One step's time",
 }
 _AS_READ = "As read"
+_ANSWERS = {
+    "time_column": "Choose the **Time column** below.",
+    "time_is": "Say below what **The time is**.",
+    "accuracy_column": "Choose the **Held-out accuracy** below.",
+    "steps_per_epoch": "Give the **Steps in an epoch** below.",
+    "epoch_seconds": "Give the **Seconds an epoch** below, or choose a column that holds the time.",
+}
 
 
 @dataclass
@@ -115,7 +122,8 @@ def _preview(waiting: list[_Waiting], outcomes: list[tuple[str, exchange.Importe
 
 
 def _ask(log: _Waiting) -> dict[str, Any]:
-    key, columns, stated = log.key, log.first.columns, {}
+    key, columns = log.key, log.first.columns
+    stated: dict[str, Any] = {}
     with st.expander("How to read it", expanded=log.first.question is not None), st.grid(3, min_column_width=160):
         stated["time_column"] = st.selectbox("Time column", columns, None, key=f"{key}-time", placeholder=_AS_READ)
         stated["time_is"] = st.selectbox(
@@ -160,7 +168,7 @@ def _show(preview: exchange.Preview | str) -> None:
         errors.show(preview)
         return
     if preview.question:
-        st.warning(f"{for_markdown(preview.question.text)} Answer under “How to read it”.", icon=":material/help:")
+        st.warning(f"{for_markdown(preview.question.text)} {_ANSWERS[preview.question.asks]}", icon=":material/help:")
         return
     several = len(preview.runs) > 1
     for run in preview.runs[:5]:

@@ -14,6 +14,7 @@ from mlhw.errors import InputError
 from mlhw.lab.exchange.logs import clocks, columns
 from mlhw.lab.exchange.logs.records import LoggedEpoch, Remark, Stated, UnclearLogError, no_times
 from mlhw.spec import MAX_EPOCHS, MAX_STUDY_RUNS
+from mlhw.units import counted
 
 _MOST_ASSUMED_EPOCHS = 300  # of a tag whose name does not say that it is logged once an epoch
 _SHORTEST_EPOCH_S = 0.005  # values closer together were written in one go, after the training
@@ -64,7 +65,7 @@ def find_ends(
     if clock == by_role.get("epoch") and not stated.steps_per_epoch:
         if not all(0 <= point.value < 2**31 for point in points):
             raise InputError(f"{name} has a value under {shown(clock)} that is no epoch's number.")
-        if any(point.value % 1 for point in points):
+        if any(point.value % 1 for point in points) or (clock == "train/epoch" and points[0].value):
             marks = _marks_by_progress(points, series.get(by_role.get("eval_s", ""), ()))
         else:
             marks = _marks_by_number(points, remarks)
@@ -76,6 +77,8 @@ def find_ends(
 
 
 def check_timed(name: str, epochs: Sequence[LoggedEpoch]) -> None:
+    if all(epoch.seconds is None for epoch in epochs):
+        raise no_times(f"{name} has one timestamp, which cannot time an epoch.")
     seconds = [epoch.seconds for epoch in epochs[1:] if epoch.seconds is not None]
     if seconds and (median(seconds) < _SHORTEST_EPOCH_S or min(seconds) <= 0):
         raise no_times(f"The timestamps of {name} are too close to time its epochs: rounded, or written afterwards.")
@@ -137,10 +140,10 @@ def _infer_steps(name: str, clock: str, points: Sequence[Point], remarks: list[R
     even = all(one % stride == 0 for one in strides) and -steps[0] % stride <= 1
     # People log every 2 epochs or every 500 steps. An epoch's own steps are seldom so few or so round.
     like_epochs = stride == 1 or (stride > 10 and stride % 5 != 0)
-    if not (even and like_epochs and (named or few)) or (not strides and steps[0] > 1):
+    if not (even and like_epochs and (named or few)) or not strides:
         text = (
-            f"{name} counts steps, and does not say how many make an epoch. {shown(clock)} has {len(steps):,} values, "
-            f"from step {steps[0]:,} to step {steps[-1]:,}."
+            f"{name} counts steps, and does not say how many make an epoch. {shown(clock)} has "
+            f"{counted(len(steps), 'value')}, from step {steps[0]:,} to step {steps[-1]:,}."
         )
         raise UnclearLogError(text, "State them with --steps-per-epoch: 1 if the steps are epochs.", "steps_per_epoch")
     if stride > 1 or not named:

@@ -66,7 +66,7 @@ def from_totals(totals: Sequence[float], numbers: Sequence[int]) -> list[LoggedE
     rises = [after - before for before, after in pairwise(totals) if after > before]
     typical = median(rises) if rises else totals[0]
     by_number: dict[int, float] = {}
-    epochs = []
+    epochs: list[LoggedEpoch] = []
     for number, (before, total) in zip(numbers, pairwise([0.0, *totals]), strict=True):
         seconds: float | None = total - before
         restored = total - by_number.get(number - 1, total)

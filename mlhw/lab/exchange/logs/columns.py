@@ -111,10 +111,14 @@ def identify(name: str, filled: Mapping[str, int], stated: Stated) -> dict[str, 
 
 def time_of(column: str, header: Mapping[str, int]) -> Time:
     name, unit_s = _without_unit(words(column))
-    hint = next((hint for pattern, hint in _TIMES.items() if re.fullmatch(pattern, name)), "open")
+    hint: Hint = next((hint for pattern, hint in _TIMES.items() if re.fullmatch(pattern, name)), "open")
     if words(column) == "train_s":
         hint = "documented"
-    elif name == "time" and {"train", "metrics"} <= {other.partition("/")[0] for other in header if "/" in other}:
+    elif name in ("duration", "duracion"):
+        hint = "epoch"
+    elif name == "time" and {"train", "metrics"} <= {
+        other.lower().partition("/")[0] for other in header if "/" in other
+    }:
         hint = "total"  # Ultralytics' results.csv
     return Time(column, hint, unit_s)
 

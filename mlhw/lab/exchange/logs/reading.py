@@ -101,10 +101,15 @@ def _read_folder(folder: Path, name: str, stated: Stated) -> Log:
         return scalars.read(mlflow_runs.read_folders(found, name), stated, name)
     found = [file for file in found if not file.name.endswith("-wal")]
     boundaries.check_runs(len(found))
-    log = Log([])
+    log, refusals = Log([]), []
     for file in found:
-        one = _read_file(file, stated)
         place = file.relative_to(folder)
+        try:
+            one = _read_file(file, stated)
+        except InputError as error:
+            refusals.append(error)
+            log.remarks.append(Remark(f"Left out {place.as_posix()}. {error}", kept=False))
+            continue
         log.remarks.append(Remark(f"Read {place.as_posix()}.", kept=False))
         log.columns = tuple(dict.fromkeys((*log.columns, *one.columns)))
         for run in one.runs:
@@ -113,7 +118,7 @@ def _read_folder(folder: Path, name: str, stated: Stated) -> Log:
                 run.settings.setdefault("run", place.parent.as_posix())
         log.runs += one.runs
     if not log.runs:
-        raise InputError(f"{name} holds no log. mlhw looks for {files.LOOKED_FOR}.")
+        raise refusals[0] if refusals else InputError(f"{name} holds no log. mlhw looks for {files.LOOKED_FOR}.")
     return log
 
 
@@ -125,12 +130,15 @@ def _read_events(found: Sequence[Path], root: Path, stated: Stated) -> Log:
 
 
 def _read_table(file: Path, stated: Stated) -> Log:
+    raw = file.read_bytes()
+    if not raw.startswith((b"PK", b"PAR1")):
+        check_length(file.name, raw.count(b"\n") - 1)  # at once, where parsing the lines would take seconds
     table = read_table(file, expect=columns.EXPECTED)
     if not table.n_rows:
         raise InputError(f"{table.name} has a header but no epochs.")
     check_length(table.name, table.n_rows)
     try:
-        exported = scalar_tables.read(table)
+        exported = scalar_tables.read(table, stated)
         log = scalars.read(exported, stated, table.name) if exported else tables.read(table, stated)
     except UnclearLogError as question:
         question.columns = question.columns or table.header

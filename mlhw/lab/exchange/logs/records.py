@@ -27,7 +27,7 @@ class Stated(Record):
     batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE, description="The batch of a log that gives none.")
     time_column: str | None = Field(None, description="The column or the tag that holds the time.")
     time_is: TimeKind | None = Field(
-        None, description="What the time is: one epoch's, a running total, a timestamp, or one step's."
+        None, description="What the time is: epoch, total (a running one), timestamp or step."
     )
     steps_per_epoch: int | None = Field(None, ge=1, lt=2**53, description="The steps in an epoch.")
     epoch_seconds: float | None = Field(
@@ -52,7 +52,7 @@ class Remark(NamedTuple):
 class UnclearLogError(InputError):
     """The log can be read in several ways, or lacks something. `asks` is the field of `Stated` that settles it."""
 
-    def __init__(self, text: str, remedy: str = "", asks: str = "", columns: Sequence[str] = ()) -> None:
+    def __init__(self, text: str, remedy: str, asks: str, columns: Sequence[str] = ()) -> None:
         super().__init__(f"{text} {remedy}".strip())
         self.text, self.asks, self.columns = text, asks, tuple(columns)
 

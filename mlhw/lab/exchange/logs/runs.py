@@ -46,8 +46,9 @@ def build(logged: LoggedRun, source: str, stated: Stated, shared: Sequence[Remar
     spec, unstated = stated_spec({**settings, "epochs": len(logged.epochs)})
     figures = _figures(logged, stated)
     epochs = [(e.epoch, e.train_s, e.loss, e.accuracy, e.eval_s) for e in figures if isinstance(e, Epoch)]
+    summary = [(spec.epochs, one.mean_epoch_s, one.best_accuracy) for one in figures if isinstance(one, Summary)]
     # Released ids follow from this tuple: change it, and a log that was imported before would be imported again.
-    run_id = digest_id((sorted(settings.items()), device_name, machine, run_name, epochs or [dict(figures[0])]))
+    run_id = digest_id((sorted(settings.items()), device_name, machine, run_name, epochs or summary))
     while run_id in taken:  # two repeats may agree to the last digit
         run_id = digest_id(run_id)
     name = "" if run_name.isdecimal() else run_name

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from mlhw.datasets.tables import Table
 from mlhw.errors import InputError
-from mlhw.lab.exchange.logs import columns, tables, time_cells
+from mlhw.lab.exchange.logs import clocks, columns, tables, time_cells
 from mlhw.lab.exchange.logs.boundaries import Point, check_runs
+from mlhw.lab.exchange.logs.records import Stated
 from mlhw.lab.exchange.logs.scalars import Scalars
 
 _ROLES = {
@@ -19,7 +20,7 @@ _ROLES = {
 }
 
 
-def read(table: Table) -> list[Scalars] | None:
+def read(table: Table, stated: Stated) -> list[Scalars] | None:
     """The table's scalars. None unless it has timestamps and steps, and leaves the epochs to be found from them."""
     by_role: dict[str, str] = {}
     for role, pattern in _ROLES.items():
@@ -27,12 +28,14 @@ def read(table: Table) -> list[Scalars] | None:
             by_role[role] = named[0]
     if not {"wall_s", "step"} <= by_role.keys() or "epoch" in by_role:
         return None
+    if "value" not in by_role and _time_column(table, stated) != by_role["wall_s"]:
+        return None  # it has durations too
     moments = time_cells.read_seconds(table, columns.time_of(by_role["wall_s"], {}), [])
     if "value" in by_role:
         # TensorBoard names the file after the tag: run-NAME-tag-TAG.csv.
         in_name = re.search(r"-tag-(.+?)( ?\(\d+\))?$", Path(table.name).stem)
         values = {in_name[1] if in_name else by_role["value"]: tables.read_figures(table, by_role["value"])}
-    elif any(moment and moment > time_cells.EARLIEST_STAMP_S for moment in moments):
+    elif any(moment and moment > clocks.EARLIEST_STAMP_S for moment in moments):
         numeric = [column for column in table.header if not len(table.readings(column).unreadable)]
         values = {column: tables.read_figures(table, column) for column in numeric if column not in by_role.values()}
     else:
@@ -50,3 +53,7 @@ def read(table: Table) -> list[Scalars] | None:
             if (value := column_values[row]) is not None:
                 runs[names[row]].series.setdefault(tags[row] or tag, []).append(Point(wall_s, int(step), value))
     return list(runs.values())
+
+
+def _time_column(table: Table, stated: Stated) -> str | None:
+    return columns.identify(table.name, dict.fromkeys(table.header, 1), stated).get("time")

@@ -13,6 +13,8 @@ from mlhw.lab.exchange.logs import boundaries, clocks, columns
 from mlhw.lab.exchange.logs.boundaries import End, Point
 from mlhw.lab.exchange.logs.records import Log, LoggedEpoch, LoggedRun, Remark, Stated, UnclearLogError, mean_loss
 
+_PLACEHOLDER = "hp_metric"  # Lightning writes it beside the hyperparameters
+
 
 @dataclass
 class Scalars:
@@ -25,16 +27,15 @@ class Scalars:
 
 
 def read(logged: Sequence[Scalars], stated: Stated, name: str) -> Log:
-    """The runs of all of them. One that has no epochs is left out with a remark, unless none has any."""
+    """The runs of all of them. One that cannot be read, as after a crash, is left out, unless none can."""
     tags = tuple(dict.fromkeys(tag for one in logged for tag in one.series))
     log, refusals = Log([], tags), []
     for one in logged:
         try:
             log.runs += _runs(one, stated)
-        except UnclearLogError as question:
-            question.columns = tags
-            raise
         except InputError as error:
+            if isinstance(error, UnclearLogError):
+                error.columns = tags
             refusals.append(error)
             log.remarks.append(Remark(f"Left out a run. {error}", kept=False))
     if not log.runs:
@@ -43,7 +44,7 @@ def read(logged: Sequence[Scalars], stated: Stated, name: str) -> Log:
 
 
 def _runs(logged: Scalars, stated: Stated) -> list[LoggedRun]:
-    series = {tag: sorted(points, key=lambda point: point.wall_s) for tag, points in logged.series.items() if points}
+    series = {tag: _in_order(points) for tag, points in logged.series.items() if points and tag != _PLACEHOLDER}
     if not series:
         raise InputError(f"{logged.name} holds no scalars, so it has no epochs to read.")
     counts = {tag: len(points) for tag, points in series.items()}
@@ -73,6 +74,14 @@ def _runs(logged: Scalars, stated: Stated) -> list[LoggedRun]:
     if not runs:
         raise InputError(f"{logged.name} holds no finished epoch.")
     return runs
+
+
+def _in_order(points: Sequence[Point]) -> list[Point]:
+    """The values by time. Those that were logged with no step, and so all have step 0, are counted."""
+    ordered = sorted(points, key=lambda point: point.wall_s)
+    if len(ordered) > 2 and not any(point.step for point in ordered):
+        return [point._replace(step=step) for step, point in enumerate(ordered)]
+    return ordered
 
 
 def _restarts(clock: Sequence[Point], opened_s: Sequence[float]) -> list[float]:

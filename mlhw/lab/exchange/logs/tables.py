@@ -52,11 +52,8 @@ def read(table: Table, stated: Stated) -> Log:
         by_role.pop("phase", None)
     if stated.epoch_seconds:
         by_role.pop("time", None)
-    elif "time" not in by_role:
-        listed = some(table.header, 12)
-        raise no_times(f"{table.name} has no column with each epoch's time. It has: {listed}.", table.header)
-    if not ("time" in by_role or "epoch" in by_role):
-        raise InputError(f"{table.name} has no column of epochs, and none of times. It has: {some(table.header, 12)}.")
+    if "time" not in by_role:
+        _check_untimed(table, by_role, stated)
     time = columns.time_of(by_role["time"], filled) if "time" in by_role else None
     if not (time and time.hint == "timestamp"):
         by_role.pop("start", None)
@@ -77,7 +74,7 @@ def read(table: Table, stated: Stated) -> Log:
     if time:
         kind = stated.time_is or _kind(cells, time, groups)
         remarks[:0] = clocks.explain(time, kind, stated=bool(stated.time_is))
-        if kind == "epoch" and time.column == "time" and table.header[:3] == ("epoch", "train_loss", "valid_loss"):
+        if kind == "epoch" and table.find("valid_loss") and ":" in table.text(time.column)[0]:
             remarks.append(Remark("fastai's times include the validation, and are cut to whole seconds."))
     for run, group in zip(runs, groups, strict=True):
         epochs = _timed(cells, group, time, kind, stated, run.remarks) if time else [LoggedEpoch() for _ in group]
@@ -85,6 +82,16 @@ def read(table: Table, stated: Stated) -> Log:
             _fill(epoch, cells, its_rows)
         run.epochs = _without_repeated(epochs, group, run.remarks)
     return Log(runs, table.header, [*remarks, *columns.left_out(filled, by_role)])
+
+
+def _check_untimed(table: Table, by_role: dict[str, str], stated: Stated) -> None:
+    cause = f"{table.name} has no column with each epoch's time. It has: {some(table.header, 12)}."
+    if not by_role.keys() & {"epoch", "loss", "accuracy"}:
+        raise InputError(f"{cause} If it is a log, call its columns epoch, train_s, loss and accuracy.")
+    if not stated.epoch_seconds:
+        raise no_times(cause, table.header)
+    if "step" in by_role and "epoch" not in by_role:
+        raise InputError(f"{table.name} counts steps but no epochs. Add a column called epoch.")
 
 
 def _count_filled(table: Table, column: str) -> int:
@@ -133,7 +140,7 @@ def _accuracies(table: Table, column: str, remarks: list[Remark]) -> Values:
             raise InputError(f"{table.where(column, row)}, which is no fraction or percentage.")
     above_one = [row for row, value in given if value > 1]
     # timm writes percentages, and with 1,000 classes they stay under 1 for the first epochs.
-    percentages = bool(above_one) or {"eval_top1", "eval_top5"} <= {column, table.find("eval_top5")}
+    percentages = bool(above_one) or (column == table.find("eval_top1") and bool(table.find("eval_top5")))
     grew_past_one = bool(above_one) and given[0][1] < 1 and (values[above_one[0]] or 0) < 20
     if above_one and len(above_one) <= len(given) / 2 and not grew_past_one:
         raise InputError(f"{table.where(column, above_one[0])}, among fractions. Use one scale for the column.")

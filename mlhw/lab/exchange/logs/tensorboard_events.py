@@ -13,7 +13,7 @@ from mlhw.lab.exchange.logs.boundaries import Point, check_runs
 from mlhw.lab.exchange.logs.records import Remark, check_length
 from mlhw.lab.exchange.logs.scalars import Scalars
 
-_PART = f"(.+_)?({columns.TRAINING}|{columns.HELD_OUT})"
+_PART = f"({columns.TRAINING}|{columns.HELD_OUT})"
 _FRAME_BYTES = 16  # a record's length, and two checksums
 
 
@@ -24,25 +24,27 @@ def is_event_file(file: Path) -> bool:
 
 
 def read(files: Sequence[Path], root: Path, remarks: list[Remark]) -> list[Scalars]:
-    """A run for each folder. Folders such as train/ and validation/ belong to the run of the folder above."""
+    """A run for each folder, with those of its folders that hold a part of it, such as train/ and validation/."""
     runs: dict[Path, Scalars] = {}
     spans: dict[Path, list[tuple[float, float]]] = {}
+    trained_in = {file.parent.parent for file in files if re.fullmatch(columns.TRAINING, file.parent.name)}
     n_values = 0
     for file in files:
-        folder, part = file.parent, ""
-        if file != root and folder != root and (named := re.fullmatch(_PART, columns.words(folder.name))):
-            folder, part = folder.parent, f"{named[2]}/"
-        name = folder.relative_to(root).as_posix() if root in folder.parents else ""
-        run = runs.setdefault(folder, Scalars(name or root.name, settings={"run": name} if name else {}))
-        check_runs(len(runs))
+        series: dict[str, list[Point]] = {}
         moments = []
         for event in _events(file, remarks):
             moments.append(event.wall_time)
             for tag, value in _scalars(event):
-                tag = tag if tag.lower().startswith(part) else part + tag
-                run.series.setdefault(tag, []).append(Point(event.wall_time, event.step, value))
+                series.setdefault(tag, []).append(Point(event.wall_time, event.step, value))
                 n_values += 1
             check_length(root.name, n_values)
+        folder = file.parent
+        if tags := _tags_of_part(folder.name, list(series), beside_training=folder.parent in trained_in):
+            folder, series = folder.parent, dict(zip(tags, series.values(), strict=True))
+        name = folder.relative_to(root).as_posix() if root in folder.parents else ""
+        run = runs.setdefault(folder, Scalars(name or root.name, settings={"run": name} if name else {}))
+        for tag, points in series.items():
+            run.series.setdefault(tag, []).extend(points)
         if moments:
             spans.setdefault(folder, []).append((moments[0], max(moments)))
     for folder, its_spans in spans.items():
@@ -52,9 +54,24 @@ def read(files: Sequence[Path], root: Path, remarks: list[Remark]) -> list[Scala
             if opened_s > written_until:
                 runs[folder].opened_s.append(opened_s)
             written_until = max(written_until, last_s)
-    if len(runs) == 1:
-        next(iter(runs.values())).settings.clear()  # so that it is the same run as when its own folder is given
-    return [run for run in runs.values() if run.series]
+    logged = [run for run in runs.values() if run.series]
+    check_runs(len(logged))
+    if len(logged) == 1:
+        logged[0].settings.clear()  # so that it is the same run as when its own folder is given
+    return logged
+
+
+def _tags_of_part(folder: str, tags: Sequence[str], *, beside_training: bool) -> list[str] | None:
+    """The tags with the name of the part that their folder holds. None if the folder is a run's own."""
+    if len(tags) == 1 and folder.startswith(prefix := tags[0].replace("/", "_") + "_"):
+        # PyTorch's add_scalars("acc", {"val": …}) writes the tag acc into a folder acc_val.
+        key = folder.removeprefix(prefix)
+        if re.search(f"(^|_){_PART}(_|$)", key.lower()):
+            return [f"{key}/{tags[0]}" if re.fullmatch(_PART, key.lower()) else key]
+    # A whole run may be called test, or train as Ultralytics has it, whose tags then name their parts themselves.
+    if beside_training and re.fullmatch(_PART, folder) and not any("/" in tag for tag in tags):
+        return [f"{folder}/{tag}" for tag in tags]
+    return None
 
 
 def _events(file: Path, remarks: list[Remark]) -> Iterator[Any]:
@@ -79,13 +96,13 @@ def _events(file: Path, remarks: list[Remark]) -> Iterator[Any]:
 
 def _scalars(event: Any) -> Iterator[tuple[str, float]]:
     """The event's single numbers. PyTorch writes them as such, and TensorFlow as tensors with no dimension."""
-    from tensorboard.util.tensor_util import make_ndarray
-
     for value in event.summary.value:
         kind = value.WhichOneof("value")
         if kind == "simple_value":
             yield value.tag, _as_written(value.simple_value)
         elif kind == "tensor" and not value.tensor.tensor_shape.dim and not value.tensor.string_val:
+            from tensorboard.util.tensor_util import make_ndarray
+
             number = make_ndarray(value.tensor)
             if number.dtype.kind in "fiu":
                 yield value.tag, _as_written(float(number))

@@ -12,6 +12,7 @@ from mlhw.lab.exchange.logs.columns import Time
 from mlhw.lab.exchange.logs.records import Remark
 
 DAY_S = 86_400
+_UNIX_DAY = 25_569  # 1 January 1970, as spreadsheets count
 _NUMBER = r"(\d{1,9}(?:[.,]\d+)?)"
 _CLOCK = re.compile(rf"(?:(\d{{1,5}}) days?,? )?(?:(\d{{1,5}}):)?(\d{{1,5}}):{_NUMBER}(?: ?([ap])\.? ?m\.?)?", re.I)
 _SPELLED = re.compile(rf"(?:{_NUMBER} ?h ?)?(?:{_NUMBER} ?m(?:in)? ?)?(?:{_NUMBER} ?s(?:ecs?)? ?)?(?:{_NUMBER} ?ms)?")
@@ -24,7 +25,11 @@ def read_seconds(table: Table, time: Time, remarks: list[Remark]) -> list[float 
     filled = [cell for cell in cells if cell]
     unreadable = table.readings(time.column).unreadable
     if 2 * len(unreadable) <= len(filled):
-        return [None if value is None else _in_seconds(value, time) for value in table.numbers(time.column)]
+        numbers = table.numbers(time.column)
+        if time.hint in ("timestamp", "start", "elapsed") and not time.unit_s and _are_days(numbers):
+            remarks.append(Remark(f"Read {shown(time.column)} as a spreadsheet's dates, which count days."))
+            return [None if days is None else round((days - _UNIX_DAY) * DAY_S, 3) for days in numbers]
+        return [None if value is None else _in_seconds(value, time) for value in numbers]
     first = cells[unreadable[0]] or ""
     if _DATE.fullmatch(first[:100]) and not _CLOCK.fullmatch(first):
         seconds = _dates(cells)
@@ -48,6 +53,12 @@ def past_midnight(stamps: list[float]) -> list[float]:
     for before, after in pairwise(stamps):
         rising.append(rising[-1] + after - before + (DAY_S if before - after > DAY_S / 2 else 0))
     return rising
+
+
+def _are_days(numbers: list[float | None]) -> bool:
+    """Whether these are dates from 2010 to 2050 that a spreadsheet saved as numbers, less than a day apart."""
+    given = [number for number in numbers if number is not None]
+    return len(given) > 1 and 40_179 < min(given) < max(given) < min(54_789, min(given) + len(given) - 1)
 
 
 def _in_seconds(value: float, time: Time) -> float:
@@ -87,7 +98,7 @@ def _dates(cells: list[str | None]) -> list[float | None]:
     with warnings.catch_warnings(action="ignore"):  # that the format was inferred
         for options in ({"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}):
             moments = pd.to_datetime(texts, utc=True, errors="coerce", **options)
-            readings.append((moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
+            readings.append((moments.dt.as_unit("us") - pd.Timestamp(0, tz="UTC", unit="s")).dt.total_seconds())
             if readings[0].count() == texts.count():
                 break
     best = min(readings, key=lambda seconds: (-seconds.count(), seconds.max() - seconds.min()))

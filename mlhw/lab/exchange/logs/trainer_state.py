@@ -3,9 +3,10 @@
 import json
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mlhw import units
 from mlhw.datasets.spelling import shown
@@ -21,7 +22,7 @@ def read(file: Path, stated: Stated) -> Log:
     state = _load(file)
     check_length(file.name, len(state["log_history"]))
     entries = [_numbers(entry) for entry in state["log_history"] if isinstance(entry, dict)]
-    entries = [entry for entry in entries if 0 <= entry.get("epoch", -1) <= MAX_EPOCHS and entry.get("step", -1) >= 0]
+    entries = [one for one in entries if 0 <= one.get("epoch", -1) <= MAX_EPOCHS and 0 <= one.get("step", -1) < 2**53]
     if not any(entry["epoch"] and entry["step"] for entry in entries):
         raise InputError(f"{file.name} has no entry in its log_history with a step and an epoch up to {MAX_EPOCHS:,}.")
     counts: dict[str, int] = {}
@@ -49,7 +50,7 @@ def read(file: Path, stated: Stated) -> Log:
     if losses:
         epochs[0].loss, epochs[-1].loss = losses[0], losses[-1]
     if not stated.epoch_seconds:
-        run.mean_epoch_s = _mean_epoch_s(file.name, entries, run.remarks)
+        run.mean_epoch_s = _mean_epoch_s(file.name, entries, _numbers(state).get("save_steps", 0), run.remarks)
     return Log([run], tuple(held_out))
 
 
@@ -68,15 +69,21 @@ def _numbers(fields: dict[str, Any]) -> Entry:
     return {key: float(value) for key, value in numeric.items() if isinstance(value, float) or abs(value) < 2**63}
 
 
-def _mean_epoch_s(name: str, entries: Sequence[Entry], remarks: list[Remark]) -> float:
-    timed = [n for n, entry in enumerate(entries) if 0 < entry.get("train_runtime", 0) < math.inf and entry["step"]]
+def _mean_epoch_s(name: str, entries: Sequence[Entry], save_steps: float, remarks: list[Remark]) -> float:
+    timed = [n for n, entry in enumerate(entries) if 0 < entry.get("train_runtime", 0) < math.inf]
     if not timed:
         raise no_times(
             f"{name} has no train_runtime. A checkpoint's never has: the one that trainer.save_state() writes after "
             "the training does, and the events under runs/ time each epoch."
         )
     last, before = entries[timed[-1]], entries[: timed[-1]]
-    resumed_at = _resumed_at(last, before)
+    if not (last["step"] and last["epoch"]):
+        raise no_times(f"The train_runtime of {name} covers no step.")
+    resumed_at = _resumed_at(last, before, save_steps)
+    if resumed_at is None:
+        text = "Its train_loss is below its logged losses, as after a resume. If it was resumed, the mean is too low."
+        remarks.append(Remark(text, "Then give --epoch-seconds, or import the events under runs/."))
+        resumed_at = 0
     n_epochs = last["epoch"] * (1 - resumed_at / last["step"])
     evaluations = [entry for entry in before if entry["step"] > resumed_at or not resumed_at]
     eval_s = sum(value for entry in evaluations for key, value in entry.items() if _is_eval_runtime(key))
@@ -96,8 +103,8 @@ def _is_eval_runtime(key: str) -> bool:
     return key.startswith("eval_") and key.endswith("_runtime")
 
 
-def _resumed_at(last: Entry, before: Sequence[Entry]) -> float:
-    """The step at which the last process took over, or 0. The file does not say, but its closing figures show it."""
+def _resumed_at(last: Entry, before: Sequence[Entry], save_steps: float) -> float | None:
+    """The step at which the last process took over, as the closing figures show: 0 with no resume, None if unclear."""
     rate = last.get("train_steps_per_second", 0)
     if 0 < rate < math.inf:
         # Version 5 counts that process's steps in the rate, which it rounds to three decimals.
@@ -107,18 +114,25 @@ def _resumed_at(last: Entry, before: Sequence[Entry]) -> float:
         )
         if missing > doubt:
             return round(missing)
-    # Earlier versions divide that process's sum of losses by all the steps.
-    losses = [entry for entry in before if "loss" in entry]
-    if not losses or not last.get("train_loss"):
+    return _resumed_by_loss(last, [entry for entry in before if "loss" in entry], save_steps)
+
+
+def _resumed_by_loss(last: Entry, losses: Sequence[Entry], save_steps: float) -> float | None:
+    """Version 4's train_loss is the last process's sum of losses over all the steps. Find the checkpoint that fits."""
+    if not losses or not all(0 <= value < 1e12 for value in (last.get("train_loss", -1), *(e["loss"] for e in losses))):
         return 0
-    sums = {0.0: losses[0]["loss"] * losses[0]["step"]}  # by the step at which each logged span begins
-    sums |= {start["step"]: end["loss"] * (end["step"] - start["step"]) for start, end in pairwise(losses)}
-    expected = last["train_loss"] * last["step"]
-    remaining = sum(sums.values()) + losses[-1]["loss"] * (last["step"] - losses[-1]["step"])
-    if remaining < 1.05 * expected:
+    steps = np.array([0, *(entry["step"] for entry in losses), last["step"]])
+    # Each logged loss is the mean since the one before. The steps after the last are taken to be like it.
+    spans = np.diff(steps) * [*(entry["loss"] for entry in losses), losses[-1]["loss"]]
+    sums = np.concatenate([[0], np.cumsum(spans)])
+    own_sum = last["train_loss"] * last["step"]
+    doubt = 0.003 * own_sum + spans[-1] / 2
+    if sums[-1] - own_sum <= 0.05 * own_sum + doubt:
         return 0
-    for step, span in sums.items():
-        if math.isclose(remaining, expected, rel_tol=0.003):
-            return step
-        remaining -= span
-    return 0
+    estimate = float(np.interp(sums[-1] - own_sum, sums, steps))
+    for interval in (last["step"] / last["epoch"], save_steps):
+        if 1 <= interval < math.inf:
+            checkpoint = round(estimate / interval) * interval
+            if abs(sums[-1] - np.interp(checkpoint, steps, sums) - own_sum) <= doubt:
+                return round(checkpoint)
+    return None

@@ -288,7 +288,10 @@ def transformers():
         own[name] = {"seconds": seconds, "accuracies": accuracies}
     files = {f"{name}/trainer_state.json": f"{name}/trainer_state.json" for name in (*own, "whole/checkpoint-12")}
     (events,) = Path("whole").rglob("*.tfevents.*")
-    keep("transformers", "transformers", {**files, events: f"events/{events.name}"}, **own)
+    if hf.__version__.startswith("4."):  # which shows a resume in another way
+        keep("transformers-4", "transformers", {name: name for name in files if name.startswith("resumed")}, **own)
+    else:
+        keep("transformers", "transformers", {**files, events: f"events/{events.name}"}, **own)
 
 
 if __name__ == "__main__":

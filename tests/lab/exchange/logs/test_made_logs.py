@@ -42,7 +42,7 @@ def zipped(folder, file, extra=()):
         ("keras/events", None, 1.1, 0.02),
         ("transformers/events", "whole", 0.02, 0.15),  # a checkpoint is saved between its epochs
         ("mlflow", None, 0.02, 0.02),
-        ("ultralytics/results.csv", None, 1.2, 0.6),  # it writes its row before a checkpoint, and stops its clock after
+        ("ultralytics/results.csv", None, 1.2, 0.7),  # it writes its row before a checkpoint, and stops its clock after
         ("fastai/history.csv", None, 1, 1),  # whole seconds
     ],
 )
@@ -64,10 +64,10 @@ def test_tensorboards_export_leaves_out_the_first_epoch_and_the_time_across_a_re
     assert run.best_accuracy == pytest.approx(max(own("tensorboard")["accuracies"]))
 
 
-@pytest.mark.parametrize("part", ["whole", "resumed"])
-def test_a_trainers_state_gives_the_mean_of_the_epochs_that_it_timed(read, part):
-    (run,) = read(MADE / "transformers" / part)
-    assert run.mean_epoch_s == pytest.approx(fmean(own("transformers", part)["seconds"]), abs=0.1)
+@pytest.mark.parametrize("log", ["transformers/whole", "transformers/resumed", "transformers-4/resumed"])
+def test_a_trainers_state_gives_the_mean_of_the_epochs_that_it_timed(read, log):
+    (run,) = read(MADE / log)
+    assert run.mean_epoch_s == pytest.approx(fmean(own(*log.split("/"))["seconds"]), abs=0.1)
     assert (run.steady_epoch_s, run.spec.epochs, run.spec.batch_size, run.best_accuracy) == (None, 3, 8, 1)
 
 

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mlhw.errors import InputError
 from mlhw.lab.exchange.logs.records import UnclearLogError
@@ -66,6 +68,39 @@ def test_values_that_were_written_afterwards_time_nothing(read):
         read(exported((n / 10_000, n, 1) for n in range(5)))
 
 
+def test_values_with_no_step_are_counted_and_one_final_value_is_no_epoch(read):
+    (run,) = read(tagged((10 * n, "val_acc", 0, n / 10) for n in range(4)))
+    assert (seconds(run), run.best_accuracy) == ({2: 10, 3: 10, 4: 10}, 0.3)
+    with pytest.raises(UnclearLogError):
+        read(tagged([(500, "test_acc", 0, 0.9)]))
+
+
+def write_events(folder, tag, values, every_s=10):
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / f"events.out.tfevents.{START}.{tag.replace('/', '_')}").open("wb") as file:
+        writer = RecordWriter(file)
+        writer.write(Event(wall_time=START, file_version="brain.Event:2").SerializeToString())
+        for step, value in enumerate(values):
+            summary = {"value": [{"tag": tag, "simple_value": value}]}
+            writer.write(Event(wall_time=START + every_s * (step + 1), step=step, summary=summary).SerializeToString())
+
+
+def test_folders_are_parts_of_a_run_only_where_a_tool_makes_them_so(read, tmp_path):
+    write_events(tmp_path / "split/acc_train", "acc", [0.9, 0.99])
+    write_events(tmp_path / "split/acc_val", "acc", [0.6, 0.7])
+    write_events(tmp_path / "yolo/train", "metrics/accuracy_top1", [0.4, 0.5], every_s=3)
+    write_events(tmp_path / "test", "acc", [0.1, 0.2])
+    write_events(tmp_path / "crashed", "val_acc", [0.1])
+    runs = {run.name: run for run in read(tmp_path)}
+    assert {name: (run.steady_epoch_s, run.best_accuracy) for name, run in runs.items()} == {
+        "split": (10, 0.7),
+        "yolo/train": (3, 0.5),
+        "test": (10, 0.2),
+    }
+    assert any("Assumed" in notice.text for notice in runs["test"].notices)
+    assert read(tmp_path / "split/acc_train")[0].best_accuracy is None
+
+
 def state(losses, **closing):
     history = []
     for epoch, loss in enumerate(losses, start=1):
@@ -83,6 +118,8 @@ def test_a_trainers_state_gives_a_mean_without_the_evaluations(read, encoding):
 def test_version_4_shows_a_resume_only_by_its_mean_loss(read):
     (run,) = read(state([1.0, 0.5, 0.4], train_runtime=64.0, train_loss=0.3), name="trainer_state.json")
     assert run.mean_epoch_s == 30
+    (unclear,) = read(state([1.0, 0.5, 0.4], train_runtime=64.0, train_loss=0.4), name="trainer_state.json")
+    assert any("If it was resumed" in notice.text for notice in unclear.notices)
 
 
 @pytest.mark.parametrize(
