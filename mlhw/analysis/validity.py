@@ -81,7 +81,8 @@ def _different_data(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
         if len(metrics_of(pair.sides)) > 1:
             classifier, regression = sorted(pair.sides, key=lambda side: side.metric == "r2")
             yield Caution("metric", phrase("warning.metric", classifier=classifier.label, regression=regression.label))
-            continue
+            if "dataset" not in differing(pair.sides):
+                continue
         if other_columns(*pair.sides) and "dataset" not in differing(pair.sides):
             values = joined((setting_among("ignore", side, pair.sides) for side in pair.sides), "against")
             yield Caution("data", phrase("warning.columns", values=values))

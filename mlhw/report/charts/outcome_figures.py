@@ -13,6 +13,7 @@ from mlhw.safe_text import shortened
 
 MOST_CLASSES_DRAWN = 20  # more leave no room for the counts
 _LABEL_CHARS = 30
+_LEVEL_LABELS_CHARS = 45  # of all the columns together
 _HOVER_CHARS = 100
 _OTHER = "(any other)"
 
@@ -28,11 +29,12 @@ def confusion(run: Run, *, dark: bool = False) -> go.Figure:
         counts = [[*row, true.n_test - sum(row)] for true, row in zip(drawn, counts, strict=True)]
     rows = list(zip(drawn, counts, strict=True))
     cells = go.Heatmap(
+        x=list(range(len(columns))),
         # Shaded by the share of the row, or a common class would leave every other pale.
         z=[[count / true.n_test if count else 0 for count in row] for true, row in rows],
         zmin=0,
         zmax=1,
-        colorscale=["#1B222C", "#56B4E9"] if dark else ["#F3F6F9", "#005A8C"],
+        colorscale=["#1B222C", "#1C72AD"] if dark else ["#F3F6F9", "#005A8C"],
         showscale=False,
         xgap=2,
         ygap=2,
@@ -45,8 +47,10 @@ def confusion(run: Run, *, dark: bool = False) -> go.Figure:
     recalls = [{**beside, "y": at, "text": units.percent(one.recall)} for at, one in enumerate(drawn)]
     heading = {**beside, "yref": "paper", "y": 1, "yanchor": "bottom", "text": "<b>Recall</b>"}
     longest = min(max(map(len, columns)), _LABEL_CHARS)
+    # Plotly's own slant runs to the right, where it drops a label that would leave the figure.
+    slant = {"tickangle": -35} if len(columns) * longest > _LEVEL_LABELS_CHARS else {}
     layout = {
-        "xaxis": _class_axis("Predicted class", columns),
+        "xaxis": {**_class_axis("Predicted class", columns), **slant},
         "yaxis": {**_class_axis("True class", columns[: len(drawn)]), "autorange": "reversed"},
         "annotations": [*recalls, heading],
         "height": 90 + max(160, 26 * len(drawn)) + 3 * longest,
