@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mlhw.datasets import labels
 from mlhw.datasets.labels import Labels, Target
@@ -38,6 +39,8 @@ class Parsed(NamedTuple):
 
 
 def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
+    if (stored := _stored_numbers(table, name)) is not None:
+        return Parsed(numbers=stored)
     read = table.readings(name)
     unreadable, n_filled = read.unreadable, int((~read.blank).sum())
     if not len(unreadable):
@@ -60,6 +63,15 @@ def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
             return Parsed(useless=IDENTIFIERS)
         return Parsed(words=labels.from_words(spellings, positions, NO_VALUE - labels.codes_like_others(spellings)))
     return Parsed(words=labels.from_typed_labels(spellings, positions, lambda word: _marks_gaps(table, name, word)))
+
+
+def _stored_numbers(table: Table, name: str) -> Array | None:
+    """A column that the file stores as finite numbers or gaps, as Parquet does. It has no decimal mark to settle."""
+    column = table.columns[name]
+    if pa.types.is_string(column.type):
+        return None
+    values = np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    return None if np.isinf(values).any() else values
 
 
 def _marks_gaps(table: Table, target: str, word: str) -> bool:
