@@ -66,20 +66,3 @@ def r2(value: float | None, decimals: int = 3) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
     return f"{value:z.{decimals}f}" if abs(value) < 100 else f"{value:.3g}"
-
-
-def dollars(usd: float | None) -> str:
-    if usd is None or not math.isfinite(usd):
-        return MISSING
-    if usd < 0:
-        return f"-{dollars(-usd)}" if usd <= -0.005 else "$0.00"
-    if 0 < usd < 0.005:
-        return "under $0.01"
-    return f"${usd:,.0f}" if usd >= 100 else f"${usd:.2f}"
-
-
-def about_dollars(usd: float) -> str:
-    """An estimated cost, to follow a verb: "about $0.27", "about $490,000" or "under $0.01"."""
-    if usd < 0.005:
-        return "under $0.01"
-    return f"about ${figure(usd, 2)}" if usd >= 100 else f"about {dollars(usd)}"

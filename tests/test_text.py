@@ -17,8 +17,6 @@ from mlhw import safe_text, units
         (units.times(0.997), "1.00×"),
         (units.times(float("inf")), "–"),
         (units.percent(float("nan")), "–"),
-        (units.dollars(-250.2), "-$250"),
-        (units.dollars(1234.4), "$1,234"),
     ],
 )
 def test_numbers_carry_a_unit_and_no_false_precision(shown, expected):

@@ -2,10 +2,11 @@
 
 import streamlit as st
 
+from mlhw import money
 from mlhw.lab import estimates
 from ui.common import errors, links
 from ui.common.plain_text import caption
-from ui.prices import editors, saving
+from ui.prices import currency, editors, free, saving
 
 st.title("Prices")
 st.markdown(
@@ -20,15 +21,23 @@ with errors.shown():
 
 saving.show_outcome("reset", may_be_out_of_view=True)
 if prices:
-    cards, rentals, running, parts = st.tabs(["Cards", "Rentals", "Electricity", "Parts"])
+    cards, rentals, no_cost, running, parts, own = st.tabs(
+        ["Cards", "Rentals", "Free", "Electricity", "Parts", "Currency"]
+    )
     with cards:
         editors.cards(prices)
     with rentals:
         editors.rentals(prices)
+    with no_cost:
+        free.free_gpus(prices)
     with running:
         editors.running(prices)
     with parts:
         editors.parts(prices)
+    with own:
+        currency.choose_currency(money.currency())
+else:  # the fault may be the currency's
+    currency.choose_currency(money.US_DOLLAR)
 
 if estimates.edits_path().exists():
     caption("Your edits are in prices.json, in mlhw's home folder. The command line uses them too.")

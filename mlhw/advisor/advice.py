@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlhw.advisor import builds
+from mlhw import money
+from mlhw.advisor import builds, free
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, answer_for, lower_bound_for, predictable_gpus
 from mlhw.advisor.assumptions import assumed, precision_title
 from mlhw.advisor.builds import BuildPlan, Check
 from mlhw.advisor.decision import Decision, decide
 from mlhw.advisor.language_records import FineTuneAdvice, RunningAdvice
 from mlhw.advisor.offers import SET_UP_S, Offer, cpu_offers, own_offers, purchase_offers, rental_offers, with_article
+from mlhw.advisor.price_ages import age_text
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
 from mlhw.advisor.reasons import SET_UP_TEXT, takes
@@ -24,14 +26,13 @@ from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.predictor.prediction import predict
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.spec import Record
-from mlhw.units import counted, dollars, duration, figure, memory
+from mlhw.units import counted, duration, figure, memory
 
 WORTH_A_TIP = 1.3
 NOTICEABLE_WAIT, COSTLY_WAIT = 0.05, 0.3  # shares of a GPU's time
 SHORT_JOB_S = 60
 CPU_SLOWDOWN = 100  # allowed for a CPU that has not been timed
 TINY_JOB_S = SET_UP_S / CPU_SLOWDOWN  # on a GPU: such a CPU still ends before a rental is set up
-NOTEBOOK_GPU, NOTEBOOK_S = "Tesla T4", 3600
 # Photographs are decoded as they are read, and at this rate that takes several cores.
 PHOTO_PX, BUSY_LOADER_PER_S = 128, 500
 
@@ -91,9 +92,15 @@ def advice_for(
     offers, decision = choose(question, work, answers, here)
     if here.cpu is None:
         decision = _unless_tiny(decision, profile.parameters, question)
+    offers, decision = with_free(Choice(offers, decision), answers, question, work, here.prices)
     focus = answers[gpu_in_focus(question, decision).name]
-    notes = [*_input_wait(focus, work), *decision.caveats, *free_notebook(decision, question, answers[NOTEBOOK_GPU])]
-    notes += [*host_tip(decision, question, here.prices), *_tips(profile, work, decision), *profile.notes]
+    notes = [*_input_wait(focus, work), *free.longer_than_a_session(decision, answers, work, question, here.prices)]
+    notes += [
+        *decision.caveats,
+        *host_tip(decision, question, here.prices),
+        *_tips(profile, work, decision),
+        *profile.notes,
+    ]
     return assembled(question, work, answers, Choice(offers, decision), here, notes).but(
         summary=(work.with_job(seq_len=profile.input_shape[0]) if profile.takes_tokens else work).summary,
         assumptions=assumed(question, work, _sample(profile)),
@@ -123,6 +130,14 @@ def choose_with_purchases(
     return Choice(offers, decide(offers, question, prices.running.years, launch_priced))
 
 
+def with_free(
+    paid: Choice, answers: Mapping[str, GpuAnswer], question: Question, work: Workload, prices: Prices
+) -> Choice:
+    """Add the free ways to do the work, and put the best of them before any that is paid for."""
+    offers = [*free.free_offers(answers, work, question, prices, paid.offers), *paid.offers]
+    return Choice(offers, free.free_first(paid.decision, offers, question, prices))
+
+
 def assembled(
     question: Question,
     work: Workload,
@@ -140,7 +155,7 @@ def assembled(
         recommendation=f"{decision.headline} {decision.reason}",
         summary=work.summary,
         assumptions=(),
-        notes=(*notes, *here.notes, *dropped),
+        notes=(*notes, *here.notes, *dropped, *(_rate_note() if offers else ())),
         decision=decision,
         work=work,
         cheapest_card=min(cards, key=lambda offer: offer.upfront_usd, default=None),
@@ -181,6 +196,13 @@ def gpus_to_answer(question: Question, here: Situation) -> list[GpuSpec]:
     """Every GPU to answer for. A slice in this machine comes last, to replace a namesake: its memory is known."""
     named = [find_gpu(question.gpu)] if question.gpu else []
     return predictable_gpus(*named, *here.own_gpus)
+
+
+def _rate_note() -> list[str]:
+    own = money.currency()
+    if own.code == money.US_DOLLAR.code:
+        return []
+    return [f"Prices are in {own.code}, at your rate of {own.rate:,.10g} to the US dollar ({age_text(own.as_of)})."]
 
 
 def _plain(question: Question, work: Workload, decision: Decision, here: Situation) -> Advice:
@@ -233,7 +255,7 @@ def host_tip(decision: Decision, question: Question, prices: Prices) -> list[str
         return []
     rest_usd = builds.host_usd(builds.host_for(prices.builds, find_gpu(choice.gpu)))
     turns = decision.break_even is not None and decision.break_even.saving_usd < rest_usd
-    text = f"That is the card alone. With no desktop for it, add about {dollars(rest_usd)}"
+    text = f"That is the card alone. With no desktop for it, add about {money.price(rest_usd)}"
     return [f"{text}, and renting is then cheaper." if turns else f"{text}."]
 
 
@@ -270,15 +292,6 @@ def _input_wait(answer: GpuAnswer, work: Workload) -> list[str]:
     return [f"{text} Speed it up before you pay for a faster GPU." if wait >= COSTLY_WAIT else text]
 
 
-def free_notebook(decision: Decision, question: Question, on_it: GpuAnswer, longest_s: float = NOTEBOOK_S) -> list[str]:
-    """A tip for a single run that is short enough for a free notebook's GPU."""
-    if decision.action != "rent" or question.hours_per_week or on_it.fit != "yes" or on_it.time is None:
-        return []
-    if on_it.time.job_s > longest_s:
-        return []
-    return [f"A job this short may need no rental: Colab's free T4 would take about {duration(on_it.time.job_s, 2)}."]
-
-
 def _checked_for_job(plan: BuildPlan, answer: GpuAnswer, question: Question) -> BuildPlan:
     """The plan, checked against this job and this budget too."""
     text = f"It {FIT_TEXT[answer.fit]}: {memory(answer.peak_mib)} of {memory(answer.usable_mib)} usable"
@@ -288,15 +301,17 @@ def _checked_for_job(plan: BuildPlan, answer: GpuAnswer, question: Question) -> 
         Check(part="Job", passed={"yes": True, "tight": None, "no": False}[answer.fit], text=f"{text}."),
         *plan.checks,
     ]
-    if question.budget is not None and plan.total_usd is not None and plan.total_usd > question.budget:
-        checks.append(Check(part="Budget", passed=False, text=f"{dollars(plan.total_usd - question.budget)} over."))
+    if question.budget_usd is not None and plan.total_usd is not None and plan.total_usd > question.budget_usd:
+        checks.append(
+            Check(part="Budget", passed=False, text=f"{money.price(plan.total_usd - question.budget_usd)} over.")
+        )
     return plan.but(checks=checks)
 
 
 def _builds(question: Question, work: Workload, prices: Prices, decision: Decision) -> tuple[BuildPlan, ...]:
     """The guide's best build for the budget, and a computer round the card asked about, or else the best to buy."""
     plans = []
-    best = None if question.budget is None else builds.best_build(prices.builds, question.budget)
+    best = None if question.budget_usd is None else builds.best_build(prices.builds, question.budget_usd)
     if best:
         plans.append(builds.as_listed(best, find_gpu(best.gpu), work.dataset_gb))
     advised = find_gpu(decision.buy.gpu) if decision.buy and decision.buy.gpu else None

@@ -35,6 +35,7 @@ class Timing(Record):
     input_wait: float | None = None  # the share of the time spent waiting for a script's measured input
     provenance: Literal["measured", "predicted"] = "predicted"
     changes: tuple[str, ...] = ()  # phrases on what a fine-tune needs in order to fit, beyond a split batch
+    host_mib: float = 0  # the RAM that its offloading takes
 
 
 class MemoryParts(Record):

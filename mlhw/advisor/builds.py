@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from mlhw import money
 from mlhw.advisor.prices import CardPrice, Prices
 from mlhw.advisor.tutorial.guide import Build, Part, guide
 from mlhw.predictor.catalog import MARKET_TEXT, TORCH_TEXT, GpuSpec
 from mlhw.spec import Record
-from mlhw.units import dollars, figure
+from mlhw.units import figure
 
 # Our judgement, not the guide's: the other parts, and room for the spikes that a card draws above its rating.
 PSU_SPARE_W = 320
@@ -79,7 +80,9 @@ def variant(build: Build, gpu: GpuSpec, price: CardPrice | None, dataset_gb: flo
         gpu=gpu.name,
         parts=tuple(card if part.kind == "GPU" else part for part in build.parts),
         total_usd=host_usd(build) + card.usd if price else None,
-        price_note=f"The card is at {dollars(price.usd)} ({price.label})." if price else "The card has no known price.",
+        price_note=f"The card is at {money.price(price.usd)} ({price.label})."
+        if price
+        else "The card has no known price.",
         checks=_checks(build, gpu, dataset_gb),
     )
 

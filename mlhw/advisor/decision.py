@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Sequence
 from typing import Literal
 
+from mlhw import money
 from mlhw.advisor import reasons
 from mlhw.advisor.offers import (
     SET_UP_S,
@@ -20,7 +21,7 @@ from mlhw.advisor.reasons import SET_UP_TEXT, takes
 from mlhw.advisor.rentals import LONGEST_S, PATIENCE_S, SPEED_PREMIUM, best_rental, weekly_rental
 from mlhw.predictor.calibration import HOST_BOUNDS
 from mlhw.spec import Record
-from mlhw.units import about_dollars, dollars, duration
+from mlhw.units import duration
 
 Action = Literal["cpu", "own", "rent", "buy", "none"]
 
@@ -75,16 +76,17 @@ def decide(offers: Sequence[Offer], question: Question, years: float, launch_pri
         keeps_up = rented is None or same_work_h(hours, rented, offer) <= HOURS_IN_A_WEEK
         if why := _why_keep(offer, paid or rent, question, keeps_up=keeps_up):
             headline = "Your CPU is enough" if offer.kind == "cpu" else f"Use the {offer.title} that you have"
-            return _chosen(found, offer, headline, why, [])
+            return chosen(found, offer, headline, why, [])
     if paid is None:
         return _nothing_to_pay_for(found, offers, in_hand, question)
     if paid.kind == "buy":
         caveats = reasons.purchase_caveats(paid, deal, at_launch_price=paid.gpu in launch_priced)
     else:
         caveats = reasons.rental_caveats(paid, deal, offers)
+    caveats += reasons.turning_prices(paid, deal, question)
     if hours and rented:
         caveats.insert(0, reasons.weekly_use(paid, rented, question))
-    return _chosen(found, paid, f"{paid.kind.capitalize()} {with_article(paid.title)}", reason, caveats)
+    return chosen(found, paid, f"{paid.kind.capitalize()} {with_article(paid.title)}", reason, caveats)
 
 
 def _best_deal(deals: Sequence[BreakEven], hours: float) -> BreakEven | None:
@@ -139,7 +141,8 @@ def _why_keep(mine: Offer, other: Offer | None, question: Question, *, keeps_up:
     return None
 
 
-def _chosen(found: Decision, choice: Offer, advice: str, reason: str, caveats: list[str]) -> Decision:
+def chosen(found: Decision, choice: Offer, advice: str, reason: str, caveats: list[str]) -> Decision:
+    """The decision for `choice`. Its headline is `advice`, and what the choice needs in order to fit."""
     if choice.time.changes:
         advice += f", with {needs(choice)}"
     elif choice.split:
@@ -166,11 +169,13 @@ def _nothing_to_pay_for(
     else:
         way = f"{'renting' if cheapest.kind == 'rent' else 'buying'} {with_article(cheapest.title)}"
         within = f" to finish within {duration(LONGEST_S, 2)}" if len(timely) < len(on_offer) else ""
-        why = f"The cheapest way{within}, {way}, would cost {about_dollars(cheapest.upfront_usd or cheapest.run_usd)}"
+        why = (
+            f"The cheapest way{within}, {way}, would cost {money.about_price(cheapest.upfront_usd or cheapest.run_usd)}"
+        )
     mine = min(in_hand, key=lambda offer: offer.time.job_s, default=None)
     if mine and (mine.time.job_s <= PATIENCE_S or mine.kind == "own"):
         headline = "Use your CPU, and be patient" if mine.kind == "cpu" else f"Use the {mine.title} that you have"
-        return _chosen(found, mine, headline, f"{_on_it(mine, question)}. {why}.", [])
+        return chosen(found, mine, headline, f"{_on_it(mine, question)}. {why}.", [])
     if cheapest is None:
         tried = " at this batch size" if question.inference else ", even with its batch accumulated"
         reason = (
@@ -178,7 +183,7 @@ def _nothing_to_pay_for(
             "several GPUs."
         )
         return found.but(headline="This job fits no single GPU on offer.", reason=reason)
-    headline = f"{dollars(question.budget)} is not enough for this job."
+    headline = f"{money.price(question.budget_usd)} is not enough for this job."
     return found.but(headline=headline, reason=f"{why} and take {takes(cheapest)}. {PREDICTED}")
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from mlhw import money
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
 from mlhw.advisor.builds import host_for, host_usd
+from mlhw.advisor.price_ages import age_text, likely_change
 from mlhw.advisor.prices import Prices, Rental, Running
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
 from mlhw.advisor.tutorial.guide import recommended_vram_gb
@@ -19,7 +21,7 @@ LAUNCH_PRICE_MARGIN = 0.2
 SPEED_DOUBT = 0.2
 WORTH_RETUNING = 1.3  # times as fast
 
-Terms = Literal["on demand", "spot", "marketplace"]
+Terms = Literal["on demand", "spot", "marketplace", "free"]
 
 
 class Offer(Record):
@@ -34,7 +36,8 @@ class Offer(Record):
     within_budget: bool = True
     provider: str | None = None
     terms: Terms | None = None
-    price_note: str = ""  # whose price, of what date
+    price_note: str = ""  # whose price, of what age
+    likely_change: float = 0  # the share by which that price could well have moved since
     roomy: bool = True  # it has the memory that the guide recommends to a buyer
     unlike: str = ""  # a phrase on how its loop or arithmetic differs from the GPUs', if it does
     retuned: bool = False  # it needs mlhw's tuned loop in place of the one asked about
@@ -162,10 +165,11 @@ def rental_of(gpu: GpuSpec, time: Timing, question: Question, prices: Prices) ->
         time=time,
         run_usd=bill,
         usd_per_hour=usd * time.n_gpus,
-        within_budget=question.budget is None or bill <= question.budget,
+        within_budget=question.budget_usd is None or bill <= question.budget_usd,
         provider=rental.provider,
         terms=terms,
-        price_note=f"{terms}, {rental.as_of}{whole}",
+        price_note=f"{terms}, {age_text(rental.as_of)}{whole}",
+        likely_change=likely_change(rental.as_of),
     )
 
 
@@ -196,19 +200,22 @@ def purchase_offers(
                 split=answer.fit != "yes",
                 upfront_usd=cards_usd + host,
                 roomy=gpu.vram_gb >= recommended_vram_gb(),
-                within_budget=question.budget is None or cards_usd + spare + host <= question.budget,
-                price_note=price.label + (f", with ${host:,.0f} of other parts" if host else ""),
+                within_budget=question.budget_usd is None or cards_usd + spare + host <= question.budget_usd,
+                price_note=price.label + (f", with {money.whole_price(host)} of other parts" if host else ""),
+                likely_change=likely_change(price.as_of) * cards_usd / (cards_usd + host),
             )
         )
     return offers
 
 
+def runs_on(answer: GpuAnswer, work: Workload) -> bool:
+    """Whether the GPU holds the job, has its precision, and is one that PyTorch supports."""
+    gpu, precision = find_gpu(answer.name), answer.precision or work.job.precision
+    return bool(answer.workable) and gpu.supported and (gpu.has_bf16 or "bf16" not in precision)
+
+
 def _runnable(answers: Sequence[GpuAnswer], work: Workload) -> Iterator[tuple[GpuAnswer, GpuSpec]]:
-    for answer in answers:
-        gpu = find_gpu(answer.name)
-        precision = answer.precision or work.job.precision
-        if answer.workable and gpu.supported and (gpu.has_bf16 or "bf16" not in precision):
-            yield answer, gpu
+    return ((answer, find_gpu(answer.name)) for answer in answers if runs_on(answer, work))
 
 
 def _rates(rental: Rental, spot: bool) -> Iterator[_Rate]:

@@ -1,16 +1,18 @@
-"""What cards, rentals, parts and electricity cost: the shipped prices, under the user's own."""
+"""What cards, rentals, parts and electricity cost, and what is free: the shipped figures, under the user's own."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from filelock import FileLock
 from pydantic import Field, ValidationError
 
+from mlhw import money
+from mlhw.advisor.price_ages import age_text
 from mlhw.advisor.tutorial.guide import Build, guide
 from mlhw.errors import InputError, StoreError, unknown
 from mlhw.paths import home, write_atomically
@@ -21,7 +23,16 @@ YOURS = "your edit"
 Usd = Annotated[float, Field(gt=0, le=10_000_000)]
 
 
-class CardPrice(Record):
+class Typed(Record):
+    """Prices that the user may have typed. They keep their amount in that currency when its rate changes."""
+
+    typed_in: money.Currency | None = None
+
+
+_Priced = TypeVar("_Priced", bound=Typed)
+
+
+class CardPrice(Typed):
     usd: Usd
     kind: Literal["launch", "yours"] = "yours"
     as_of: str
@@ -29,10 +40,10 @@ class CardPrice(Record):
 
     @property
     def label(self) -> str:
-        return f"{self.as_of} launch price" if self.kind == "launch" else "your price"
+        return f"{self.as_of} launch price" if self.kind == "launch" else f"your price, {age_text(self.as_of)}"
 
 
-class Rental(Record):
+class Rental(Typed):
     """One provider's price for one GPU, in US dollars a GPU-hour."""
 
     provider: str = Field(min_length=1, max_length=MAX_NAME_CHARS)
@@ -50,12 +61,28 @@ class Rental(Record):
         return f"{self.provider}/{self.gpu}/{self.instance}"
 
 
-class Running(Record):
+class Running(Typed):
     """Assumptions about owning a computer. None of the defaults is a quoted price."""
 
     usd_per_kwh: float = Field(0.17, ge=0, le=10)
     host_w: float = Field(100, ge=0, le=5000)  # the rest of the computer, under load
     years: float = Field(3, ge=0.25, le=20)  # a purchase must pay for itself in this time
+
+
+class FreeGpu(Record):
+    """The GPU that one provider's notebooks get for nothing, and for how long."""
+
+    provider: str = Field(min_length=1, max_length=MAX_NAME_CHARS)
+    gpu: str
+    session_h: float | None = Field(None, gt=0, le=168)  # None withdraws the offer
+    weekly_h: float | None = Field(None, gt=0, le=168)  # None where the provider publishes no quota
+    as_of: str = ""
+    source: str = YOURS
+
+    @property
+    def longest_h(self) -> float:
+        """The longest that one run can take."""
+        return min(self.session_h or 0, self.weekly_h or math.inf)
 
 
 class Edits(Record):
@@ -65,6 +92,7 @@ class Edits(Record):
     rentals: dict[str, Rental] = Field(default_factory=dict)
     parts: dict[str, CardPrice] = Field(default_factory=dict)
     running: Running = Running()
+    free: dict[str, FreeGpu] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,7 @@ class Prices:
     rentals: tuple[Rental, ...]
     builds: tuple[Build, ...]
     running: Running
+    free: tuple[FreeGpu, ...]
     edits: Edits
 
 
@@ -86,7 +115,7 @@ def part_key(build: str, kind: str) -> str:
 
 def load_prices() -> Prices:
     """The shipped prices, with the user's edits in their place."""
-    edits = _read_edits()
+    edits = _at_todays_rate(_read_edits())
     names = {gpu.name for gpu in gpus()}
     rentals = _shipped_rentals() | edits.rentals
     return Prices(
@@ -94,6 +123,7 @@ def load_prices() -> Prices:
         rentals=tuple(rental for rental in rentals.values() if rental.gpu in names),
         builds=tuple(_repriced(build, edits) for build in guide().builds),
         running=edits.running,
+        free=tuple(host for host in (_shipped_free() | edits.free).values() if host.gpu in names),
         edits=edits,
     )
 
@@ -116,12 +146,18 @@ def set_part_prices(usd_by_part: Mapping[str, float | None]) -> None:
 
 def set_rentals(rentals: Iterable[Rental]) -> None:
     """Add offers, or replace those with the same provider, GPU and instance."""
-    dated = [rental.but(gpu=_whole_card(rental.gpu), as_of=_today(), source=YOURS) for rental in rentals]
+    dated = [rental.but(gpu=_whole_card(rental.gpu), source=YOURS, **_now()) for rental in rentals]
     _edit(lambda edits: edits.but(rentals=edits.rentals | {rental.key: rental for rental in dated}))
 
 
 def set_running(running: Running) -> None:
-    _edit(lambda edits: edits.but(running=running))
+    _edit(lambda edits: edits.but(running=running.but(typed_in=money.currency())))
+
+
+def set_free(host: FreeGpu) -> None:
+    """Replace a provider's free GPU and its limits."""
+    dated = host.but(gpu=_whole_card(host.gpu), as_of=f"{money.today()}", source=YOURS)
+    _edit(lambda edits: edits.but(free=edits.free | {dated.provider: dated}))
 
 
 def reset_prices() -> Path | None:
@@ -149,6 +185,30 @@ def _shipped_rentals() -> dict[str, Rental]:
     return {rental.key: rental for rental in map(Rental.model_validate, read_table("rentals.csv"))}
 
 
+@cache
+def _shipped_free() -> dict[str, FreeGpu]:
+    return {host.provider: host for host in map(FreeGpu.model_validate, read_table("free.csv"))}
+
+
+def _at_todays_rate(edits: Edits) -> Edits:
+    own = money.currency()
+
+    def revalued(record: _Priced, *fields: str) -> _Priced:
+        then = record.typed_in
+        if then is None or then.code != own.code:
+            return record
+        typed = {field: then.from_usd(usd) for field in fields if (usd := getattr(record, field))}
+        return record.model_copy(update={field: own.to_usd(amount) for field, amount in typed.items()})
+
+    changes = {
+        "cards": {name: revalued(price, "usd") for name, price in edits.cards.items()},
+        "parts": {key: revalued(price, "usd") for key, price in edits.parts.items()},
+        "rentals": {key: revalued(one, "usd_per_hour", "spot_usd_per_hour") for key, one in edits.rentals.items()},
+        "running": revalued(edits.running, "usd_per_kwh"),
+    }
+    return edits.model_copy(update=changes)
+
+
 def _repriced(build: Build, edits: Edits) -> Build:
     edited = ((part, edits.parts.get(part_key(build.name, part.kind))) for part in build.parts)
     return build.but(parts=[part.but(usd=price.usd) if price else part for part, price in edited])
@@ -161,12 +221,13 @@ def _whole_card(name: str) -> str:
     return gpu.name
 
 
-def _today() -> str:
-    return datetime.now(UTC).astimezone().date().isoformat()
+def _now() -> dict[str, object]:
+    """When a price is typed, and in what."""
+    return {"as_of": f"{money.today()}", "typed_in": money.currency()}
 
 
 def _dated(usd: float | None) -> CardPrice | None:
-    return None if usd is None else CardPrice.parse({"usd": usd, "as_of": _today()})
+    return None if usd is None else CardPrice.parse({"usd": usd, **_now()})
 
 
 def _merged(old: Mapping[str, CardPrice], changes: Mapping[str, CardPrice | None]) -> dict[str, CardPrice]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from mlhw import money
 from mlhw.predictor.job import Job, JobOptimizer, JobPrecision
 from mlhw.predictor.language.jobs import MAX_RANK, FineTune, Generation, Method, Offload, Sharding
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, Record
@@ -13,7 +14,7 @@ from mlhw.workloads.titles import dataset_title
 
 HOURS_IN_A_WEEK = 168
 MAX_SAMPLES = 10**12
-MAX_BUDGET_USD = 10**9
+MAX_BUDGET = 10**12
 
 PRECISION_TEXT: dict[JobPrecision, str] = {
     "fp32": "float32",
@@ -80,7 +81,9 @@ class Question(Record):
     checkpointing: bool | None = Field(None, description="Recompute activations in the backward pass.")
     inference: bool = Field(False, description="Forward passes only. A language model is run, not fine-tuned.")
     dataset_gb: float | None = Field(None, gt=0, le=1e9, description="The dataset's size, to check RAM and storage.")
-    budget: float | None = Field(None, ge=0, le=MAX_BUDGET_USD, description="The most to spend, in US dollars.")
+    budget: float | None = Field(
+        None, ge=0, le=MAX_BUDGET, description="The most to spend: in US dollars, unless you have set another currency."
+    )
     hours_per_week: float | None = Field(
         None,
         ge=0,
@@ -92,6 +95,7 @@ class Question(Record):
     owned: bool = Field(False, description="You already have that GPU.")
     whole_computer: bool = Field(False, description="Buying means a whole computer, not a card for your desktop.")
     spot: bool = Field(False, description="Count interruptible spot prices and single hosts' marketplace asks.")
+    free: bool = Field(True, description="Count the free GPUs of Colab and Kaggle, which then hold your data.")
 
     method: Method | None = Field(None, description="How to fine-tune a language model: full, lora or qlora.")
     tokens: int | None = Field(None, ge=1, le=10**15, description="Tokens in one epoch, in place of the samples.")
@@ -111,6 +115,10 @@ class Question(Record):
     engine: str | None = Field(None, description="Run a language model with llama.cpp, vllm or transformers.")
     quantisation: str | None = Field(None, description="The weights' format for running, such as Q4_K_M, AWQ or BF16.")
     new_tokens: int | None = Field(None, ge=1, le=131_072, description="Tokens to generate after a prompt of seq_len.")
+
+    @property
+    def budget_usd(self) -> float | None:
+        return None if self.budget is None else money.currency().to_usd(self.budget)
 
     @field_validator("method", "sharding", "offload", "attention", "precision", "optimizer", mode="before")
     @classmethod

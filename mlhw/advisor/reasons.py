@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mlhw import money
 from mlhw.advisor.offers import (
     SET_UP_S,
     WEEKS_IN_A_YEAR,
@@ -15,7 +16,7 @@ from mlhw.advisor.offers import (
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question
 from mlhw.advisor.rentals import PATIENCE_S, SPEED_PREMIUM
 from mlhw.advisor.tutorial.guide import recommended_vram_gb
-from mlhw.units import about_dollars, dollars, duration, figure
+from mlhw.units import duration, figure
 
 SET_UP_TEXT = f"about {duration(SET_UP_S, 2)}"
 _SET_UP_MATTERS_BELOW_S = 20 * SET_UP_S
@@ -33,16 +34,16 @@ def hours_text(hours: float, *, exact: bool = False) -> str:
 
 
 def why_rent(rent: Offer, deal: BreakEven | None, question: Question, *, cards_too_slow: bool) -> str:
-    rate = f"{dollars(rent.usd_per_hour)} an hour at {rent.provider}"
-    run = f"Training takes {takes(rent)} and costs {about_dollars(rent.run_usd)} ({rate})"
+    rate = f"{money.price(rent.usd_per_hour)} an hour at {rent.provider}"
+    run = f"Training takes {takes(rent)} and costs {money.about_price(rent.run_usd)} ({rate})"
     if rent.time.job_s < _SET_UP_MATTERS_BELOW_S:
         billed = "the first time" if question.hours_per_week else "and is in that bill"
         run += f". Setting the machine up takes {SET_UP_TEXT} more {billed}"
     if deal is None:
-        on_sale = "on sale" if question.budget is None else "on sale within the budget"
+        on_sale = "on sale" if question.budget_usd is None else "on sale within the budget"
         lack = f"Any card {on_sale} would take months" if cards_too_slow else f"No card that holds it is {on_sale}"
         return f"{run}. {lack}."
-    card = f"Buying {with_article(deal.buy.title)} for {dollars(deal.buy.upfront_usd)}"
+    card = f"Buying {with_article(deal.buy.title)} for {money.price(deal.buy.upfront_usd)}"
     if deal.buy.split:
         card += f", with {needs(deal.buy)}," if deal.buy.time.changes else ", with its batch accumulated,"
     if deal.hours_per_week_needed is None or not can_pay_off(deal):
@@ -52,13 +53,13 @@ def why_rent(rent: Offer, deal: BreakEven | None, question: Question, *, cards_t
 
 
 def why_buy(buy: Offer, deal: BreakEven | None, hours: float) -> str:
-    run = f"It costs {dollars(buy.upfront_usd)} ({buy.price_note}) and trains the model in {takes(buy)}"
+    run = f"It costs {money.price(buy.upfront_usd)} ({buy.price_note}) and trains the model in {takes(buy)}"
     if deal is None or deal.hours is None:
         return f"{run}, and no listed rental can do the job."
     months = deal.hours / min(same_work_h(hours, deal.rent, buy), HOURS_IN_A_WEEK) / WEEKS_IN_A_YEAR * 12
     return (
         f"{run}. Against {hours_text(hours, exact=True)} a week on a rented {deal.rent.title}, it pays for itself in "
-        f"{figure(months, 2)} months, electricity included, and saves {about_dollars(deal.saving_usd)} over "
+        f"{figure(months, 2)} months, electricity included, and saves {money.about_price(deal.saving_usd)} over "
         f"{deal.years:g} years."
     )
 
@@ -67,7 +68,7 @@ def weekly_use(choice: Offer, rented: Offer, question: Question) -> str:
     """What the question's hours cost on `rented`, and what the same work comes to on the choice if that differs."""
     hours = question.hours_per_week or 0
     text = f"Renting {with_article(rented.title)} for {hours_text(hours, exact=True)} a week costs "
-    text += f"{about_dollars(hours * rented.usd_per_hour)} each week"
+    text += f"{money.about_price(hours * rented.usd_per_hour)} each week"
     own_h = same_work_h(hours, rented, choice)
     if choice.kind == "buy" and own_h > HOURS_IN_A_WEEK:
         share = HOURS_IN_A_WEEK / own_h
@@ -75,16 +76,39 @@ def weekly_use(choice: Offer, rented: Offer, question: Question) -> str:
     weekly_usd = own_h * choice.usd_per_hour
     if choice != rented:
         text += f". The same work takes {hours_text(own_h)} on {with_article(choice.title)}, for "
-        text += about_dollars(weekly_usd) + (" of electricity" if choice.kind == "buy" else "")
-    if choice.kind == "rent" and question.budget and question.budget < 100 * weekly_usd:
-        text += f", so the budget lasts {duration(question.budget / weekly_usd * 7 * 86_400, 2)}"
+        text += money.about_price(weekly_usd) + (" of electricity" if choice.kind == "buy" else "")
+    if choice.kind == "rent" and question.budget_usd and question.budget_usd < 100 * weekly_usd:
+        text += f", so the budget lasts {duration(question.budget_usd / weekly_usd * 7 * 86_400, 2)}"
     return f"{text}."
+
+
+def turning_prices(choice: Offer, deal: BreakEven | None, question: Question) -> list[str]:
+    """Each likely change in one price that would overturn the choice."""
+    turns = []
+    if deal and deal.worth_up_to_usd > 0:
+        # The rent that the card replaces is its worth, with its electricity added back.
+        replaced_usd = deal.worth_up_to_usd * deal.rent_usd_per_hour / (deal.rent_usd_per_hour - deal.buy.usd_per_hour)
+        other = "renting" if choice.kind == "buy" else "buying"
+        changes = ((deal.buy, deal.saving_usd / deal.buy.upfront_usd), (deal.rent, -deal.saving_usd / replaced_usd))
+        turns += [(offer, change, f"{other} would be cheaper") for offer, change in changes]
+    if question.budget_usd is not None and choice.within_budget:
+        spare = question.budget_usd / (choice.upfront_usd or choice.run_usd) - 1
+        turns.append((choice, spare, "it would be over the budget"))
+    return [_turn(offer, change, outcome) for offer, change, outcome in turns if abs(change) < offer.likely_change]
+
+
+def _turn(offer: Offer, change: float, outcome: str) -> str:
+    is_card = offer.kind == "buy"
+    now = money.price(offer.upfront_usd) if is_card else f"{money.price(offer.usd_per_hour)} an hour"
+    moved = f"{max(abs(change), 0.01):.0%} {'more' if change >= 0 else 'less'}"
+    what = f"the {offer.title}" if is_card else f"renting {with_article(offer.title)}"
+    return f"Check a price first: if {what} costs {moved} than {now} ({offer.price_note}), {outcome}."
 
 
 def purchase_caveats(choice: Offer, deal: BreakEven | None, *, at_launch_price: bool) -> list[str]:
     caveats = []
     if deal:
-        worth = f"It beats renting at any price up to ${figure(deal.worth_up_to_usd, 2)}."
+        worth = f"It beats renting at any price up to {money.rough_price(deal.worth_up_to_usd)}."
         caveats.append(f"Shops may ask well over a launch price. {worth}" if at_launch_price else worth)
     if deal and deal.is_close:
         caveats.append(_CLOSE)
@@ -111,7 +135,7 @@ def rental_caveats(choice: Offer, deal: BreakEven | None, offers: Sequence[Offer
         if not choice.split and other.time.job_s <= max(PATIENCE_S, choice.time.job_s):
             caveats.append(
                 f"With {needs(other)}, {with_article(other.title)} would "
-                f"do it for {about_dollars(other.run_usd)}, in {takes(other)}."
+                f"do it for {money.about_price(other.run_usd)}, in {takes(other)}."
             )
     if deal and deal.is_close:
         caveats.append(_CLOSE)

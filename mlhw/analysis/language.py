@@ -7,7 +7,7 @@ from functools import cache
 from string import Formatter
 from typing import Any, Literal, get_args
 
-from mlhw import units
+from mlhw import money, units
 from mlhw.errors import InputError
 from mlhw.paths import bundled
 
@@ -94,12 +94,6 @@ def _scaled(value: float, steps: tuple[tuple[float, str], ...]) -> str:
     return f"{units.figure(value / size)} {unit}"
 
 
-def _small_dollars(usd: float) -> str:
-    if usd < 1e-4:
-        return "< $0.0001"
-    return f"${units.figure(usd, 2)}" if usd < 0.1 else units.dollars(usd)
-
-
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "duration": units.duration,
     "times": units.times,
@@ -115,7 +109,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "points": lambda fraction: f"{100 * fraction:.2f}",
     "flops": lambda rate: _scaled(rate, ((1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s"))),
     "energy": lambda joules: _scaled(joules, ((3.6e6, "kWh"), (3600, "Wh"), (1, "J"))),
-    "dollars": _small_dollars,
+    "price": money.small_price,
 }
 
 

@@ -2,6 +2,7 @@
 
 from mlhw import lab
 from mlhw.cli.output import out, say, table
+from mlhw.lab import exchange
 from mlhw.report import tables
 from mlhw.safe_text import for_terminal
 
@@ -11,6 +12,8 @@ def show(advice: "lab.Advice", *, names_a_gpu: bool, everything: bool) -> None:
     _say(advice.decision.reason)
     for note in advice.notes:
         _say(f"- {note}")
+    if advice.decision.action not in ("cpu", "own") and exchange.has_free_notebook(advice):
+        _say("- --notebook FOLDER writes a notebook for the free GPU, and --no-free leaves such GPUs out.")
     if advice.fine_tune:
         _show_fine_tune(advice)
     elif advice.running:

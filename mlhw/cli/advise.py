@@ -1,26 +1,28 @@
 """`mlhw advise`: whether a job fits, how long it takes, and whether to keep, rent or buy."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from mlhw import lab
+from mlhw import lab, money
 from mlhw.advisor.language.settings import OF_BOTH, OF_FINE_TUNING, OF_RUNNING
 from mlhw.advisor.question import Question
 from mlhw.cli import advice_views
 from mlhw.cli.flags import JsonFlag, given, spec_option, with_flags
-from mlhw.cli.output import print_json
+from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
+from mlhw.lab import exchange
 from mlhw.spec import Script
 
 _SECTIONS = {
-    "The GPU and the money": ("gpu", "owned", "budget", "hours_per_week", "whole_computer", "spot"),
+    "The GPU and the money": ("gpu", "owned", "budget", "hours_per_week", "whole_computer", "spot", "free"),
     "Any language model": OF_BOTH,
     "Fine-tuning a language model": OF_FINE_TUNING,
     "Running a language model": OF_RUNNING,
     "Your own script": ("script", "args", "module", "python", "folder", "time_limit"),
-    "Output": ("everything", "as_json", "help"),
+    "Output": ("everything", "notebook", "as_json", "help"),
 }
 
 
@@ -55,6 +57,9 @@ def advise(
     everything: Annotated[
         bool, typer.Option("--all", help="Also list every GPU, the builds and this machine.")
     ] = False,
+    notebook: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write a notebook there that does the job on a free GPU.")
+    ] = None,
     as_json: JsonFlag = False,
     **settings: Any,
 ) -> None:
@@ -66,7 +71,38 @@ def advise(
         fields = {"path": script, "args": args or (), "module": module, "python": python, "folder": folder}
         settings["script"] = Script.parse(fields)
     found = lab.advise(**given(settings | {"time_limit": time_limit}))
+    written = _write_notebook(found, settings, notebook.expanduser()) if notebook else None
     if as_json:
         print_json(found)
     else:
         advice_views.show(found, names_a_gpu=bool(settings["gpu"]), everything=everything)
+    if written:
+        say_aside(written)
+
+
+def _write_notebook(advice: "lab.Advice", settings: dict[str, Any], folder: Path) -> str:
+    question = Question.parse(given({field: settings[field] for field in Question.model_fields}))
+    notebook = exchange.free_notebook(advice, question, settings.get("script"))
+    first = next(iter(notebook.files))
+    if (folder / first).exists():
+        raise InputError(f"{folder / first} exists, and may hold your edits. Remove it, or name another folder.")
+    exchange.write_files(notebook.files, folder)
+    return (
+        f"Wrote {', '.join(notebook.files)} to {folder}. Open {first} in Colab or Kaggle, choose a GPU and run all. "
+        f"{notebook.remark}"
+    )
+
+
+def currency(
+    code: Annotated[str | None, typer.Argument(help="Its three letters, such as EUR, MXN or USD.")] = None,
+    rate: Annotated[float | None, typer.Argument(help="How much of it one US dollar buys.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show or set the currency of every price, budget and report."""
+    own = money.currency() if code is None else money.set_currency(code, rate)
+    if as_json:
+        print_json(own)
+    elif own.code == money.US_DOLLAR.code:
+        say("Prices are in US dollars.")
+    else:
+        say(f"Prices are in {own.code}: at your rate of {own.as_of}, 100 US dollars are {money.price(100)}.")

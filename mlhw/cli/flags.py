@@ -53,7 +53,8 @@ def _parameter(record: type[Record], field: str) -> Parameter:
     # A choice is taken as plain text, so that the record checks it and words the error.
     kind = next((kind for kind in (bool, int, float) if kind in (declared, *get_args(declared))), str)
     word = field.replace("_", "-")
-    spelling = f"--{word}/--no-{word}" if declared == bool | None else f"--{word}"
+    can_be_off = declared == bool | None or record.model_fields[field].default is True
+    spelling = f"--{word}/--no-{word}" if can_be_off else f"--{word}"
     flag = Annotated[kind | None, spec_option(field, spelling, record=record)]  # type: ignore[valid-type]
     return Parameter(field, Parameter.KEYWORD_ONLY, default=None, annotation=flag)
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from mlhw import paths, units
+from mlhw import units
 from mlhw.cli import following
 from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
 from mlhw.jobs.slurm import client
-from mlhw.lab.exchange import carried_scripts, colab, wheels
+from mlhw.lab.exchange import carried_scripts, colab
 from mlhw.lab.studies import plans, saved_studies, slurm, study_files
 from mlhw.results import SavedStudy
 from mlhw.spec import Study
@@ -48,21 +48,14 @@ def unstarted_document(plan: Study, **details: Any) -> dict[str, Any]:
 
 def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -> None:
     stem = colab.file_stem(plan)
-    files: dict[str, str | bytes] = {f"{stem}.ipynb": colab.notebook(plan, git_url)}
-    if not git_url:
-        files[wheels.wheel_name()] = wheels.wheel().content
+    files = colab.files(plan, git_url)
     carried = carried_scripts.carry(plan)
     if carried.files:
-        files[colab.script_archive_name(plan)] = carried_scripts.archive(carried)
         _describe(carried, colab.script_archive_name(plan))
     folder = folder.expanduser()
     if not (folder / f"{stem}.toml").exists():  # it may be the user's own plan, with their comments
-        files[f"{stem}.toml"] = study_files.study_toml(plan)
-    try:
-        for name, content in files.items():
-            paths.write_atomically(folder / name, content)
-    except OSError as error:
-        raise InputError(f"The folder {folder} cannot be written to: {error.strerror}.") from None
+        files[f"{stem}.toml"] = lambda: study_files.study_toml(plan)
+    colab.write_files(files, folder)
     if as_json:
         print_json(unstarted_document(plan, files=[folder / name for name in files]))
     else:

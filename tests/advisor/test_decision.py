@@ -143,3 +143,23 @@ def test_only_a_small_saving_is_called_small():
     assert "would save only 14 min a run" in decided(offer("rent", "R", 0.1, 1.0), offer("own", "O", 0.5)).reason
     reason = decided(offer("rent", "R", 1, 1.0), offer("own", "O", 10)).reason
     assert "would save 8.8 h a run" in reason and "only" not in reason
+
+
+def turns(**question):
+    rent, card = RENT.but(likely_change=0.1, price_note="new"), CARD.but(likely_change=0.3, price_note="old")
+    return [text for text in decided(rent, card, **question).caveats if text.startswith("Check a price")]
+
+
+def test_a_likely_change_in_a_price_is_named_where_it_would_turn_the_decision():
+    # At 10 hours a week the card saves 0.8 × 10 × 156.5 = $1,252 of $1,565 in rent, so rent must fall by 16%.
+    assert turns(hours_per_week=10) == [
+        "Check a price first: if the RTX B costs 25% more than $1,000 (old), renting would be cheaper."
+    ]
+    assert turns(hours_per_week=7.5) == [
+        "Check a price first: if the RTX B costs 6% less than $1,000 (old), buying would be cheaper.",
+        "Check a price first: if renting an RTX R costs 5% more than $1.00 an hour (new), buying would be cheaper.",
+    ]
+    assert turns(hours_per_week=30) == turns() == []
+    assert turns(hours_per_week=30, budget=1100) == [
+        "Check a price first: if the RTX B costs 10% more than $1,000 (old), it would be over the budget."
+    ]

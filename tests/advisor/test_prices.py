@@ -22,7 +22,7 @@ def test_an_edit_persists_and_can_be_undone():
     prices.set_card_prices({"rtx 4090": 2100})
     prices.set_part_prices({"Budget/RAM": 300})
     edited = prices.load_prices()
-    assert (edited.cards[RTX_4090].usd, edited.cards[RTX_4090].label) == (2100, "your price")
+    assert (edited.cards[RTX_4090].usd, edited.cards[RTX_4090].label) == (2100, "your price, from today")
     assert edited.builds[0].total_usd == 1430
     prices.set_card_prices({"rtx 4090": None})
     assert prices.load_prices().cards[RTX_4090].usd == 1599

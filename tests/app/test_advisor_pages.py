@@ -80,8 +80,10 @@ def test_a_damaged_prices_file_can_be_set_aside_from_the_page(open_page, home):
 
 
 def test_the_page_takes_amounts_as_typed_and_asks_what_the_command_asks(open_page):
-    text = text_of(open_page("advisor", net="BERT-base", budget="$2,000", hours="0.5"))
-    same = estimates.answer(estimates.Question(model="bert-base", budget=2000, hours_per_week=0.5), measure=False)
+    text = text_of(open_page("advisor", net="BERT-base", budget="$2,000", hours="0.5", free="false"))
+    same = estimates.answer(
+        estimates.Question(model="bert-base", budget=2000, hours_per_week=0.5, free=False), measure=False
+    )
     assert same.decision.reason in text and same.summary in text
     assert "for 0.5 hours a week" in text and "Hours a week are those that you would rent" in text
 

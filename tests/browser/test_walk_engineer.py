@@ -42,7 +42,7 @@ def test_the_answer_takes_five_clicks_and_keeps_its_link(dashboard, page):
     page.get_by_role("tab", name="Rentals").click()
     page.get_by_role("textbox", name="Provider").fill("*Our* cluster")
     choose(page, "GPU", "L40S")
-    page.get_by_role("textbox", name="US dollars an hour").fill("0.01")
+    page.get_by_role("textbox", name="USD an hour").fill("0.01")
     page.get_by_role("button", name="Add").click()
     expect(page.get_by_text("Saved.")).to_be_visible()
     assert list(prices.load_prices().edits.rentals) == ["*Our* cluster/L40S/"]

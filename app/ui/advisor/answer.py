@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from mlhw import units
+from mlhw import money, units
 from mlhw.lab import estimates
 from mlhw.lab.estimates import Advice, Prices, Question
 from mlhw.report import charts, tables
 from mlhw.safe_text import for_markdown
+from ui.advisor.notebook import offer_notebook
 from ui.common import badges, links, plots
 from ui.common.plain_text import bullets, caption, paragraph, table
 
@@ -19,6 +20,7 @@ def show_answer(advice: Advice, question: Question, prices: Prices) -> None:
         if decision.choice:
             _figures(advice, decision.choice, prices)
         bullets(advice.notes)
+        offer_notebook(advice, question)
     if advice.focus and question.gpu:
         box = {"yes": st.success, "tight": st.warning, "no": st.error}[advice.focus.fit]
         see_below = " Its remedies are below." if advice.remedies else ""
@@ -50,9 +52,11 @@ def _figures(advice: Advice, choice: estimates.Offer, prices: Prices) -> None:
             metric("Memory", units.memory(answer.peak_mib), f"fits in {units.memory(answer.usable_mib)}")
         metric("Time", units.duration(choice.time.job_s, 2), tables.range_text(choice.time))
         if choice.kind == "buy" and choice.gpu:
-            metric("Price", units.dollars(choice.upfront_usd), prices.cards[choice.gpu].label)
+            metric("Price", money.price(choice.upfront_usd), prices.cards[choice.gpu].label)
+        elif choice.terms == "free":
+            metric("One run", "Free", choice.price_note)
         else:
-            metric("One run", units.dollars(choice.run_usd), choice.price_note or "electricity")
+            metric("One run", money.price(choice.run_usd), choice.price_note or "electricity")
 
 
 def metric(label: str, value: str, under: str) -> None:

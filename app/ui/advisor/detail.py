@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from mlhw import units
+from mlhw import money, units
 from mlhw.lab import estimates
 from mlhw.lab.estimates import Advice, Prices, Question
 from mlhw.report import charts, tables
@@ -64,7 +64,7 @@ def show_every_gpu(advice: Advice, prices: Prices) -> None:
     caption("All predicted. “Tight” means that the card's usable memory lies within the 80% range of the job's peak.")
     config = {
         "GPU": st.column_config.TextColumn(pinned=True),
-        "Rent ($/h)": st.column_config.NumberColumn(format="%.2f"),
+        tables.rent_column(): st.column_config.NumberColumn(format="%.2f"),
     }
     config |= {name: st.column_config.NumberColumn(format="%.1f") for name in ("Needs (GiB)", "Usable (GiB)")}
     st.dataframe(rows, hide_index=True, height=520, column_config=config, placeholder="–")
@@ -84,7 +84,7 @@ def show_buy_or_rent(advice: Advice, question: Question, prices: Prices) -> None
     running = prices.running
     caption(
         f"Buying: {tables.price_text(deal.buy)}, the card's rated power plus {running.host_w:g} W, "
-        f"at ${running.usd_per_kwh:g} a kWh. Renting: {tables.price_text(deal.rent)}. "
+        f"at {money.rough_price(running.usd_per_kwh)} a kWh. Renting: {tables.price_text(deal.rent)}. "
         "Left out, and all in favour of buying: resale value, a rental's storage, and its idle hours."
     )
     links.link("prices", "Change these prices", ":material/sell:")
@@ -92,10 +92,10 @@ def show_buy_or_rent(advice: Advice, question: Question, prices: Prices) -> None
 
 def show_builds(advice: Advice, question: Question, prices: Prices) -> None:
     cheapest = min(build.total_usd for build in prices.builds)
-    if question.budget is None:
+    if question.budget_usd is None:
         caption("Give a budget to see the guide's best build for it.")
-    elif question.budget < cheapest:
-        paragraph(f"The guide's cheapest build comes to {tables.whole_dollars(cheapest)}, which is over the budget.")
+    elif question.budget_usd < cheapest:
+        paragraph(f"The guide's cheapest build comes to {money.whole_price(cheapest)}, which is over the budget.")
     for column, plan in zip(st.columns(2, gap="large"), advice.builds, strict=False):
         with column:
             heading(plan.name)

@@ -9,6 +9,7 @@ from mlhw.lab.estimates import Advice, FineTuneAdvice, GpuAnswer, Prices, Questi
 from mlhw.report import charts, tables
 from mlhw.safe_text import for_markdown, for_terminal
 from ui.advisor import answer, detail, fit_grid
+from ui.advisor.notebook import offer_notebook
 from ui.common import plots, tasks
 from ui.common.plain_text import bullets, caption, heading, paragraph, table
 
@@ -18,6 +19,7 @@ def show_answer(advice: Advice, tune: FineTuneAdvice, question: Question) -> Non
         st.header(for_markdown(advice.decision.headline), anchor=False)
         paragraph(advice.decision.reason)
         bullets(advice.notes)
+        offer_notebook(advice, question)
     fits: dict[str, dict[str, str]] = defaultdict(dict)
     for plan in tune.grid:
         fits[plan.gpu][estimates.METHOD_TITLES[plan.method]] = plan.fit

@@ -56,7 +56,7 @@ def ask_to_fine_tune() -> Question:
             with st.grid(min_column_width=130):
                 stated |= _adapter_fields(numbers, method, assumed) | _step_fields(numbers, assumed)
                 stated |= _machine_fields(numbers) | _usage_fields(numbers)
-            stated |= shared_fields.whole_computer() | shared_fields.spot()
+            stated |= shared_fields.whole_computer() | shared_fields.offers_counted()
     return _question(named, stated)
 
 
@@ -92,7 +92,7 @@ def ask_to_run() -> Question:
                 options = looks("samples", assumed.get("samples"), "answers") | {"help": "Prompts to answer in all."}
                 stated["samples"] = numbers.whole("Answers", 1, estimates.MAX_SAMPLES, None, **options)
                 stated |= _gpus_field(numbers) | shared_fields.budget(numbers) | shared_fields.hours(numbers)
-            stated |= shared_fields.whole_computer() | shared_fields.spot()
+            stated |= shared_fields.whole_computer() | shared_fields.offers_counted()
     return _question(named, stated)
 
 

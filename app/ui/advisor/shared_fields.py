@@ -5,6 +5,7 @@ from typing import Any
 
 import streamlit as st
 
+from mlhw import money
 from mlhw.lab import estimates
 from mlhw.lab.estimates import Question, Workload
 from mlhw.safe_text import for_markdown
@@ -48,7 +49,9 @@ def amounts(numbers: Numbers, assumed: Values) -> Values:
 
 def budget(numbers: Numbers) -> Values:
     options = looks("budget", "No limit", "budget")
-    return {"budget": numbers.decimal("Budget (USD)", 0, estimates.MAX_BUDGET_USD, None, unit="$", **options)}
+    own = money.currency()
+    label = f"Budget ({own.code})"
+    return {"budget": numbers.decimal(label, 0, estimates.MAX_BUDGET, None, unit=own.symbol, **options)}
 
 
 def hours(numbers: Numbers) -> Values:
@@ -91,5 +94,6 @@ def whole_computer() -> Values:
     return tick("I would need a whole computer", "whole_computer", "computer")
 
 
-def spot() -> Values:
-    return tick("Count spot and marketplace prices", "spot", "spot")
+def offers_counted() -> Values:
+    spot = tick("Count spot and marketplace prices", "spot", "spot")
+    return spot | tick("Count Colab's and Kaggle's free GPUs", "free", "free", default=True)

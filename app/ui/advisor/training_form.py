@@ -178,4 +178,4 @@ def _other_fields(numbers: Numbers, assumed: Values, *, inference: bool) -> Valu
     stated |= shared_fields.tick("Gradient checkpointing", "checkpointing", "recompute", default=recomputes)
     if inference:
         stated |= shared_fields.tick("Inference only", "inference", "inference")
-    return stated | shared_fields.whole_computer() | shared_fields.spot()
+    return stated | shared_fields.whole_computer() | shared_fields.offers_counted()

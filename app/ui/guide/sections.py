@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from mlhw import units
+from mlhw import money, units
 from mlhw.lab import estimates
 from mlhw.lab.estimates import IMAGENET_BATCH, guide
-from mlhw.report.tables import range_text, whole_dollars
+from mlhw.report.tables import range_text
 from mlhw.safe_text import for_markdown
 from ui.common import badges, links
 from ui.common.plain_text import bullets, paragraph, table
@@ -135,8 +135,8 @@ def _builds() -> None:
     rows = []
     for kind in (part.kind for part in builds[0].parts):
         parts = {build.name: build.part(kind) for build in builds}
-        rows.append({"Part": kind} | {name: f"{part.name}, {whole_dollars(part.usd)}" for name, part in parts.items()})
-    rows.append({"Part": "Sum of the parts"} | {build.name: whole_dollars(build.total_usd) for build in builds})
+        rows.append({"Part": kind} | {name: f"{part.name}, {_quoted(part.usd)}" for name, part in parts.items()})
+    rows.append({"Part": "Sum of the parts"} | {build.name: _quoted(build.total_usd) for build in builds})
     rows.append({"Part": "Its headline"} | {build.name: _headline(build) for build in builds})
     rows.append({"Part": "For"} | {build.name: build.use for build in builds})
     table(rows)
@@ -200,6 +200,11 @@ def _capacity(gb: int) -> str:
     return f"{gb // 1000} TB" if gb >= 1000 else f"{gb} GB"
 
 
+def _quoted(usd: float) -> str:
+    """A price as the guide gives it, whatever the user's currency."""
+    return money.whole_price(usd, money.US_DOLLAR)
+
+
 def _headline(build: estimates.Build) -> str:
     high = build.headline_high_usd
-    return whole_dollars(build.headline_low_usd) + (f"–{high:,.0f}" if high else " or more")
+    return _quoted(build.headline_low_usd) + (f"–{high:,.0f}" if high else " or more")

@@ -1,11 +1,13 @@
 """Save what is typed on the Prices page, and say beside it what came of that."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
+from mlhw import money
 from mlhw.errors import InputError, MlhwError
 from mlhw.safe_text import message_for_markdown
 from ui.common import errors
@@ -42,6 +44,13 @@ def read(label: str, text: str, rule: Rule) -> float:
     return number
 
 
+def read_price(label: str, text: str, most_usd: float, *, may_be_free: bool = False) -> float:
+    """The US dollars that a price typed in the user's currency comes to."""
+    own = money.currency()
+    rule = Rule(0, math.floor(own.from_usd(most_usd)) or own.from_usd(most_usd), above=not may_be_free, unit=own.symbol)
+    return own.to_usd(read(label, text, rule))
+
+
 def key_for(name: str) -> str:
     """A widget's key, until `forget_edits` is called."""
     return f"prices-{name}-{st.session_state.get('prices-round', 0)}"
@@ -53,11 +62,12 @@ def forget_edits() -> None:
 
 
 def price_table(
-    name: str, rows: list[dict[str, Any]], editable: Mapping[str, Rule], save: Callable[[Changes], None]
+    name: str, rows: list[dict[str, Any]], editable: Mapping[str, float], save: Callable[[Changes], None]
 ) -> None:
-    """A table whose floats are prices, with those of the `editable` columns saved as they are typed.
+    """A table whose floats are US dollars, which are shown and typed in the user's currency.
 
-    The cells are text: a number cell drops a "$", a comma or a decimal too many, and does not tell the server.
+    `editable` has the highest price of each column that is saved as it is typed. The cells are text: a number cell
+    drops a "$", a comma or a decimal too many, and does not tell the server.
     """
     key = key_for(name)
 
@@ -69,21 +79,19 @@ def price_table(
             for column, text in cells.items():
                 label = f"{column} for {next(iter(stored.values()))}"
                 try:
-                    usd = read(label, text, editable[column]) if (text or "").strip() else None
+                    usd = read_price(label, text, editable[column]) if (text or "").strip() else None
                 except InputError as error:
                     problems.append(str(error))
                     continue
                 # The editor reports all its edits each time. Saving only the new ones keeps the dates of the others.
-                if usd != stored[column]:
+                if _cell(usd) != _cell(stored[column]):
                     changes.setdefault(int(row), {})[column] = usd
         if changes:
             save(changes)
         if problems:
             raise InputError(f"Not saved: {' '.join(problems)}")
 
-    shown = [
-        {column: written(cell) if isinstance(cell, float) else cell for column, cell in row.items()} for row in rows
-    ]
+    shown = [{column: _cell(cell) for column, cell in row.items()} for row in rows]
     show_outcome(name, may_be_out_of_view=True)
     st.data_editor(
         pd.DataFrame(shown, dtype="string"),
@@ -99,7 +107,14 @@ def price_table(
 
 
 def written(usd: float) -> str:
-    """A price with all its digits, since it may be edited and saved again: $2,499, $0.50, $0.125."""
-    if usd.is_integer():
-        return f"${usd:,.0f}"
-    return f"${usd:,.2f}" if round(usd, 2) == usd else f"${usd:,.10g}"
+    """A price with the digits that may be edited and saved again: $2,499, $0.50, $0.125."""
+    own = money.currency()
+    amount = own.from_usd(usd)
+    amount = round(amount, 2) if amount >= 10 else float(f"{amount:.4g}")
+    if amount.is_integer():
+        return f"{own.prefix}{amount:,.0f}"
+    return f"{own.prefix}{amount:,.2f}" if round(amount, 2) == amount else f"{own.prefix}{amount:.4g}"
+
+
+def _cell(value: object) -> object:
+    return written(value) if isinstance(value, float) else value

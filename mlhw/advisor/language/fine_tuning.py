@@ -4,12 +4,12 @@ import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from mlhw.advisor import advice
-from mlhw.advisor.advice import NOTEBOOK_GPU, WORTH_A_TIP, Advice, Choice, Situation
+from mlhw.advisor import advice, free
+from mlhw.advisor.advice import WORTH_A_TIP, Advice, Choice, Situation
 from mlhw.advisor.answers import GpuAnswer, Timing, counts_of, is_worth_sharing, parts_of
 from mlhw.advisor.language.fine_tune_work import assumed_for_fine_tune, gpu_in_question, search_for, workload_of
-from mlhw.advisor.language.headlines import led_by_the_fit
-from mlhw.advisor.language.plans import FREE_SESSION_S, Planner, changes_between, timing_of
+from mlhw.advisor.language.headlines import free_by_another_way, led_by_the_fit
+from mlhw.advisor.language.plans import Planner, changes_between, timing_of
 from mlhw.advisor.language.search import Search, fits
 from mlhw.advisor.language.snippets import snippet
 from mlhw.advisor.language_records import FineTuneAdvice
@@ -41,6 +41,7 @@ def fine_tune_advice(question: Question, model: LanguageModel, here: Situation) 
     search = search_for(question, model, named)
     planner = Planner(question, search, workload_of(question, model, search.job), here)
     answers, choice = _answers_and_choice(planner, named)
+    choice = advice.with_free(choice, answers, question, planner.work, here.prices)
 
     asked = _in_focus(planner, named, choice)
     remedy, job = (None if fits(asked) else planner.remedy(asked)) or (None, asked.job)
@@ -59,11 +60,11 @@ def fine_tune_advice(question: Question, model: LanguageModel, here: Situation) 
     )
     focus = _answer(planner, asked, in_focus=True, any_change=named is not None)
     decision = led_by_the_fit(choice, planner, asked, remedy, is_named=named is not None)
-    notes = [*model.notes, *coverage.assumptions(model, job), *decision.caveats]
+    notes = free_by_another_way(decision, tune.grid, planner)
+    notes = notes or free.longer_than_a_session(decision, answers, planner.work, question, here.prices)
+    notes += [*model.notes, *coverage.assumptions(model, job), *decision.caveats]
     notes += advice.host_tip(decision, question, here.prices)
     notes += _upcast_tip(predict_fine_tune(model, job, asked.gpu))
-    if search.job.n_gpus == 1:
-        notes += advice.free_notebook(decision, question, answers[NOTEBOOK_GPU], FREE_SESSION_S)
     work = workload_of(question, model, asked.job)
     return advice.assembled(question, work, answers, Choice(choice.offers, decision), here, notes).but(
         assumptions=assumed_for_fine_tune(question, model, asked.job),

@@ -1,5 +1,9 @@
 """The first sentence of the advice on a fine-tune: whether it fits, in what time, and what renting would change."""
 
+from collections.abc import Sequence
+
+from mlhw import money
+from mlhw.advisor import free
 from mlhw.advisor.advice import Choice
 from mlhw.advisor.decision import PREDICTED, Decision
 from mlhw.advisor.language.plans import Planner, timing_of
@@ -7,8 +11,9 @@ from mlhw.advisor.language_records import Plan
 from mlhw.advisor.offers import Offer, several, with_article
 from mlhw.advisor.question import METHOD_TITLES, in_a_sentence
 from mlhw.advisor.reasons import takes
+from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.language.finetune.prediction import FineTunePrediction
-from mlhw.units import about_dollars, and_joined, duration, memory
+from mlhw.units import and_joined, duration, memory
 
 _MOST_CHANGES_NAMED = 2
 _EXPERTS_CONDITION = "QLoRA here needs a stack that quantises experts, and transformers 5 does not."
@@ -27,7 +32,7 @@ def led_by_the_fit(
             reason += " Shorten its sequences, or choose a smaller model."
         decision = decision.but(headline=f"{headline}.", reason=f"{reason} {PREDICTED}")
     elif is_named:
-        headline = _on_the_card(planner, asked, remedy) + _beside_a_rental(decision.rent, asked, remedy)
+        headline = _on_the_card(planner, asked, remedy) + _beside_a_rental(_rival(decision), asked, remedy)
         decision = decision.but(headline=f"{headline}.", reason=f"{decision.headline} {decision.reason}")
     elif decision.choice:
         size = remedy.micro_batch if remedy else asked.job.part_size
@@ -38,6 +43,26 @@ def led_by_the_fit(
     if asked.model.typical:
         decision = decision.but(reason=f"{decision.reason} This is for a typical model of that size.")
     return decision
+
+
+def free_by_another_way(decision: Decision, grid: Sequence[Plan], planner: Planner) -> list[str]:
+    """A tip where the advice is to pay, and a free GPU would do by another method or with more changes."""
+    question, rival = planner.question, _rival(decision)
+    if decision.action in ("cpu", "own") or question.hours_per_week or (rival and rival.terms == "free"):
+        return []
+    plan = free.free_plan(grid, planner.search.job.method)
+    if plan is None:
+        return []
+    changes = f", with {and_joined(plan.changes)}" if plan.changes else ""
+    return [
+        f"You need not pay: {in_a_sentence(plan.method)} fits one session of a free {find_gpu(plan.gpu).title} at "
+        f"batch {plan.micro_batch:,}{changes}, in about {duration(plan.job_s, 2)}."
+    ]
+
+
+def _rival(decision: Decision) -> Offer | None:
+    """The free GPU if that is advised, and else the best rental."""
+    return decision.choice if decision.choice and decision.choice.terms == "free" else decision.rent
 
 
 def _needs_quantised_experts(asked: FineTunePrediction, remedy: Plan | None) -> bool:
@@ -61,7 +86,9 @@ def _on_the_card(planner: Planner, asked: FineTunePrediction, remedy: Plan | Non
         time = timing_of(asked, planner.work)
         offer = planner.offer(gpu, time)
         verdict = "fits" if asked.fit == "yes" else "may just fit"
-        outcome = _outcome(time.job_s, offer.run_usd if offer and offer.kind == "rent" else None)
+        is_rented = offer is not None and offer.kind == "rent"
+        is_free = is_rented and bool(free.hosts_for(gpu.name, time, planner.question, planner.here.prices))
+        outcome = _outcome(time.job_s, offer.run_usd if offer and is_rented else None, is_free=is_free)
         return f"{method} {verdict} {card} at batch {job.part_size:,}, {outcome}"
     if remedy.method == job.method:
         text, changes = f"{method} fits {card}", remedy.changes
@@ -73,21 +100,25 @@ def _on_the_card(planner: Planner, asked: FineTunePrediction, remedy: Plan | Non
         text += f", with {and_joined(changes) if len(changes) <= _MOST_CHANGES_NAMED else f'{len(changes)} changes'}"
     if remedy.host_mib:
         text += f", using {memory(remedy.host_mib)} of RAM"
-    return f"{text}, {_outcome(remedy.job_s, None if remedy.owned else remedy.run_usd)}"
+    return f"{text}, {_outcome(remedy.job_s, None if remedy.owned else remedy.run_usd, is_free=remedy.free)}"
 
 
-def _outcome(job_s: float | None, rented_usd: float | None) -> str:
-    return f"in about {duration(job_s, 2)}" + (f" ({about_dollars(rented_usd)}, rented)" if rented_usd else "")
+def _outcome(job_s: float | None, rented_usd: float | None, *, is_free: bool) -> str:
+    if is_free:
+        return f"in about {duration(job_s, 2)} (free, in a notebook)"
+    return f"in about {duration(job_s, 2)}" + (f" ({money.about_price(rented_usd)}, rented)" if rented_usd else "")
 
 
 def _beside_a_rental(rent: Offer | None, asked: FineTunePrediction, remedy: Plan | None) -> str:
-    """The best rental, which does the same work by the method asked about."""
+    """The free GPU or the best rental, which does the same work by the method asked about."""
     is_same_method = remedy.method == asked.job.method if remedy else asked.fit != "no"
     if rent is None or (is_same_method and (rent.gpu, rent.time.n_gpus) == (asked.gpu.name, asked.job.n_gpus)):
         return ""
+    if rent.terms == "free":
+        return f"; {in_a_sentence(asked.job.method)} on {free.title_of(rent)} takes {takes(rent)}"
     rented = f"a rented {rent.title}" if rent.time.n_gpus == 1 else f"renting {rent.title}"
     if remedy and not is_same_method:
         rented = (
             f"{in_a_sentence(asked.job.method)} on {'a rented' if rent.time.n_gpus == 1 else 'rented'} {rent.title}"
         )
-    return f"; {rented} takes {takes(rent)}, for {about_dollars(rent.run_usd)}"
+    return f"; {rented} takes {takes(rent)}, for {money.about_price(rent.run_usd)}"

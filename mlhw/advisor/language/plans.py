@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mlhw.advisor.advice import NOTEBOOK_GPU, Situation
+from mlhw.advisor import free
+from mlhw.advisor.advice import Situation
 from mlhw.advisor.answers import Timing, counts_of, parts_of, timing_from_epoch
 from mlhw.advisor.language.search import Search, fits
 from mlhw.advisor.language_records import Plan
@@ -14,9 +15,8 @@ from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.predictor.language.finetune.prediction import FineTunePrediction
 from mlhw.predictor.language.jobs import FineTune, Method
 
-ROOMY_GPU = "L40S"
+ROOMY_GPU, NOTEBOOK_GPU = "L40S", "Tesla T4"
 POPULAR_GPUS = ("GeForce RTX 3060 12 GB", NOTEBOOK_GPU, "GeForce RTX 4090", ROOMY_GPU, "H100 SXM5 80 GB")
-FREE_SESSION_S = 4 * 3600  # our judgement of what a free notebook's session can be trusted to last
 
 _SWITCHES = (
     ("attention", "sdpa", "fused attention"),
@@ -49,7 +49,9 @@ def changes_between(asked: FineTune, changed: FineTune) -> tuple[str, ...]:
 def timing_of(prediction: FineTunePrediction, work: Workload, changes: tuple[str, ...] = ()) -> Timing:
     step, job = prediction.step, prediction.job
     fields = {"n_gpus": job.n_gpus, "accumulation": job.parts, "bound": step.bound, "changes": changes}
-    return timing_from_epoch(step.epoch(work.samples), work, step_ms=step.step_ms, **fields)
+    return timing_from_epoch(
+        step.epoch(work.samples), work, step_ms=step.step_ms, host_mib=prediction.host_mib, **fields
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Planner:
 
     def grid(self, first: Sequence[GpuSpec]) -> tuple[Plan, ...]:
         """Each method on these GPUs and on some popular ones, from the least memory to the most."""
-        gpus = {gpu.name: gpu for gpu in (*map(find_gpu, POPULAR_GPUS), *first)}
+        listed = (*POPULAR_GPUS, *(host.gpu for host in self.here.prices.free))
+        gpus = {gpu.name: gpu for gpu in (*map(find_gpu, listed), *first)}
         by_memory = sorted(gpus.values(), key=lambda gpu: gpu.usable_mib)
         return tuple(self._cell(method, gpu) for gpu in by_memory for method in self._methods())
 
@@ -137,14 +140,13 @@ class Planner:
             return plan
         time = timing_of(found, self.work)
         offer = self.offer(gpu, time)
-        on_a_notebook = gpu.name == NOTEBOOK_GPU and job.n_gpus == 1 and not found.host_mib and not plan.owned
         return plan.but(
             tokens_per_s=found.tokens_per_s,
             job_s=time.job_s,
             job_low_s=time.job_low_s,
             job_high_s=time.job_high_s,
             run_usd=offer.run_usd if offer else None,
-            free=on_a_notebook and time.job_s <= FREE_SESSION_S,
+            free=not plan.owned and bool(free.hosts_for(gpu.name, time, self.question, self.here.prices)),
         )
 
     def offer(self, gpu: GpuSpec, time: Timing) -> Offer | None:

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import log
 
-from mlhw.advisor import advice
+from mlhw.advisor import advice, free
 from mlhw.advisor.advice import Advice, Choice, Situation
+from mlhw.advisor.answers import GpuAnswer
 from mlhw.advisor.decision import Decision
 from mlhw.advisor.language import running_remedies, running_work
 from mlhw.advisor.language.running_headlines import worded
 from mlhw.advisor.language.running_offers import Pricer, varied
 from mlhw.advisor.language_records import RunningAdvice
-from mlhw.advisor.question import Question
+from mlhw.advisor.question import Question, Workload
+from mlhw.advisor.reasons import takes
 from mlhw.errors import InputError
 from mlhw.predictor.catalog import GpuSpec, find_running_gpu, running_gpus
 from mlhw.predictor.language.generation.engines import ENGINES, LLAMA_CPP, Engine
@@ -57,7 +59,8 @@ def running_advice(question: Question, model: LanguageModel, here: Situation) ->
     )
 
     decision = worded(choice, question, work, running.focus, running.remedy)
-    notes = [*model.notes, *running_work.passed_over(question, setting), *_on_the_fit(asked, changed)]
+    notes = _free_tip(cards, work, question, here, choice)
+    notes += [*model.notes, *running_work.passed_over(question, setting), *_on_the_fit(asked, changed)]
     notes += [refusal for gpu in here.own_gpus if (refusal := setting.refusal(gpu))]
     if question.samples and question.batch_size is None and pricer.timing(asked).job_s > WORTH_BATCHING_S:
         notes.append("That is one prompt at a time. Several at once, with --batch-size, take far less time and money.")
@@ -74,6 +77,16 @@ def running_advice(question: Question, model: LanguageModel, here: Situation) ->
             "running": running,
         }
     )
+
+
+def _free_tip(
+    cards: Mapping[str, GpuAnswer], work: Workload, question: Question, here: Situation, choice: Choice
+) -> list[str]:
+    """A notebook can work through a batch of prompts, but is no place to serve a model, so it is never the advice."""
+    offers = free.free_offers(cards, work, question, here.prices, choice.offers)
+    if not offers or choice.decision.action == "own":
+        return []
+    return [f"To try it you need not pay: {free.title_of(offers[0])} would do this work in {takes(offers[0])}."]
 
 
 def _in_focus(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mlhw import money
 from mlhw.advisor import reasons
 from mlhw.advisor.advice import Choice
 from mlhw.advisor.decision import Decision
@@ -10,7 +11,7 @@ from mlhw.advisor.offers import Offer, can_pay_off, several, with_article
 from mlhw.advisor.question import Question, Workload
 from mlhw.advisor.rentals import weekly_rental
 from mlhw.predictor.catalog import find_running_gpu
-from mlhw.units import about_dollars, and_joined, counted, dollars, figure, memory
+from mlhw.units import and_joined, counted, figure, memory
 
 PREDICTED = "Speeds and sizes are predicted."
 
@@ -104,8 +105,8 @@ def _to_rent(
     is_in_focus = (rent.gpu, rent.time.n_gpus) == (focus.gpu, focus.n_gpus) and not focus.owned
     card = "renting it" if is_in_focus else _rented(rent)
     text = (
-        f"{card[0].upper()}{card[1:]} ({dollars(rent.usd_per_hour)} an hour at {rent.provider}) would give "
-        f"{counted(work.samples, 'answer')} in {reasons.takes(rent)}, for {about_dollars(rent.run_usd)}"
+        f"{card[0].upper()}{card[1:]} ({money.price(rent.usd_per_hour)} an hour at {rent.provider}) would give "
+        f"{counted(work.samples, 'answer')} in {reasons.takes(rent)}, for {money.about_price(rent.run_usd)}"
     )
     if not question.hours_per_week:
         text += " with its set-up"
@@ -120,21 +121,21 @@ def _to_buy(decision: Decision, offers: Sequence[Offer], question: Question) -> 
         return []
     deal, buy = decision.break_even, decision.buy
     if buy and decision.action == "buy":
-        text = f"Buy {with_article(buy.title)} for {dollars(buy.upfront_usd)} ({buy.price_note})"
+        text = f"Buy {with_article(buy.title)} for {money.price(buy.upfront_usd)} ({buy.price_note})"
         if deal is None:
             return [f"{text}."]
-        return [f"{text}: it saves {about_dollars(deal.saving_usd)} on renting over {deal.years:g} years."]
+        return [f"{text}: it saves {money.about_price(deal.saving_usd)} on renting over {deal.years:g} years."]
     if deal and question.hours_per_week:
-        card = f"Buying {with_article(deal.buy.title)} for {dollars(deal.buy.upfront_usd)}"
+        card = f"Buying {with_article(deal.buy.title)} for {money.price(deal.buy.upfront_usd)}"
         if deal.hours_per_week_needed is None or not can_pay_off(deal):
             return [f"{card} would not pay off in {deal.years:g} years."]
         return [f"{card} pays off only above {reasons.hours_text(deal.hours_per_week_needed)} a week of renting."]
     cheapest = min((offer for offer in offers if offer.kind == "buy"), key=lambda card: card.upfront_usd, default=None)
     if cheapest is None:
         return ["No desktop card on sale holds it as asked."]
-    price = f"{dollars(cheapest.upfront_usd)} ({cheapest.price_note})"
+    price = f"{money.price(cheapest.upfront_usd)} ({cheapest.price_note})"
     over = "" if cheapest.within_budget else ", which the budget may not cover"
-    if question.budget is not None and cheapest.upfront_usd > question.budget:
+    if question.budget_usd is not None and cheapest.upfront_usd > question.budget_usd:
         over = ", which is over the budget"
     return [f"The cheapest to buy that holds it is {with_article(cheapest.title)}, at {price}{over}."]
 
@@ -150,4 +151,5 @@ def _caveats(choice: Choice, question: Question) -> tuple[str, ...]:
         return decision.caveats
     rented = weekly_rental(choice.offers)
     weekly = [reasons.weekly_use(paid, rented, question)] if rented and question.hours_per_week else []
-    return (*weekly, *reasons.rental_caveats(paid.but(time=paid.time.but(n_gpus=1)), decision.break_even, ()))
+    caveats = reasons.rental_caveats(paid.but(time=paid.time.but(n_gpus=1)), decision.break_even, ())
+    return (*weekly, *caveats, *reasons.turning_prices(paid, decision.break_even, question))

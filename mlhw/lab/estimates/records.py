@@ -6,12 +6,13 @@ from mlhw.advisor.answers import GpuAnswer, Timing, predictable_gpus
 from mlhw.advisor.language_records import FineTuneAdvice, RunningAdvice
 from mlhw.advisor.models import offered_models
 from mlhw.advisor.offers import Offer
+from mlhw.advisor.price_ages import age_text
 from mlhw.advisor.prices import (
-    Prices, Rental, edits_path, load_prices, part_key, reset_prices, set_card_prices, set_part_prices, set_rentals,
-    set_running,
+    FreeGpu, Prices, Rental, edits_path, load_prices, part_key, reset_prices, set_card_prices, set_free,
+    set_part_prices, set_rentals, set_running,
 )  # fmt: skip
 from mlhw.advisor.question import (
-    HOURS_IN_A_WEEK, MAX_BUDGET_USD, MAX_SAMPLES, METHOD_TITLES, OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload,
+    HOURS_IN_A_WEEK, MAX_BUDGET, MAX_SAMPLES, METHOD_TITLES, OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload,
 )  # fmt: skip
 from mlhw.advisor.tutorial.guide import Build, Level, Topic, guide
 from mlhw.predictor.catalog import MARKET_TEXT, find_gpu, gpus, running_gpus

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,33 @@ from mlhw import __version__, datasets
 from mlhw.datasets import library
 from mlhw.errors import InputError
 from mlhw.lab.exchange import carried_scripts
-from mlhw.lab.exchange.wheels import wheel_name
+from mlhw.lab.exchange.wheels import wheel, wheel_name
 from mlhw.lab.studies.plans import plan_runs, study_id
 from mlhw.lab.studies.study_files import study_toml
-from mlhw.paths import shipped_toml
+from mlhw.paths import shipped_toml, write_atomically
 from mlhw.spec import RunSpec, Study
 from mlhw.workloads import is_users_code
 from mlhw.workloads.scripts import launcher_of
 from mlhw.workloads.titles import short_name
 
+Files = dict[str, Callable[[], str | bytes]]  # by name, each with the function that makes its content
+
 _LAUNCHERS_RANKS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]processes)[ =]([0-9]{1,6})")
 
 
-def notebook(plan: Study, git_url: str | None = None) -> str:
+def files(plan: Study, git_url: str | None, *, gpu_only: bool = False) -> Files:
+    """The plan's notebook, and the files for which it asks."""
+    text = notebook(plan, git_url, gpu_only=gpu_only)
+    found: Files = {f"{file_stem(plan)}.ipynb": lambda: text}
+    if not git_url:
+        found[wheel_name()] = lambda: wheel().content
+    carried = carried_scripts.carry(plan)
+    if carried.files:
+        found[script_archive_name(plan)] = lambda: carried_scripts.archive(carried)
+    return found
+
+
+def notebook(plan: Study, git_url: str | None = None, *, gpu_only: bool = False) -> str:
     """The text of an .ipynb file. It installs mlhw from `git_url`, or else asks for the file that `wheel()` gives."""
     plan_runs(plan)  # a plan that is too large is refused here, not there
     if git_url and git_url.strip():
@@ -35,7 +50,7 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
     portable = plan.but(experiments=[_portable(job, own_files) for job in carried.plan.experiments])
     # Ranks need a GPU each, and Colab has one.
     several_ranks = any(nproc > 1 for nproc in plan.nprocs) or any(map(_has_several_ranks, plan.experiments))
-    devices = ["cpu"] if several_ranks else ["all"]
+    devices = ["cpu"] if several_ranks else ["cuda" if gpu_only else "all"]
     plan_lines = "".join(f"    {line!r}\n" for line in study_toml(portable).splitlines(keepends=True))
     settings = (
         f"SOURCE = {source!r}  # a wheel, or git+https://HOST/REPOSITORY@COMMIT\n"
@@ -57,14 +72,27 @@ def notebook(plan: Study, git_url: str | None = None) -> str:
         )
         steps.insert(1, "script")
     texts = shipped_toml("colab.toml")
-    cells = [_cell("about", texts["about"].format(upload=upload), kind="markdown"), _cell("settings", settings)]
-    cells += [_cell(name, texts[name]) for name in steps]
+    return ipynb(texts["about"].format(upload=upload), {"settings": settings} | {name: texts[name] for name in steps})
+
+
+def ipynb(introduction: str, code: Mapping[str, str]) -> str:
+    """The text of a notebook that asks for a T4. `code` has its cells by their ids."""
+    cells = [_cell("about", introduction, kind="markdown"), *(_cell(name, source) for name, source in code.items())]
     about = {
         "accelerator": "GPU",
         "colab": {"gpuType": "T4"},
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
     }
     return json.dumps({"cells": cells, "metadata": about, "nbformat": 4, "nbformat_minor": 5}, indent=1) + "\n"
+
+
+def write_files(named: Files, folder: Path) -> None:
+    contents = {name: make() for name, make in named.items()}
+    try:
+        for name, content in contents.items():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise InputError(f"The folder {folder} cannot be written to: {error.strerror}.") from None
 
 
 def file_stem(plan: Study) -> str:

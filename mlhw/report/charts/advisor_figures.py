@@ -6,6 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from mlhw import money
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
 from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer, same_work_h
@@ -15,7 +16,7 @@ from mlhw.report.charts.chart import Bar, Chart, time_unit
 from mlhw.report.charts.colours import BLUE, GREEN, GREY, PARTS, SLATE, VERMILION, device_colour
 from mlhw.report.charts.figures import plain, styled_figure
 from mlhw.report.tables.advisor_tables import MEMORY_PARTS, offer_title, price_text, range_text, shortlist
-from mlhw.units import counted, dollars, duration, figure, memory
+from mlhw.units import counted, duration, figure, memory
 
 _KINDS = {
     "rent": ("Rent", VERMILION, "circle"),
@@ -46,16 +47,19 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
     numbers = {offer: number for offer, number in numbers.items() if not is_off_the_chart(offer, advice)}
     several = bool(advice.decision.choice and advice.decision.choice.time.n_gpus > 1)
     whole = any(offer.gpu and not offer.split for offer in numbers)
-    affordable = [offer for offer in advice.offers if offer.gpu and offer.within_budget]
+    affordable = [offer for offer in advice.offers if offer.gpu and offer.within_budget and offer.terms != "free"]
     # Offers of several GPUs, or with a split batch, are drawn only where the shortlist comes down to such offers.
     rivals = {offer for offer in affordable if (several or offer.time.n_gpus == 1) and not (whole and offer.split)}
     offers = [offer for offer in advice.offers if offer in numbers or offer in rivals]
-    cost = {offer: max(LEAST_USD, offer.run_usd) for offer in offers}
+    own = money.currency()
+    cost = {offer: own.from_usd(max(LEAST_USD, offer.run_usd)) for offer in offers if offer.terms != "free"}
+    free_at = min(cost.values(), default=1) / 4  # under all that is paid for, at a tick of its own
+    cost = {offer: cost.get(offer, free_at) for offer in offers}
 
     def points(some: Sequence[Offer], **style: Any) -> go.Scatter:
         hover = [
             f"<b>{plain(offer_title(offer))}</b><br>{duration(offer.time.job_s, 2)} ({range_text(offer.time)})<br>"
-            + f"{plain(dollars(cost[offer]))} a run<br>{plain(price_text(offer))}"
+            + f"{plain(money.price(offer.run_usd))} a run<br>{plain(price_text(offer))}"
             for offer in some
         ]
         x, y = [offer.time.job_s for offer in some], [cost[offer] for offer in some]
@@ -77,8 +81,10 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
         traces.append(points([offer], mode="markers+text", marker=marker, error_x=whiskers, showlegend=False, **text))
     times_s = [time for offer in offers for time in (offer.time.job_low_s, offer.time.job_high_s)]
     x_axis = _log_axis("Time for the job", times_s, _TIME_TICKS)
-    usd = [step * 10.0**power for power in range(-3, 12) for step in (1, 3)]
-    y_ticks = {tick: plain(_dollar_tick(tick)) for tick in usd}
+    amounts = [step * 10.0**power for power in range(-3, 18) for step in (1, 3)]
+    y_ticks = {tick: plain(own.prefix + _tick_text(tick)) for tick in amounts}
+    if any(offer.terms == "free" for offer in offers):
+        y_ticks = {free_at: "Free"} | {tick: text for tick, text in y_ticks.items() if tick > 2 * free_at}
     chart = _figure(traces, x_axis, _log_axis("Cost of one run", list(cost.values()), y_ticks), height=400)
     if choice := advice.decision.choice:
         place = {"x": math.log10(choice.time.job_s), "y": math.log10(cost[choice]), "yshift": -20}
@@ -94,9 +100,11 @@ def buy_against_rent(deal: BreakEven, hours_per_week: float | None, *, dark: boo
     electricity_usd = deal.buy.usd_per_hour * same_work_h(1, deal.rent, deal.buy)
     end = 1.2 * max(own_hours, min(1.3 * (level_h or most_hours), most_hours))
     hours = [end * step / 50 for step in range(51)]
+    own = money.currency()
+    rent, card, electricity = map(own.from_usd, (deal.rent.usd_per_hour, deal.buy.upfront_usd, electricity_usd))
     lines = (
-        (f"Rent {deal.rent.title}", VERMILION, "solid", [deal.rent.usd_per_hour * h for h in hours]),
-        (f"Buy {deal.buy.title}", GREEN, "dash", [deal.buy.upfront_usd + electricity_usd * h for h in hours]),
+        (f"Rent {deal.rent.title}", VERMILION, "solid", [rent * h for h in hours]),
+        (f"Buy {deal.buy.title}", GREEN, "dash", [card + electricity * h for h in hours]),
     )
     traces = [
         go.Scatter(
@@ -105,19 +113,24 @@ def buy_against_rent(deal: BreakEven, hours_per_week: float | None, *, dark: boo
             name=plain(name),
             mode="lines",
             line={"color": colour.on(dark=dark), "dash": dash},
-            hovertemplate="%{x:,.0f} h: %{y:$,.0f}",
+            hovertemplate="%{x:,.0f} h: " + plain(own.prefix) + "%{y:,.0f}",
         )
         for name, colour, dash, spent in lines
     ]
     if level_h and level_h <= end:
         name, marker = f"Level at {figure(level_h, 2)} h", {"color": SLATE.on(dark=dark), "size": 10}
-        x, y = [level_h], [level_h * deal.rent.usd_per_hour]
+        x, y = [level_h], [level_h * rent]
         traces.append(go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="name"))
     if own_hours:
         top = max(spent[-1] for *_, spent in lines)
         traces.append(_upright(f"Your use in {deal.years:g} years", own_hours, [0, top], GREY.on(dark=dark), "dot"))
     x_axis = {"title": {"text": "Work, in hours of renting"}, "tickformat": ",.0f", "range": [0, end]}
-    y_axis = {"title": {"text": "Spent so far"}, "tickformat": "$,.0f", "rangemode": "tozero"}
+    y_axis = {
+        "title": {"text": "Spent so far"},
+        "tickprefix": plain(own.prefix),
+        "tickformat": ",.0f",
+        "rangemode": "tozero",
+    }
     return _figure(traces, x_axis, y_axis, height=360)
 
 
@@ -158,10 +171,10 @@ def _upright(name: str, x: float, y: list[float], colour: str, dash: str) -> go.
     return go.Scatter(x=[x, x], y=y, name=name, mode="lines", line={"color": colour, "dash": dash}, hoverinfo="name")
 
 
-def _dollar_tick(usd: float) -> str:
-    if usd >= 1:
-        return f"${usd:,.0f}"
-    return f"${usd:.2f}" if usd >= 0.01 else f"${usd:.3f}"
+def _tick_text(amount: float) -> str:
+    if amount >= 1:
+        return f"{amount:,.0f}"
+    return f"{amount:.2f}" if amount >= 0.01 else f"{amount:.3f}"
 
 
 def _log_axis(title: str, values: Sequence[float], ticks: dict[float, str]) -> dict[str, Any]:

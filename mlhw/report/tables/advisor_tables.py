@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
+from mlhw import money
+from mlhw.advisor import free
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GPU_COUNTS, CpuAnswer, GpuAnswer, Timing, is_worth_sharing
 from mlhw.advisor.builds import BuildPlan
@@ -16,7 +18,7 @@ from mlhw.predictor.calibration import Observation
 from mlhw.predictor.capacity import MemoryFit
 from mlhw.predictor.catalog import MARKET_TEXT, TORCH_TEXT, find_gpu
 from mlhw.spec import MAX_BATCH_SIZE
-from mlhw.units import MISSING, counted, dollars, duration, figure, memory, times
+from mlhw.units import MISSING, counted, duration, figure, memory, times
 
 Rows = list[dict[str, str]]
 
@@ -77,19 +79,23 @@ def cheapest_card_sentence(advice: Advice) -> str:
 
 def price_text(offer: Offer) -> str:
     if offer.kind == "buy":
-        return f"{dollars(offer.upfront_usd)} ({offer.price_note})"
+        return f"{money.price(offer.upfront_usd)} ({offer.price_note})"
+    if offer.terms == "free":
+        return f"free at {offer.provider} ({offer.price_note})"
     if offer.kind == "rent":
-        return f"{dollars(offer.usd_per_hour)} an hour at {offer.provider} ({offer.price_note})"
+        return f"{money.price(offer.usd_per_hour)} an hour at {offer.provider} ({offer.price_note})"
     return "electricity only"
 
 
 def offer_title(offer: Offer) -> str:
     title = "this CPU" if offer.kind == "cpu" else offer.title
+    if offer.terms == "free":
+        title = free.title_of(offer)
     if offer.retuned:
         title += ", with a tuned loop"
     if offer.split:
         title += f", with {needs(offer)}" if offer.time.changes else f", in {offer.time.accumulation} parts"
-    return f"{KIND_TEXT[offer.kind]} {title}"
+    return f"{'Use' if offer.terms == 'free' else KIND_TEXT[offer.kind]} {title}"
 
 
 def shortlist(advice: Advice) -> list[tuple[str, Offer]]:
@@ -98,7 +104,7 @@ def shortlist(advice: Advice) -> list[tuple[str, Offer]]:
     whole = [offer for offer in advice.offers if offer.within_budget and not offer.split and offer.time.n_gpus == 1]
     if decision.action in ("cpu", "own"):
         whole = []  # no need to shop around
-    rentals = [offer for offer in whole if offer.kind == "rent"]
+    rentals = [offer for offer in whole if offer.kind == "rent" and offer.terms != "free"]
     cards = [offer for offer in whole if offer.kind == "buy"]
     named = [("Recommended", decision.choice), ("Best to rent", decision.rent), ("Best to buy", decision.buy)]
     for why, pool, best, by in (
@@ -125,7 +131,7 @@ def shortlist_rows(advice: Advice) -> Rows:
             "Choice": offer_title(offer),
             "Time": duration(offer.time.job_s, 2) + (" (measured)" if offer.time.provenance == "measured" else ""),
             "Range": range_text(offer.time),
-            "One run": dollars(offer.run_usd),
+            "One run": "free" if offer.terms == "free" else money.price(offer.run_usd),
             "Price": price_text(offer),
         }
         for why, offer in shortlist(advice)
@@ -159,7 +165,7 @@ def every_gpu_rows(advice: Advice, prices: Prices) -> list[dict[str, Any]]:
     fast_s = times_s[len(times_s) // 10] if times_s else 0
     unit, unit_s = next(((name, size) for name, size in _TIME_UNITS if fast_s >= 3 * size), ("s", 1))
     rentals = [offer for offer in advice.offers if offer.kind == "rent" and offer.time.n_gpus == 1]
-    rates = {offer.gpu: offer.usd_per_hour for offer in rentals}
+    rates = {offer.gpu: offer.usd_per_hour for offer in rentals if offer.terms != "free"}
     rows = []
     for answer in answers:
         gpu, price = find_gpu(answer.name), prices.cards.get(answer.name)
@@ -167,7 +173,7 @@ def every_gpu_rows(advice: Advice, prices: Prices) -> list[dict[str, Any]]:
         row |= {"Needs (GiB)": round(answer.peak_mib / 1024, 1), "Usable (GiB)": round(answer.usable_mib / 1024, 1)}
         if answer.time:
             row |= _time_cells(answer, unit, unit_s, rates.get(gpu.name))
-        row["Price"] = f"{whole_dollars(price.usd)} ({price.label})" if price else None
+        row["Price"] = f"{money.whole_price(price.usd)} ({price.label})" if price else None
         remarks = [MARKET_TEXT[gpu.market]]
         if not gpu.supported:
             remarks.append(TORCH_TEXT[gpu.torch_support])
@@ -187,11 +193,15 @@ def _time_cells(answer: GpuAnswer, unit: str, unit_s: int, usd_per_hour: float |
         "Step (ms)": _two_digits(time.step_ms) if time else None,
         f"Epoch ({unit})": _two_digits(time.epoch_s / unit_s) if time else None,
         f"Job ({unit})": _two_digits(time.job_s / unit_s) if time else None,
-        "Rent ($/h)": usd_per_hour,
+        rent_column(): money.currency().from_usd(usd_per_hour) if usd_per_hour else None,
         "80% range": range_text(time) if time else None,
         **{f"On {count} ({unit})": on_several.get(count) for count in GPU_COUNTS},
         "Limited by": BOUND_TEXT.get(time.bound or "") if time else None,
     }
+
+
+def rent_column() -> str:
+    return f"Rent ({money.currency().symbol}/h)"
 
 
 def _two_digits(value: float) -> float:
@@ -270,8 +280,8 @@ def scaling_rows(answer: GpuAnswer) -> Rows:
 def break_even_sentence(deal: BreakEven) -> str:
     card_h = same_work_h(1, deal.rent, deal.buy)
     costs = (
-        f"An hour on a rented {deal.rent.title} costs {dollars(deal.rent.usd_per_hour)}. The {deal.buy.title} does "
-        f"that work in {duration(3600 * card_h, 2)}, for {dollars(card_h * deal.buy.usd_per_hour)} of electricity."
+        f"An hour on a rented {deal.rent.title} costs {money.price(deal.rent.usd_per_hour)}. The {deal.buy.title} does "
+        f"that work in {duration(3600 * card_h, 2)}, for {money.price(card_h * deal.buy.usd_per_hour)} of electricity."
     )
     if deal.hours is None or deal.hours_per_week_needed is None:
         return f"{costs} Buying never pays off."
@@ -279,16 +289,14 @@ def break_even_sentence(deal: BreakEven) -> str:
     if not can_pay_off(deal):
         weekly = f"more than it can stand in for in {deal.years:g} years"
     repaid = f"is repaid after {figure(deal.hours / card_h, 2)} hours of renting"
-    return f"{costs} Its {dollars(deal.buy.upfront_usd)} {repaid}: {weekly}."
+    return f"{costs} Its {money.price(deal.buy.upfront_usd)} {repaid}: {weekly}."
 
 
 def build_rows(plan: BuildPlan) -> Rows:
-    rows = [{"Part": part.kind, "Choice": part.name, "Price": whole_dollars(part.usd or None)} for part in plan.parts]
-    return [*rows, {"Part": "Total", "Choice": "", "Price": whole_dollars(plan.total_usd)}]
-
-
-def whole_dollars(usd: float | None) -> str:
-    return "unknown" if usd is None else f"${usd:,.0f}"
+    rows = [
+        {"Part": part.kind, "Choice": part.name, "Price": money.whole_price(part.usd or None)} for part in plan.parts
+    ]
+    return [*rows, {"Part": "Total", "Choice": "", "Price": money.whole_price(plan.total_usd)}]
 
 
 def rating_rows(ratings: Iterable[Rating]) -> Rows:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from mlhw import money
 from mlhw.analysis.findings import Experiment
 from mlhw.analysis.labels import label_for, rung_title
 from mlhw.analysis.language import Text, phrase, quantity, spaced
@@ -123,14 +124,18 @@ def resources(experiment: Experiment) -> Table:
                 "ram": quantity(max(one.values(lambda run: run.peak_ram_mib), default=None), "memory"),
                 "gpu_memory": quantity(max(one.values(lambda run: run.peak_gpu_mib), default=None), "memory"),
                 "energy": used,
-                "electricity": quantity(costs.electricity_usd, "dollars"),
+                "electricity": quantity(costs.electricity_usd, "price"),
                 "rent": _rent(costs.rent_usd, costs.usd_per_hour),
                 "epoch_rent": _rent(costs.epoch_rent_usd, costs.usd_per_hour),
             }
         )
         priced = {"power_price": costs.electricity_usd, "rent": costs.rent_usd or costs.epoch_rent_usd}
         notes |= {name for name, usd in priced.items() if usd}
-    return _table("resources", rows, spaced(phrase(f"note.{key}") for key in sorted(notes)))
+    sentences = [phrase(f"note.{key}") for key in sorted(notes)]
+    own = money.currency()
+    if notes & {"power_price", "rent"} and own.code != money.US_DOLLAR.code:
+        sentences.append(phrase("note.rate", code=own.code, rate=own.rate, day=own.as_of))
+    return _table("resources", rows, spaced(sentences))
 
 
 def ladder(rungs: Sequence[Series], experiment: Experiment) -> Table:

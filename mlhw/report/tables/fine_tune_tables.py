@@ -1,5 +1,6 @@
 """The advice on a language model's fine-tune as table rows and sentences, for the terminal and the dashboard alike."""
 
+from mlhw import money
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import MemoryParts
 from mlhw.advisor.language_records import FineTuneAdvice, Plan
@@ -7,22 +8,23 @@ from mlhw.advisor.offers import several, with_article
 from mlhw.advisor.question import METHOD_TITLES
 from mlhw.predictor.catalog import find_gpu
 from mlhw.report.tables.advisor_tables import FIT_TEXT, MEMORY_PARTS, Rows, range_text
-from mlhw.units import MISSING, and_joined, dollars, duration, figure, memory
+from mlhw.units import MISSING, and_joined, duration, figure, memory
 
 NOTICEABLE_CHANGE = 0.05  # of a job's time
 LOGITS = "Logits and loss"
 GRID_CAPTION = (
-    "Each cell has the mildest settings that fit. Its cost is the rent, or the electricity on a card of your own."
+    "Each cell has the mildest settings that fit. Its cost is the rent, or the electricity on a card of your own. "
+    "Free means within one session of Colab or Kaggle."
 )
 
 
 def plan_cost(plan: Plan) -> str:
     """What one run costs, and on what terms."""
     if plan.free:
-        return "free on Colab"
+        return "free"
     if plan.run_usd is None:
         return MISSING if plan.job_s is None else "not for rent"
-    return f"{dollars(plan.run_usd)} {'of electricity' if plan.owned else 'rented'}"
+    return f"{money.price(plan.run_usd)} {'of electricity' if plan.owned else 'rented'}"
 
 
 def plan_settings(plan: Plan) -> str:
@@ -41,7 +43,7 @@ def _cell(plan: Plan) -> str:
         return FIT_TEXT["no"]
     parts = [duration(plan.job_s, 2) + (f" on {plan.n_gpus} GPUs" if plan.n_gpus > 1 else "")]
     if plan.free or plan.run_usd is not None:
-        parts.append("free on Colab" if plan.free else dollars(plan.run_usd))
+        parts.append("free" if plan.free else money.price(plan.run_usd))
     if plan.fit == "tight":
         parts.append("tight")
     if plan.host_mib:

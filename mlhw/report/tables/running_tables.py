@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mlhw import money
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.language.running_headlines import card_of, rate_text
 from mlhw.advisor.language_records import Serving
@@ -9,7 +10,7 @@ from mlhw.advisor.offers import several
 from mlhw.predictor.catalog import MARKET_TEXT, find_running_gpu
 from mlhw.predictor.language.generation.speed import Speed
 from mlhw.report.tables.advisor_tables import FIT_TEXT, Rows
-from mlhw.units import MISSING, dollars, duration, memory
+from mlhw.units import MISSING, duration, memory
 
 RUNNING_GRID_CAPTION = "Each cell has the generated tokens a second, and the longest context that fits."
 RUNNING_COST_CAPTION = (
@@ -101,6 +102,7 @@ def running_gpu_rows(advice: Advice) -> Rows:
 
 def every_running_gpu_rows(advice: Advice) -> list[dict[str, Any]]:
     """A row for each GPU, in full for the dashboard. Figures are numbers, so that columns sort."""
+    own = money.currency()
     return [
         {
             "GPU": serving_card(serving),
@@ -111,7 +113,7 @@ def every_running_gpu_rows(advice: Advice) -> list[dict[str, Any]]:
             "Longest context": serving.longest_context or None,
             "Needs (GiB)": round(serving.peak_mib / 1024, 1),
             "Usable (GiB)": round(serving.usable_mib / 1024, 1),
-            "$ a million": _two_digits(serving.usd_per_million_tokens) if serving.usd_per_million_tokens else None,
+            f"{own.symbol} a million": _two_digits(own.from_usd(serving.usd_per_million_tokens or 0)) or None,
             "Remarks": MARKET_TEXT[find_running_gpu(serving.gpu).market],
         }
         for serving in _fastest_first(advice)
@@ -125,7 +127,7 @@ def _in_brief(serving: Serving) -> dict[str, str]:
         "Tokens/s": _with_range(serving.generated) if serving.generated else MISSING,
         "Prompt tokens/s": rate_text(serving.prompt.per_s) if serving.prompt else MISSING,
         "Longest context": f"{serving.longest_context:,}" if serving.longest_context else MISSING,
-        "A million tokens": dollars(serving.usd_per_million_tokens),
+        "A million tokens": money.price(serving.usd_per_million_tokens),
     }
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mlhw import lab
+from mlhw import lab, money
 from mlhw.advisor.question import Question
 from mlhw.lab import estimates
 from mlhw.lab.estimates import advice, questions
@@ -12,7 +12,7 @@ from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.language.finetune.prediction import predict_fine_tune
 from mlhw.report import tables
 from mlhw.results import Gpu, Machine
-from mlhw.units import about_dollars, duration
+from mlhw.units import duration
 from mlhw.workloads.language.names import language_model
 from tests.promises.commands import printed, printed_json
 
@@ -27,7 +27,7 @@ def test_the_answer_leads_with_the_own_card_and_a_rental_for_the_same_work():
     found = lab.advise(LLAMA, gpu="rtx 3060", owned=True)
     mine, rent = cell(found, "3060", "qlora"), found.decision.rent
     assert found.recommendation.startswith(f"QLoRA fits your RTX 3060 12 GB at batch {mine.micro_batch}")
-    rented = f"a rented {rent.title} takes about {duration(rent.time.job_s, 2)}, for {about_dollars(rent.run_usd)}."
+    rented = f"a rented {rent.title} takes about {duration(rent.time.job_s, 2)}, for {money.about_price(rent.run_usd)}."
     assert found.decision.headline.endswith(f"in about {duration(mine.job_s, 2)}; {rented}")
     assert cell(found, rent.gpu, "qlora").run_usd == pytest.approx(rent.run_usd)
     assert "QLoRA, as LoRA does not fit this GPU's memory" in found.assumptions
@@ -94,7 +94,7 @@ def test_a_model_too_large_for_one_gpu_is_sharded_over_rented_ones():
 
 def test_nothing_is_said_to_fit_a_card_that_pytorch_dropped():
     found = lab.advise("SmolLM2 135M", gpu="K80", owned=True)
-    assert found.recommendation.startswith("PyTorch no longer runs on your K80; a rented")
+    assert found.recommendation.startswith("PyTorch no longer runs on your K80; LoRA on Colab's free T4")
 
 
 def test_several_cards_cost_several_times_as_much():
@@ -190,7 +190,7 @@ def test_the_headline_says_when_it_rests_on_quantised_experts(written, small_lla
     experts = {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2}
     found = lab.advise(written("experts.json", small_llama | experts), gpu="T4", method=method, samples=100)
     assert ("needs a stack that quantises experts" in found.decision.headline) is is_conditional
-    assert any(row["LoRA"].endswith("free on Colab") for row in tables.grid_rows(found))
+    assert any(row["LoRA"].endswith(", free") for row in tables.grid_rows(found))
 
 
 def test_a_long_sequence_gets_a_chunked_loss_before_larger_gpus_unless_that_is_ruled_out():

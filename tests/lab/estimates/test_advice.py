@@ -45,7 +45,7 @@ def store(spec, epoch_s, **changes):
 
 
 def test_one_fine_tune_is_rented_on_demand_and_constant_use_is_bought():
-    once = ask(**BERT, budget=2000).decision
+    once = ask(**BERT, budget=2000, free=False).decision
     assert once.reason.endswith("Times are predicted.")
     assert (once.action, once.choice.terms, once.choice.time.n_gpus) == ("rent", "on demand", 1)
     assert once.choice.run_usd < 5
@@ -59,7 +59,7 @@ def test_only_supported_cards_that_a_person_can_get_are_offered():
     offers = ask(**BERT).offers
     assert all(find_gpu(offer.gpu).supported for offer in offers)
     assert {find_gpu(offer.gpu).market for offer in offers if offer.kind == "buy"} == {"new"}
-    assert {offer.terms for offer in offers if offer.kind == "rent"} == {"on demand"}
+    assert {offer.terms for offer in offers if offer.kind == "rent"} == {"on demand", "free"}
 
 
 def test_a_whole_machines_price_serves_only_that_many_gpus_and_is_called_an_assumption():
@@ -69,7 +69,7 @@ def test_a_whole_machines_price_serves_only_that_many_gpus_and_is_called_an_assu
 
 
 def test_spot_and_marketplace_prices_count_only_when_asked_for_and_carry_a_warning():
-    plain, cheap = ask(**BERT), ask(**BERT, spot=True)
+    plain, cheap = ask(**BERT, free=False), ask(**BERT, spot=True, free=False)
     assert cheap.decision.choice.run_usd < plain.decision.choice.run_usd
     assert any("one host's ask" in note or "taken back" in note for note in cheap.notes)
 

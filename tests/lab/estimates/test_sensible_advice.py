@@ -65,7 +65,7 @@ def test_a_job_of_centuries_is_offered_nothing():
 
 def test_a_job_of_seconds_is_tried_on_the_cpu_and_one_of_minutes_in_a_free_notebook():
     assert ask(model="resnet18", samples=500).decision.action == "cpu"
-    assert any("free T4" in note for note in ask(model="resnet18", samples=50_000).notes)
+    assert ask(model="resnet18", samples=50_000).decision.headline == "Use Colab's free T4."
 
 
 MNIST = {"model": "smallcnn", "dataset": "mnist"}
