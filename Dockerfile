@@ -20,7 +20,7 @@ RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --upgrade "pip>=24" \
     && pip install --no-cache-dir --index-url "$TORCH_INDEX_URL" "torch>=2.9,<3" "torchvision>=0.24"
 
-ARG EXTRAS=postgres,zoo
+ARG EXTRAS=logs,postgres,zoo
 COPY --chown=1000:1000 . /tmp/mlhw
 RUN pip install --no-cache-dir "/tmp/mlhw[$EXTRAS]" && rm -rf /tmp/mlhw
 

@@ -2,13 +2,14 @@
 
     python benchmarks/reading.py [CASE ...]
 
-Each reading is a first one, from the file to the split arrays, in a fresh process whose imports are already done.
-Time is CPU time, which other load disturbs least, and memory is the rise of the peak resident size; each is the least
-of three interleaved readings. The content is random, and the file is in the page cache. Every reading includes the
-checks for leaks, and in the leaky cases they find something.
+Each reading is a first one, from the file to the split arrays or a log's runs, in a fresh process whose imports are
+already done. Time is CPU time, which other load disturbs least, and memory is the rise of the peak resident size; each
+is the least of three interleaved readings. The content is random, and the file is in the page cache. A dataset's
+reading includes the checks for leaks, and in the leaky cases they find something.
 """
 
 import io
+import json
 import multiprocessing
 import os
 import resource
@@ -27,6 +28,8 @@ import psutil
 
 from mlhw import datasets, units
 from mlhw.datasets import cache, disk
+from mlhw.lab.exchange.logs.reading import read_log
+from mlhw.lab.exchange.logs.records import Stated
 
 ABOUT_TEN = 12
 
@@ -51,6 +54,9 @@ def write_table(path: Path, n_rows: int) -> None:
         frame.to_excel(path, index=False)
     elif path.suffix == ".parquet":
         frame.to_parquet(path)
+    elif path.suffix == ".arff":
+        attributes = "".join(f"@attribute {name} string\n" for name in frame)
+        path.write_text(f"@relation rows\n{attributes}@data\n{frame.to_csv(index=False, header=False)}")
     elif path.stem.startswith("spanish"):
         frame.to_csv(path, index=False, sep=";", decimal=",", encoding="cp1252")
     else:
@@ -65,6 +71,9 @@ def write_images(path: Path, n_images: int) -> None:
         Image.fromarray(random.randint(0, 256, (64, 64, 3), np.uint8)).save(content := io.BytesIO(), "JPEG")
         pictures.append(content.getvalue())
     files = {f"class{n % 5}/{n}.jpg": pictures[n % len(pictures)] for n in range(n_images)}
+    if path.stem.startswith("labelled"):
+        files = {f"train/{n}.jpg": picture for n, picture in enumerate(pictures)}
+        files["labels.csv"] = ("id,label\n" + "".join(f"{n},class{n % 5}\n" for n in range(n_images))).encode()
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w") as archive:
             for name, picture in files.items():
@@ -83,6 +92,42 @@ def write_arrays(path: Path, n_images: int) -> None:
     np.savez(path, x_train=x[:-n_test], y_train=y[:-n_test], x_test=x[-n_test:], y_test=y[-n_test:])
 
 
+def write_pixels(path: Path, n_images: int) -> None:
+    """Images of 16×16 in a table: a column for each pixel, or all in one cell."""
+    is_packed = path.stem.startswith("packed")
+    header, between = ("pixels", " ") if is_packed else (",".join(f"pixel{n}" for n in range(256)), ",")
+    images = np.random.RandomState(0).randint(0, 256, (n_images, 256)).tolist()
+    rows = (f"{n % 5},{between.join(map(str, image))}\n" for n, image in enumerate(images))
+    path.write_text(f"label,{header}\n{''.join(rows)}")
+
+
+def write_log(path: Path, n_steps: int) -> None:
+    """A loss at every step of ten epochs, as Lightning, transformers, TensorBoard or MLflow writes it."""
+    steps = [(step, 10 * step // n_steps, 1.7e9 + step, 1 / (1 + step)) for step in range(n_steps)]
+    if path.suffix == ".csv":
+        lines = (f"{epoch},{step},{at},{loss}\n" for step, epoch, at, loss in steps)
+        path.write_text(f"epoch,step,timestamp,train_loss\n{''.join(lines)}")
+    elif path.suffix == ".json":
+        history = [{"step": step + 1, "epoch": 10 * (step + 1) / n_steps, "loss": loss} for step, _, _, loss in steps]
+        history.append({"step": n_steps, "epoch": 10, "train_runtime": n_steps})
+        path.write_text(json.dumps({"epoch": 10, "global_step": n_steps, "log_history": history}))
+    elif path.name.startswith("mlflow"):
+        (path / "metrics").mkdir(parents=True)
+        (path / "meta.yaml").write_text("start_time: 1699999999000\n")
+        (path / "metrics" / "epoch").write_text(
+            "".join(f"{at:.0f}000 {epoch} {step}\n" for step, epoch, at, _ in steps)
+        )
+        (path / "metrics" / "loss").write_text("".join(f"{at:.0f}000 {loss} {step}\n" for step, _, at, loss in steps))
+    else:
+        from tensorboard.summary import Writer
+
+        writer = Writer(str(path))
+        for step, epoch, at, loss in steps:
+            writer.add_scalar("epoch", epoch, step, wall_time=at)
+            writer.add_scalar("loss", loss, step, wall_time=at)
+        writer.close()
+
+
 class Case(NamedTuple):
     write: Callable[[Path, int], None]
     suffix: str
@@ -97,20 +142,32 @@ CASES = {
     "quantity-csv": Case(write_table, ".csv", 30_000),
     "parquet": Case(write_table, ".parquet", 100_000),
     "excel": Case(write_table, ".xlsx", 2_000),
+    "arff": Case(write_table, ".arff", 30_000),
+    "pixel-columns": Case(write_pixels, ".csv", 3_000),
+    "packed-pixels": Case(write_pixels, ".csv", 3_000),
+    "labelled-zip": Case(write_images, ".zip", 2_000),
     "zip": Case(write_images, ".zip", 1_000),
     "leaky-zip": Case(write_images, ".zip", 1_000),
     "leaky-npz": Case(write_arrays, ".npz", 20_000),
     "streamed-folder": Case(write_images, "", 1_000, streamed=True),
+    "log-csv": Case(write_log, ".csv", 40_000),
+    "log-json": Case(write_log, ".json", 40_000),
+    "log-events": Case(write_log, "", 10_000),
+    "mlflow-log": Case(write_log, "", 20_000),
 }
 
 
-def read(warm_up: Path, path: Path, streamed: bool) -> tuple[float, float]:
+def load(case: Case, path: Path) -> object:
+    return read_log(path, Stated()) if case.write is write_log else datasets.load(str(path))
+
+
+def read(warm_up: Path, path: Path, case: Case) -> tuple[float, float]:
     """Seconds, and MiB at the peak."""
-    with patch.object(disk, "stream_above_bytes", lambda: 0 if streamed else sys.maxsize):
+    with patch.object(disk, "stream_above_bytes", lambda: 0 if case.streamed else sys.maxsize):
         cache.forget(warm_up)
-        datasets.load(str(warm_up))
+        load(case, warm_up)
         before, started = psutil.Process().memory_info().rss, time.process_time()
-        datasets.load(str(path))
+        load(case, path)
         seconds = time.process_time() - started
     cache.forget(path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -129,7 +186,7 @@ def main() -> int:
             for n, path in paths.items():
                 case.write(path, n)
             warm_up, *sized = paths.values()
-            readings = [[fresh.submit(read, warm_up, p, case.streamed).result() for p in sized] for _ in range(3)]
+            readings = [[fresh.submit(read, warm_up, p, case).result() for p in sized] for _ in range(3)]
             (small_s, small_mib), (large_s, large_mib) = np.min(readings, axis=0).tolist()
             print(
                 f"{name:<16}{case.n_small:,} → {10 * case.n_small:,}: "

@@ -343,14 +343,14 @@ class Run(Record):
     @property
     def first_epoch_s(self) -> float | None:
         timed = self.timed_epochs
-        return timed[0].train_s if timed and timed[0].epoch == self.epochs[0].epoch else None
+        return timed[0].train_s if timed and timed[0].epoch == 1 else None
 
     @property
     def steady_epoch_s(self) -> float | None:
         """The median time of all epochs but the first, which carries the one-off costs."""
         if self.summary:
             return self.summary.steady_epoch_s
-        later = [epoch.train_s for epoch in self.timed_epochs if epoch.epoch != self.epochs[0].epoch]
+        later = [epoch.train_s for epoch in self.timed_epochs if epoch.epoch != 1]
         return median(later) if later else None
 
     @property

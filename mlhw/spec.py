@@ -176,6 +176,11 @@ class RunSpec(Record):
                 require_text(f"The {info.field_name}", part)
         return value
 
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _one_column_alone(cls, columns: object) -> object:
+        return (columns,) if isinstance(columns, str) else columns
+
     @field_validator("ignore")
     @classmethod
     def _each_column_once(cls, columns: tuple[str, ...]) -> tuple[str, ...]:

@@ -62,7 +62,7 @@ with st.container():
             st.caption(f"{count}, {len(ticked):,} ticked." if ticked else f"{count}. Tick some to compare them.")
 
 with st.expander("Import", icon=":material/upload:", key="import"):
-    imports.uploader("A bundle from another machine, or a table of epochs", "history-import")
+    imports.uploader("A bundle from another machine, or a training log", "history-import")
     imports.explain_own_runs()
 
 following.follow(rows, listed)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from mlhw import lab
-from mlhw.cli import following, views
+from mlhw.cli import data, following, views
 from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, spec_option, with_flags
 from mlhw.cli.output import print_json, say
 from mlhw.lab import benchmarks
@@ -62,6 +62,7 @@ def bench(
 def probe(option: LoopOptions = None, detach: DetachFlag = False, as_json: JsonFlag = False, **settings: Any) -> None:
     """Time a few warmed-up batches, and scale them to an epoch and the whole job."""
     spec = RunSpec.parse({**given(settings), "options": parse_options(option), "task": "probe"})
+    data.say_notes([spec])
     with following.downloads() as progress:
         run = lab.submit(spec, progress=progress)
     if not detach:

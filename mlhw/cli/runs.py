@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from mlhw import lab, paths, units
-from mlhw.cli import following, views
+from mlhw.cli import data, following, views
 from mlhw.cli.flags import DetachFlag, JsonFlag, LoopOptions, given, parse_options, with_flags
 from mlhw.cli.output import err, print_json, say
 from mlhw.errors import unknown
@@ -27,6 +27,7 @@ def run(
 ) -> None:
     """Train a model and time it."""
     spec = RunSpec.parse({**given(settings), "options": parse_options(option)})
+    data.say_notes([spec])
     with following.downloads() as progress:
         queued = lab.submit(spec, name=name, progress=progress)
     if detach:

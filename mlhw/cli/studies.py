@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from mlhw import lab, units
-from mlhw.cli import following, views
+from mlhw.cli import data, following, views
 from mlhw.cli.compare import print_verdicts
 from mlhw.cli.flags import DetachFlag, JsonFlag, given, spec_option, with_flags
 from mlhw.cli.output import out, print_json, say, say_aside, table
@@ -80,6 +80,7 @@ def study(
         _print_plan(plan, as_json=as_json)
     else:
         _announce(plan, trace=False)
+        data.say_notes(plan.experiments)
         with following.downloads() as progress:
             started = studies.start_study(plan, progress=progress)
         _conclude(started, wait=not detach, as_json=as_json)

@@ -90,6 +90,8 @@ def _read(folder: Path) -> Prepared | None:
         found = Prepared.model_validate_json((folder / ABOUT).read_bytes())
         info = found.inspection.info
         needed = [prepared.TARGETS, prepared.MOMENTS] if info.kind == "image" else [prepared.TARGETS]
+        if found.has_copies:
+            needed.append(prepared.ORIGINALS)
         n_bytes = info.n_samples * prod(found.sample_shape) * np.dtype(found.dtype).itemsize
         whole = (folder / prepared.SAMPLES).stat().st_size == n_bytes and all((folder / f).is_file() for f in needed)
     except (OSError, ValueError):

@@ -135,7 +135,8 @@ def is_continuous(labels: Labels) -> bool:
     if np.any(labels.values % 1) or (span > n_classes and np.mean(counts == 1) > 0.25):
         return True
     has_tails = counts.min() <= 2 and counts.max() >= 10 * counts.min() and span > n_classes
-    return bool(has_tails or (span < 2 * n_classes and not _count_from_start(labels.values)))
+    is_uneven = counts.max() >= 2 * counts.min()  # codes that start elsewhere, as letters' do at 65, are often balanced
+    return bool(has_tails or (is_uneven and span < 2 * n_classes and not _count_from_start(labels.values)))
 
 
 def _count_from_start(values: Array) -> bool:

@@ -56,7 +56,7 @@ def prepare(path: Path, wanted: Wanted, folder: Path) -> Prepared:
         raise InputError(f"{path.name} holds images, which have no columns. Leave --ignore out.")
     content = [str((x.shape, n_own_test)), x]
     inspection = prepared.inspection_of(path.name, classes, x.shape[1:], n_own_test, content, notes)
-    inspection = inspection.cautioned(found.cautions).but(
+    inspection = prepared.cautioned(inspection, found.cautions).but(
         features=features, columns=[_name(n) for n in kept], suspects=found.suspects
     )
     disk.need_room(folder, x.nbytes, path.name)

@@ -59,9 +59,10 @@ class Inspection(Record):
     cautions: tuple[str, ...] = ()  # those of the warnings which say that the score may be too good
     suspects: tuple[str, ...] = ()  # the columns that the cautions name
 
-    def cautioned(self, cautions: Sequence[str]) -> "Inspection":
-        info = self.info.but(warnings=(*self.info.warnings, *cautions))
-        return self.but(info=info, cautions=(*self.cautions, *cautions))
+
+def cautioned(inspection: Inspection, cautions: Sequence[str]) -> Inspection:
+    info = inspection.info.but(warnings=(*inspection.info.warnings, *cautions))
+    return inspection.but(info=info, cautions=(*inspection.cautions, *cautions))
 
 
 class Prepared(Record):

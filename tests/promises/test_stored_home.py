@@ -41,7 +41,9 @@ def test_the_named_dataset_and_the_upload_are_listed(stored_home):
 
 
 def test_the_named_dataset_keeps_its_target_and_its_fingerprint():
-    assert_same(lab.inspect_dataset("plants"), EXPECTED["dataset"])
+    found = lab.inspect_dataset("plants")
+    # A column of measurements can be predicted too, which the release that stored this could not do.
+    assert_same(found.but(targets=[name for name in found.targets if name != "length_cm"]), EXPECTED["dataset"])
 
 
 @pytest.mark.slow

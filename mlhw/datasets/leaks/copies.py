@@ -11,7 +11,7 @@ import numpy as np
 
 from mlhw.datasets import splitting
 from mlhw.datasets.leaks import lookalikes, repeats
-from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared, spread_of
+from mlhw.datasets.prepared import MOMENTS, ORIGINALS, SAMPLES, TARGETS, Prepared, cautioned, spread_of
 from mlhw.datasets.records import Array, fingerprint
 from mlhw.datasets.summary import sample_noun
 from mlhw.units import counted
@@ -148,4 +148,4 @@ def _changed(prepared: Prepared, note: str, **changes: Any) -> Prepared:
 
 
 def _cautioned(prepared: Prepared, caution: str) -> Prepared:
-    return prepared.but(inspection=prepared.inspection.cautioned([caution]))
+    return prepared.but(inspection=cautioned(prepared.inspection, [caution]))

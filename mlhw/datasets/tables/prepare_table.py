@@ -52,7 +52,7 @@ def prepare(table: Table, wanted: Wanted, folder: Path) -> Prepared:
         # In single precision, so that a float32 Parquet file equals its CSV; adding 0 turns -0 into 0.
         content = [fingerprint(np.nan_to_num(column.astype(np.float32) + 0, nan=np.inf)) for column in values]
     inspection = prepared.inspection_of(table.name, classes, (width,), 0, content, notes)
-    inspection = inspection.cautioned(found.cautions).but(
+    inspection = prepared.cautioned(inspection, found.cautions).but(
         target=target,
         targets=targets,
         features=features,

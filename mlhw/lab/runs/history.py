@@ -72,13 +72,14 @@ def annotate(run_id: str, *, name: str | None = None, note: str | None = None) -
 def runs_csv(rows: Iterable[RunRow]) -> str:
     """A list of runs for a spreadsheet, in which no name or note can act as a formula."""
     rows = list(rows)
-    scripts = runs.scripts(rows)
-    lines: list[Iterable[object]] = [(*RunRow._fields, *_SCRIPT_FIGURES, "args")]
+    scripts, scores = runs.scripts(rows), runs.scores(rows)
+    lines: list[Iterable[object]] = [(*RunRow._fields, *_SCRIPT_FIGURES, "args", "best_r2", "baseline_accuracy")]
     for row in rows:
         script, steps = scripts.get(row.id, (None, None))
         own = row._asdict() | {"created_at": row.created_at.isoformat(timespec="seconds")}
         figures = (getattr(steps, name, None) for name in _SCRIPT_FIGURES)
-        lines.append([*own.values(), *figures, shlex.join(script.args) if script else None])
+        args = shlex.join(script.args) if script else None
+        lines.append([*own.values(), *figures, args, *scores.get(row.id, (None, None))])
     return as_csv(lines)
 
 
