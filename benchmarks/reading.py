@@ -4,7 +4,7 @@
 
 Each reading is a first one, from the file to the split arrays or a log's runs, in a fresh process whose imports are
 already done. Time is CPU time, which other load disturbs least, and memory is the rise of the peak resident size; each
-is the least of three interleaved readings. The content is random, and the file is in the page cache. A dataset's
+is the least of three readings in a row. The content is random, and the file is in the page cache. A dataset's
 reading includes the checks for leaks, and in the leaky cases they find something.
 """
 
@@ -186,8 +186,10 @@ def main() -> int:
             for n, path in paths.items():
                 case.write(path, n)
             warm_up, *sized = paths.values()
-            readings = [[fresh.submit(read, warm_up, p, case).result() for p in sized] for _ in range(3)]
-            (small_s, small_mib), (large_s, large_mib) = np.min(readings, axis=0).tolist()
+            # In a virtual machine, memory that was just freed is cheaper to take. Were the sizes to alternate, only the
+            # small one would follow a reading that had freed enough.
+            readings = [[fresh.submit(read, warm_up, path, case).result() for _ in range(3)] for path in sized]
+            (small_s, small_mib), (large_s, large_mib) = np.min(readings, axis=1).tolist()
             print(
                 f"{name:<16}{case.n_small:,} → {10 * case.n_small:,}: "
                 f"{units.duration(small_s, 2)} → {units.duration(large_s, 2)} ({large_s / small_s:.1f}×), "

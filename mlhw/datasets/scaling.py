@@ -18,6 +18,7 @@ class Standardised(NamedTuple):
 
 def standardise(train: Array, test: Array) -> Standardised:
     """Both parts as float32, scaled by the training part's mean and deviation. A gap (NaN) becomes that mean."""
+    train = np.asfortranarray(train)  # by rows, sums down a few long columns are several times slower
     known = ~np.isnan(train)
     n_known = np.maximum(known.sum(axis=0), 1)
     # Dividing by the largest value first keeps the squares of very large numbers finite.
@@ -31,5 +32,5 @@ def standardise(train: Array, test: Array) -> Standardised:
     scaled /= deviation
     with np.errstate(over="ignore"):
         held_out = np.clip((test / unit - mean) / deviation, -MOST_DEVIATIONS, MOST_DEVIATIONS)
-    train, test = (np.nan_to_num(part, copy=False).astype(np.float32) for part in (scaled, held_out))
+    train, test = (np.nan_to_num(part, copy=False).astype(np.float32, order="C") for part in (scaled, held_out))
     return Standardised(train, test, mean * unit, deviation * unit)

@@ -28,6 +28,7 @@ def test_names_and_notes_are_kept_as_typed_but_never_as_formulas():
     assert history.annotate(run.id, note="two\nlines").name == "=HYPERLINK(1)"
     (row,) = csv.DictReader(io.StringIO(history.runs_csv(history.list_runs())))
     assert (row["title"], row["note"], row["best_accuracy"]) == ("'=HYPERLINK(1)", "two\nlines", "0.9")
+    assert row["best_r2"] == ""
     assert history.annotate(run.id, name="").title == "MLP on Digits, CPU, tuned"
     with pytest.raises(InputError, match="at most 200"):
         history.annotate(run.id, name="x" * 201)
