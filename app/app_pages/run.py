@@ -73,7 +73,6 @@ with st.container():
     if spec.task == "train" and not spec.script:  # the others' notices stand with their figures
         outcome.show_doubt(run)
         details.show_notices(run)
-        outcome.show_data_notes(run)
     if run.note:
         st.text(run.note)
 
@@ -86,6 +85,7 @@ with st.container():
         details.show_notices(run)
     elif run.epochs or run.fit or run.summary or run.active:
         details.show_figures(run)
+        outcome.show_data_notes(run)
     if run.epochs:
         plots.grid([charts.accuracy(series), charts.r2(series), charts.epoch_times(series)], "run")
 

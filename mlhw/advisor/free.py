@@ -134,7 +134,7 @@ def _caveats(host: FreeGpu, free: Offer) -> list[str]:
         ends = "often ends a session early" if free.time.job_high_s > UNPROMISED_S else "may end a session early"
         caveats.append(f"{host.provider} does not promise a GPU, and {ends}: save checkpoints.")
     caveats.append(
-        "A free notebook has a few slow cores, so decoding images can take longer than training on them. Its provider "
+        "A free notebook has a few slow cores, so loading data can take longer than training on it. Its provider "
         "holds your data, and may bar commercial use."
     )
     return caveats

@@ -68,6 +68,8 @@ def test_the_cards_and_limits_can_be_edited():
 def test_a_fine_tune_is_told_of_a_free_gpu_by_its_own_method_or_by_another():
     small = asked(model="Qwen2.5 0.5B", samples=1000)
     assert small.decision.headline.startswith("Use Colab's free T4")
+    unsure = asked(model="Llama 3.1 8B", samples=500)
+    assert unsure.recommendation.startswith("You need not pay: QLoRA") and "pay: Rent an" in unsure.recommendation
     large = asked(model="Llama 3.1 8B", method="lora", samples=500, epochs=1)
     assert provider(large) is None
     assert large.notes[0].startswith("You need not pay: QLoRA fits one session of a free T4")

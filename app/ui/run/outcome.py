@@ -31,8 +31,8 @@ def show_doubt(run: Run) -> None:
 
 def show_data_notes(run: Run) -> None:
     """Repeat what was said of the data before the run, such as a column that may give the target away."""
-    for note in run.setup.data.warnings if run.setup and run.setup.data else ():
-        st.caption(f":material/database: {plain(note)}")
+    if notes := run.setup.data.warnings if run.setup and run.setup.data else ():
+        st.caption("  \n".join(f":material/database: {plain(note)}" for note in notes))
 
 
 def show(run: Run) -> None:

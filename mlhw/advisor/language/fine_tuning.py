@@ -60,8 +60,12 @@ def fine_tune_advice(question: Question, model: LanguageModel, here: Situation) 
     )
     focus = _answer(planner, asked, in_focus=True, any_change=named is not None)
     decision = led_by_the_fit(choice, planner, asked, remedy, is_named=named is not None)
-    notes = free_by_another_way(decision, tune.grid, planner)
-    notes = notes or free.longer_than_a_session(decision, answers, planner.work, question, here.prices)
+    unpaid = free_by_another_way(decision, tune.grid, planner)
+    notes = [unpaid] if unpaid else free.longer_than_a_session(decision, answers, planner.work, question, here.prices)
+    if unpaid and question.method is None and named is None:  # with the choice left to us, what is free leads
+        decision = decision.but(
+            headline=notes.pop(), reason=f"If you would rather pay: {decision.headline} {decision.reason}"
+        )
     notes += [*model.notes, *coverage.assumptions(model, job), *decision.caveats]
     notes += advice.host_tip(decision, question, here.prices)
     notes += _upcast_tip(predict_fine_tune(model, job, asked.gpu))

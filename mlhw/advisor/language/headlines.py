@@ -45,19 +45,18 @@ def led_by_the_fit(
     return decision
 
 
-def free_by_another_way(decision: Decision, grid: Sequence[Plan], planner: Planner) -> list[str]:
-    """A tip where the advice is to pay, and a free GPU would do by another method or with more changes."""
+def free_by_another_way(decision: Decision, grid: Sequence[Plan], planner: Planner) -> str | None:
+    """A sentence for where the advice is to pay, and a free GPU would do by another method or with more changes."""
     question, rival = planner.question, _rival(decision)
     if decision.action in ("cpu", "own") or question.hours_per_week or (rival and rival.terms == "free"):
-        return []
+        return None
     plan = free.free_plan(grid, planner.search.job.method)
     if plan is None:
-        return []
-    changes = f", with {and_joined(plan.changes)}" if plan.changes else ""
-    return [
-        f"You need not pay: {in_a_sentence(plan.method)} fits one session of a free {find_gpu(plan.gpu).title} at "
-        f"batch {plan.micro_batch:,}{changes}, in about {duration(plan.job_s, 2)}."
-    ]
+        return None
+    fits = f"{in_a_sentence(plan.method)} fits one session of a free {find_gpu(plan.gpu).title}"
+    if plan.method == planner.search.job.method and plan.changes:
+        fits += f", with {and_joined(plan.changes)}"
+    return f"You need not pay: {fits}, in about {duration(plan.job_s, 2)}."
 
 
 def _rival(decision: Decision) -> Offer | None:

@@ -84,4 +84,4 @@ def _fine_tuning(plan: Plan, question: Question) -> FreeNotebook:
         code = {"settings": settings, "install": texts["install"], "model": on_it.fine_tune.code}
         return colab.ipynb(texts["about"], code | {name: texts[name] for name in ("data", "train")})
 
-    return FreeNotebook({"fine-tune.ipynb": text}, "It trains on a file of your texts, which it asks for.")
+    return FreeNotebook({"fine-tune.ipynb": text}, "It trains on a file of your texts, which you upload there.")
