@@ -222,12 +222,10 @@ def _print_log(file: Path, stated: dict[str, Any], *, as_json: bool) -> None:
         return
     for run in preview.runs:
         say(f"{run.title}: {exchange.headline(run)}", "bold")
-        rows = [
-            (epoch.epoch, units.duration(epoch.train_s), _loss(epoch.loss), units.percent(epoch.accuracy))
-            for epoch in run.epochs
-        ]
+        score, shown = ("R²", units.r2) if run.metric == "r2" else ("Accuracy", units.percent)
+        rows = [(one.epoch, units.duration(one.train_s), _loss(one.loss), shown(one.score)) for one in run.epochs]
         if rows:
-            out.print(table(("Epoch", "Time", "Loss", "Accuracy"), rows, right=(0, 1, 2, 3)))
+            out.print(table(("Epoch", "Time", "Loss", score), rows, right=(0, 1, 2, 3)))
 
 
 def _loss(loss: float | None) -> str:

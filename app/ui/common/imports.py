@@ -184,13 +184,14 @@ def _show(preview: exchange.Preview | str) -> None:
 
 
 def _rows(run: Run, *, named: bool) -> list[dict[str, object]]:
+    score, shown = ("R²", units.r2) if run.metric == "r2" else ("Accuracy", units.percent)
     return [
         {
             **({"Run": run.title} if named else {}),
             "Epoch": str(epoch.epoch),
             "Time": units.duration(epoch.train_s),
             "Loss": units.MISSING if epoch.loss is None else f"{epoch.loss:.4g}",
-            "Accuracy": units.percent(epoch.accuracy),
+            score: shown(epoch.score),
         }
         for epoch in run.epochs
     ]

@@ -106,6 +106,8 @@ def headline(run: Run) -> str:
         figures.append(f"mean epoch {units.duration(run.mean_epoch_s)}")
     if run.best_accuracy is not None:
         figures.append(f"best accuracy {units.percent(run.best_accuracy)}")
+    elif run.best_score is not None:
+        figures.append(f"best R² {units.r2(run.best_score)}")
     return ", ".join(figures)
 
 

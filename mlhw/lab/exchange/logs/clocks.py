@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
+from typing import NamedTuple
 
 from mlhw.datasets.spelling import shown
 from mlhw.lab.exchange.logs.columns import Time
 from mlhw.lab.exchange.logs.records import LoggedEpoch, Remark, TimeKind, UnclearLogError
+from mlhw.lab.exchange.logs.trends import Total, judge
 
 EARLIEST_STAMP_S = 1e9  # 2001 as a Unix time, and 31 years as a duration
-SLOWEST_STEP_S = 3.0  # beside a count of steps, a shorter time may well be one step's
+_SLOWEST_STEP_S = 3.0  # beside a count of steps, a shorter time may well be one step's
+_QUICKEST_STEP_S = 0.002  # of most loops
 _PAUSE_FACTOR, _SHORTEST_PAUSE_S = 5, 5.0
 _OTHERWISE = "If it is not, say what it is with --time-is."
 _READINGS: dict[TimeKind, str] = {
@@ -20,10 +23,18 @@ _READINGS: dict[TimeKind, str] = {
 }
 
 
-def kind_of(time: Time, runs: Sequence[Sequence[float]], name: str, *, steps: bool, loader: bool) -> TimeKind:
+class Steps(NamedTuple):
+    """The signs that a log's time may be a step's."""
+
+    per_epoch: float = 0
+    as_iterations: bool = False  # the count's name, in the tools that time single steps
+    loader: bool = False  # it times the wait for data, as those tools do
+
+
+def kind_of(time: Time, runs: Sequence[Sequence[float]], steps: Steps, name: str, remarks: list[Remark]) -> TimeKind:
     """What a column's times are, from its name and each run's values in seconds, one an epoch.
 
-    `steps` says that the log counts steps, and `loader` that it times the wait for data, as logs of single steps do.
+    A small doubt is added to `remarks`, and a large one is raised as a question.
     """
     typical = median(value for values in runs for value in values)
     if typical > EARLIEST_STAMP_S or time.hint in ("timestamp", "start"):
@@ -32,22 +43,41 @@ def kind_of(time: Time, runs: Sequence[Sequence[float]], name: str, *, steps: bo
         return "epoch"
     if time.hint in ("total", "step"):
         return time.hint
-    rising = [values for values in runs if _rises(values)]
-    # One short run among many rises by chance.
-    if 2 * sum(map(len, rising)) > sum(map(len, runs)):
-        if time.hint != "epoch" and all(_is_total(values, named=time.hint == "elapsed") for values in rising):
-            return "total"
-        if time.hint != "epoch" or all(_is_total(values, named=True) for values in rising):
-            raise UnclearLogError(
-                f"The column {shown(time.column)} of {name} rises like a running total, but may be each epoch's time.",
-                "Say which with --time-is total, epoch or timestamp.",
-                "time_is",
-            )
-    if steps and time.hint != "epoch" and (loader or typical < SLOWEST_STEP_S):
-        if loader and typical < SLOWEST_STEP_S:
-            return "step"
-        raise step_or_epoch(time, name)
+    total = _judge_runs(runs, time)
+    if total == Total.CERTAIN:
+        return "total"
+    if total == Total.LIKELY:
+        raise UnclearLogError(
+            f"The column {shown(time.column)} of {name} rises like a running total, but may be each epoch's time.",
+            "Say which with --time-is total, epoch or timestamp.",
+            "time_is",
+        )
+    if time.hint != "epoch" and _is_a_steps(time, typical, steps, name, remarks):
+        return "step"
+    if total == Total.POSSIBLE:
+        text = f"Assumed that {shown(time.column)} is no running total, though it mostly rises."
+        remarks.append(Remark(text, "If it is one, add --time-is total."))
     return "epoch"
+
+
+def _judge_runs(runs: Sequence[Sequence[float]], time: Time) -> Total:
+    """What most of the runs look like, since one short run among many rises by chance."""
+    judged = sorted(verdict for values in runs for verdict in [judge(values, time.hint)] * len(values))
+    most = judged[(len(judged) - 1) // 2]
+    return max(most, Total.LIKELY) if judged[-1] == Total.CERTAIN else most
+
+
+def _is_a_steps(time: Time, typical: float, steps: Steps, name: str, remarks: list[Remark]) -> bool:
+    short, counted = typical < _SLOWEST_STEP_S, steps.per_epoch > 1
+    telling = steps.as_iterations or typical < steps.per_epoch * _QUICKEST_STEP_S
+    if counted and short and telling and steps.loader:
+        return True
+    if counted and short + telling + steps.loader > 1:
+        raise step_or_epoch(time, name)
+    if (counted and (short or steps.loader)) or (short and steps.loader):
+        text = f"Assumed that {shown(time.column)} times a whole epoch, and not one step."
+        remarks.append(Remark(text, "If it times a step, add --time-is step."))
+    return False
 
 
 def step_or_epoch(time: Time, name: str) -> UnclearLogError:
@@ -61,7 +91,7 @@ def explain(time: Time, kind: TimeKind, *, stated: bool) -> list[Remark]:
     return [Remark(_READINGS[kind].format(shown(time.column)), "" if stated else _OTHERWISE, kept=kind != "epoch")]
 
 
-def from_totals(totals: Sequence[float], numbers: Sequence[int]) -> list[LoggedEpoch]:
+def from_totals(totals: Sequence[float], numbers: Sequence[int], remarks: list[Remark]) -> list[LoggedEpoch]:
     """Each epoch's rise. At a resume the total goes on, starts again from zero, or returns to a checkpoint's."""
     rises = [after - before for before, after in pairwise(totals) if after > before]
     typical = median(rises) if rises else totals[0]
@@ -70,12 +100,15 @@ def from_totals(totals: Sequence[float], numbers: Sequence[int]) -> list[LoggedE
     for number, (before, total) in zip(numbers, pairwise([0.0, *totals]), strict=True):
         seconds: float | None = total - before
         restored = total - by_number.get(number - 1, total)
-        if not epochs and number > 2 and total > (number - 1) * typical / 2:
-            seconds = None  # it holds the epochs before the log's first
-        elif epochs and total <= before:
-            seconds = restored if number in by_number and typical / 2 < restored < 2 * typical else total
-        elif epochs and total - before < typical / 2 and typical / 2 < total < 3 * typical:
-            seconds = total  # it started again after one epoch, and so did not fall
+        if not epochs:
+            if number > 1 and total > (number - 1) * typical / 2:
+                seconds = None  # it may hold the epochs before the log's first
+        elif total <= before and number in by_number and typical / 2 < restored < 2 * typical:
+            seconds = restored
+        # A total that starts again after only one epoch need not fall.
+        elif total <= before or (epochs[-1].seconds == before and total - before < typical / 2 < total < 3 * typical):
+            seconds = total
+            remarks.append(Remark(f"Took the total to start again at the log's epoch {number}, as after a resume."))
         by_number[number] = total
         epochs.append(LoggedEpoch(seconds))
     return epochs
@@ -98,33 +131,3 @@ def mark_pauses(gaps: Sequence[LoggedEpoch], resumed: Sequence[bool]) -> None:
         excess = (gap.seconds or 0) - typical
         if excess > 0 and (known or excess > max((_PAUSE_FACTOR - 1) * typical, _SHORTEST_PAUSE_S)):
             gap.paused_s = excess
-
-
-def _rises(values: Sequence[float]) -> bool:
-    """Whether the values rise as durations hardly do, but for a few falls, which would be resumes."""
-    rises = [after - before for before, after in pairwise(values) if after > before]
-    if not rises:
-        return False
-    if len(rises) == len(values) - 1:
-        # Three or four durations come in order by chance, but then they are close together.
-        least = 0.5 if len(values) == 2 else 0.05
-        return len(values) >= 5 or median(rises) > least * values[0] or (len(values) > 2 and values[0] > 3600)
-    mostly = len(rises) >= 0.75 * (len(values) - 1) and len(rises) >= 4
-    return (mostly and _are_even(rises)) or (len(rises) >= 2 / 3 * (len(values) - 1) and _is_total(values, named=False))
-
-
-def _is_total(values: Sequence[float], *, named: bool) -> bool:
-    """Whether rising values are a running total beyond doubt: each stretch begins with about one epoch's rise."""
-    rises = [after - before for before, after in pairwise(values) if after > before]
-    starts = [values[0], *(after for before, after in pairwise(values) if after <= before)]
-    typical = median(rises)
-    if not all(typical / 2 <= start <= 3 * typical for start in starts):
-        return False
-    if named:
-        return len(values) >= 3
-    return len(values) >= 4 and (_are_even(rises) or (len(starts) == 1 and len(values) >= 6))
-
-
-def _are_even(rises: Sequence[float]) -> bool:
-    typical = median(rises)
-    return sum(abs(rise - typical) <= typical / 4 for rise in rises) > 0.6 * len(rises)

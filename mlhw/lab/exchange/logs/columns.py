@@ -23,23 +23,25 @@ _STEP = "(step|it|iter|iteration|batch|paso)"
 _TOP_1 = "((acc|accuracy)(_?(top_?)?1)?|top_?1(_acc|_accuracy)?|exactitud|acierto)"
 _ACCURACY = f"(epoch_)?((sparse_)?categorical_|binary_|multiclass_)?{_TOP_1}(_epoch)?"
 _LOSS = "((avg_|mean_|epoch_)?loss|perdida)"
+_R2 = "(epoch_)?(r2|r_?squared)(_?score)?"
 _ERROR_RATE = "error_rate"  # fastai's usual metric
 # Names go from the most telling to the least. A time's unit has been taken off.
 _TIMES: dict[str, Hint] = {
     f"{TRAINING}(_{_TIME})?|{_TIME}_(de_)?{TRAINING}": "epoch",
     f"({TRAINING}_)?epoch(_{_TIME})?|{_TIME}_(per_|por_|de_)?(epoch|epoca)": "epoch",
     "time|duration|tiempo|duracion|": "open",
-    "elapsed(_time)?|time_elapsed|wall_time": "elapsed",
+    "elapsed(_time)?|time_elapsed|wall_time|tiempo_transcurrido": "elapsed",
     f"(cumulative|cum)(_{_TIME})?|{_TIME}_(cumulative|acumulado)": "total",
     f"total(_{_TIME})?|{_TIME}_total|runtime|relative(_time)?": "elapsed",
-    "end(ed|ed_at|_time)|(epoch|time)_end|finished(_at)?": "timestamp",
-    "time_?stamp|date_?time|date|fecha|hora": "timestamp",
-    "start(ed|ed_at|_time)|(epoch|time)_start": "start",
+    "end(ed|ed_at|_time)|(epoch|time)_end|finished(_at)?|(hora_(de_)?)?fin": "timestamp",
+    "time_?stamp|date_?time|(fecha_(y_)?)?hora": "timestamp",
+    "date|fecha": "timestamp",
+    "start(ed|ed_at|_time)|(epoch|time)_start|(hora_(de_)?)?inicio": "start",
     f"({TRAINING}_)?{_STEP}(_{_TIME})?|{_TIME}_(per_|por_)?{_STEP}": "step",
 }
 _NAMES = {
     "epoch": ("epochs?|epocas?|epoch_(number|no|index|idx)", f"{TRAINING}_epoch"),
-    "step": ("(global_|trainer_global_)?steps?|iters?|iterations?",),
+    "step": ("(global_|trainer_global_)?steps?|iters?|iterations?|batch_(idx|index)",),
     "phase": ("mode|phase|split|stage",),
     "time": tuple(_TIMES),
     "start": tuple(pattern for pattern, hint in _TIMES.items() if hint == "start"),
@@ -56,6 +58,8 @@ _NAMES = {
         _ACCURACY,
         _ERROR_RATE,
     ),
+    "r2": (f"test_{_R2}|{_R2}_test", f"{HELD_OUT}_{_R2}|{_R2}_{HELD_OUT}", _R2),
+    "paused": ("paused",),
     "run": ("run|run_id|run_name|name|repeat|trial",),
     "device": ("device|dispositivo|hardware",),
     "machine": ("machine|host|hostname|maquina",),
@@ -69,7 +73,7 @@ _NAMES = {
     "precision": ("precision",),
 }
 _UNITS = {
-    "s|secs?|seconds?|seg|segundos?": 1.0,
+    "s|secs?|seconds?|seg|segundos?|(h?h_)?mm_ss": 1.0,
     "ms|msec|milliseconds?": 1e-3,
     "mins?|minutes?|minutos?": 60.0,
     "h|hours?|horas": 3600.0,
@@ -86,8 +90,8 @@ class Time(NamedTuple):
     unit_s: float | None  # the seconds in the unit that its name gives
 
 
-def identify(name: str, filled: Mapping[str, int], stated: Stated) -> dict[str, str]:
-    """The column of each role that the log has. `filled` counts each column's values."""
+def identify(name: str, filled: Mapping[str, int], stated: Stated, n_rows: int = 0) -> dict[str, str]:
+    """The column of each role that the log has. `filled` counts each column's values, of a table's `n_rows`."""
     names = {column: words(column) for column in filled}
     chosen = {"time": stated.time_column, "accuracy": stated.accuracy_column}
     by_role: dict[str, str] = {}
@@ -97,14 +101,15 @@ def identify(name: str, filled: Mapping[str, int], stated: Stated) -> dict[str, 
                 by_role[role] = _given(given, filled)
             continue
         tiers = [[column for column in filled if _is_called(names[column], tier, role)] for tier in _NAMES[role]]
-        if role == "accuracy" and any(filled[column] > 1 for column in tiers[1]):
-            # One test after the training says less than a validation in each epoch.
+        sparse = not n_rows or filled.get(by_role.get("time", "")) != n_rows
+        if role in ("accuracy", "r2") and sparse and any(filled[column] > 1 for column in tiers[1]):
+            # A tool logs its test after the training, where it belongs to no epoch.
             tiers = [[column for column in tier if filled[column] > 1] for tier in tiers]
         matches = next((tier for tier in tiers if tier), [])
         if len(matches) > 1 and role in chosen:
             both = f"{name} has both {matches[0]!r} and {matches[1]!r}."
             raise UnclearLogError(both, f"Choose one with --{role}-column.", f"{role}_column", list(filled))
-        if matches:
+        if matches and not (role == "r2" and stated.accuracy_column):
             by_role[role] = matches[0]
     return by_role
 
@@ -123,25 +128,21 @@ def time_of(column: str, header: Mapping[str, int]) -> Time:
     return Time(column, hint, unit_s)
 
 
-def settle_accuracy(by_role: dict[str, str], header: Mapping[str, int], stated: Stated) -> list[Remark]:
-    """Judge an accuracy whose name gives no part of the data. Drop its role if it is the training data's."""
-    column = by_role.get("accuracy")
-    if not column or stated.accuracy_column or not re.fullmatch(f"{_ACCURACY}|{_ERROR_RATE}", words(column)):
+def assumed_held_out(by_role: Mapping[str, str], header: Mapping[str, int], stated: Stated) -> list[Remark]:
+    """The note on a score whose name gives no part of the data, unless the other columns tell."""
+    column = by_role.get("accuracy") or by_role.get("r2", "")
+    score = _ACCURACY if "accuracy" in by_role else _R2
+    if stated.accuracy_column or not re.fullmatch(f"{score}|{_ERROR_RATE}", words(column)):
         return []
-
-    def has(pattern: str) -> bool:
-        return any(re.fullmatch(pattern, words(other)) for other in header)
-
-    if has(f"{TRAINING}_{_ACCURACY}|{_ACCURACY}_{TRAINING}") or (has("train_loss") and has("valid_loss")):
-        return []  # the training's has its own column, or the log is fastai's, whose metrics are the validation's
-    if has(_LOSS) and has(f"{HELD_OUT}_{_LOSS}"):
-        del by_role["accuracy"]
-        text = f"{shown(column)} was taken for the training accuracy, since this log marks its held-out figures."
-        return [Remark(text, "If it is held-out, name it with --accuracy-column.")]
-    if "train_s" in map(words, header):  # mlhw's own format, in which that is the column's meaning
-        return [Remark(f"Read {shown(column)} as held-out accuracy. Call a training accuracy train_acc.", kept=False)]
+    names = {words(other) for other in header}
+    has_training = any(re.fullmatch(f"{TRAINING}_{score}|{score}_{TRAINING}", name) for name in names)
+    if has_training or {"train_loss", "valid_loss"} <= names:  # fastai's metrics are the validation's
+        return []
+    if "train_s" in names:  # mlhw's own format, in which that is the column's meaning
+        text = f"Read {shown(column)} as held-out. Call a score on the training data train_{words(column)}."
+        return [Remark(text, kept=False)]
     text = f"Assumed that {shown(column)} is on held-out data. Keras and many scripts give that name to the training's."
-    return [Remark(text, f"If it is training accuracy, add --accuracy-column {NO_COLUMN}.")]
+    return [Remark(text, f"If it is the training's, add --accuracy-column {NO_COLUMN}.")]
 
 
 def names_held_out(column: str) -> bool:

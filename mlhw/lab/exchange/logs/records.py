@@ -64,6 +64,7 @@ class LoggedEpoch:
     eval_s: float = 0.0
     loss: float | None = None  # which may be NaN or infinite
     accuracy: float | None = None
+    r2: float | None = None
 
 
 @dataclass

@@ -90,20 +90,25 @@ def _figures(logged: LoggedRun, stated: Stated) -> list[Record]:
             text = f"The mean epoch of {units.duration(mean_s)} was stated at the import, and is not from the log."
             logged.remarks.append(Remark(text))
         best = max((epoch.accuracy for epoch in logged.epochs if epoch.accuracy is not None), default=None)
+        if scores := [r2 for r2 in _r2s(logged) if r2 is not None]:
+            text = f"Its best R² was {units.r2(max(scores))}, which a run with no timed epoch cannot keep."
+            logged.remarks.append(Remark(text))
         return [Summary.parse({"mean_epoch_s": _rounded(mean_s), "best_accuracy": best})]
     if all(epoch.seconds is None for epoch in logged.epochs):
         raise no_times("One timestamp alone cannot time an epoch.")
     figures: list[Record] = []
-    for number, epoch in enumerate(logged.epochs, start=1):
+    for number, (epoch, r2) in enumerate(zip(logged.epochs, _r2s(logged), strict=True), start=1):
         if epoch.seconds is None:
-            text = f"Epoch {number} is left out, since the log does not show how long it took."
+            text = f"Epoch {number} is left out, also of total times, since the log does not show how long it took."
             if epoch.accuracy is not None:
                 text += f" Its accuracy was {units.percent(epoch.accuracy)}."
+            elif r2 is not None:
+                text += f" Its R² was {units.r2(r2)}."
             logged.remarks.append(Remark(text))
             continue
         loss = epoch.loss if epoch.loss is not None and math.isfinite(epoch.loss) else None
         seconds = {"train_s": _rounded(epoch.seconds), "eval_s": _rounded(epoch.eval_s)}
-        figures.append(Epoch.parse({"epoch": number, **seconds, "loss": loss, "accuracy": epoch.accuracy}))
+        figures.append(Epoch.parse({"epoch": number, **seconds, "loss": loss, "accuracy": epoch.accuracy, "r2": r2}))
         if epoch.paused_s:
             figures.append(Pause.parse({"seconds": round(epoch.paused_s, 1), "phase": "training", "epoch": number}))
             text = (
@@ -111,6 +116,17 @@ def _figures(logged: LoggedRun, stated: Stated) -> list[Record]:
             )
             logged.remarks.append(Remark(text))
     return figures
+
+
+def _r2s(logged: LoggedRun) -> list[float | None]:
+    """Each epoch's R². A run has one kind of score, and an accuracy comes first."""
+    given = [epoch.r2 for epoch in logged.epochs if epoch.r2 is not None]
+    has_accuracy = any(epoch.accuracy is not None for epoch in logged.epochs)
+    if given and (has_accuracy or any(r2 > 1 for r2 in given)):
+        why = "the run has an accuracy" if has_accuracy else "some values are above 1"
+        logged.remarks.append(Remark(f"Left out the R², since {why}.", kept=False))
+        return [None] * len(logged.epochs)
+    return [epoch.r2 if epoch.r2 is not None and epoch.r2 > -1e200 else None for epoch in logged.epochs]
 
 
 def _rounded(seconds: float) -> float:

@@ -49,13 +49,13 @@ def _runs(logged: Scalars, stated: Stated) -> list[LoggedRun]:
         raise InputError(f"{logged.name} holds no scalars, so it has no epochs to read.")
     counts = {tag: len(points) for tag, points in series.items()}
     by_role = columns.identify(logged.name, counts, stated)
-    by_role = {role: by_role[role] for role in ("epoch", "time", "eval_s", "loss", "accuracy") if role in by_role}
+    by_role = {role: by_role[role] for role in ("epoch", "time", "eval_s", "loss", "accuracy", "r2") if role in by_role}
     if (tag := by_role.get("time")) and not stated.time_column:
         is_an_epochs = columns.time_of(tag, {}).hint in ("documented", "epoch") and counts[tag] > 1
         if not is_an_epochs:
             del by_role["time"]  # the timestamps say more
-    remarks = columns.settle_accuracy(by_role, counts, stated)
-    if "accuracy" not in by_role and not remarks and not stated.accuracy_column:
+    remarks = columns.assumed_held_out(by_role, counts, stated)
+    if not by_role.keys() & {"accuracy", "r2"} and not remarks and not stated.accuracy_column:
         remedy = "If a tag holds one, name it with --accuracy-column."
         remarks.append(Remark("Found no held-out accuracy.", remedy, kept=False))
     clock = boundaries.choose_clock(series, by_role, stated)
@@ -104,6 +104,8 @@ def _fill(
         epoch.loss = mean_loss(losses)
     for epoch, seconds in zip(run.epochs, values.get("eval_s", ()), strict=False):
         epoch.eval_s = sum(value for value in seconds if 0 < value < math.inf) * columns.unit_s(by_role["eval_s"])
+    for epoch, scores in zip(run.epochs, values.get("r2", ()), strict=False):
+        epoch.r2 = scores[-1] if scores else None
     if "accuracy" in values:
         _fill_accuracies(run, by_role["accuracy"], values["accuracy"])
     if stated.epoch_seconds:
@@ -139,7 +141,7 @@ def _time_by_tag(run: LoggedRun, tag: str, by_epoch: Sequence[Sequence[float]], 
         raise InputError(f"{run.place} has an epoch with no time above zero under {shown(tag)}.")
     time = columns.time_of(tag, {})
     lasts = [values[-1] * (time.unit_s or 1) for values in by_epoch]
-    kind = stated.time_is or clocks.kind_of(time, [lasts], run.place, steps=False, loader=False)
+    kind = stated.time_is or clocks.kind_of(time, [lasts], clocks.Steps(), run.place, run.remarks)
     numbers = range(1, len(lasts) + 1)
     if kind == "step":
         if not stated.steps_per_epoch:
@@ -149,8 +151,10 @@ def _time_by_tag(run: LoggedRun, tag: str, by_epoch: Sequence[Sequence[float]], 
         timed = [LoggedEpoch(seconds * sum(values) / len(values)) for values in by_epoch]
     elif kind == "epoch":
         timed = [LoggedEpoch(value) for value in lasts]
+    elif kind == "total":
+        timed = clocks.from_totals(lasts, numbers, run.remarks)
     else:
-        timed = (clocks.from_totals if kind == "total" else clocks.from_stamps)(lasts, numbers)
+        timed = clocks.from_stamps(lasts, numbers)
     for epoch, its_time in zip(run.epochs, timed, strict=True):
         epoch.seconds, epoch.paused_s = its_time.seconds, its_time.paused_s
     run.remarks[:0] = clocks.explain(time, kind, stated=bool(stated.time_is))

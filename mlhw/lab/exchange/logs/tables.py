@@ -41,12 +41,8 @@ class _Cells(NamedTuple):
 
 def read(table: Table, stated: Stated) -> Log:
     filled = {column: _count_filled(table, column) for column in table.header}
-    by_role = columns.identify(table.name, filled, stated)
-    # Beside a loss and an accuracy, "precision" may be the metric.
-    if "precision" in by_role and not len(table.readings(by_role["precision"]).unreadable):
-        del by_role["precision"]
-    if "step" in by_role and len(table.readings(by_role["step"]).unreadable):
-        del by_role["step"]
+    by_role = columns.identify(table.name, filled, stated, table.n_rows)
+    _drop_namesakes(table, by_role)
     held_out = rows.held_out_rows(table, by_role["phase"]) if "phase" in by_role else None
     if held_out is None:
         by_role.pop("phase", None)
@@ -58,7 +54,7 @@ def read(table: Table, stated: Stated) -> Log:
     if not (time and time.hint == "timestamp"):
         by_role.pop("start", None)
 
-    remarks = [] if held_out else columns.settle_accuracy(by_role, filled, stated)
+    remarks = [] if held_out else columns.assumed_held_out(by_role, filled, stated)
     cells = _Cells(table, by_role, _figures(table, by_role, time, remarks))
     if held_out:
         _keep_phases_apart(cells, held_out, remarks)
@@ -72,9 +68,10 @@ def read(table: Table, stated: Stated) -> Log:
     for run, group in zip(runs, groups, strict=True):
         _drop_unfinished(cells, group, run.remarks)
     if time:
-        kind = stated.time_is or _kind(cells, time, groups)
+        fastai = time_cells.is_fastais(table, time)
+        kind = stated.time_is or ("epoch" if fastai else _kind(cells, time, groups, remarks))
         remarks[:0] = clocks.explain(time, kind, stated=bool(stated.time_is))
-        if kind == "epoch" and table.find("valid_loss") and ":" in table.text(time.column)[0]:
+        if fastai and kind == "epoch":
             remarks.append(Remark("fastai's times include the validation, and are cut to whole seconds."))
     for run, group in zip(runs, groups, strict=True):
         epochs = _timed(cells, group, time, kind, stated, run.remarks) if time else [LoggedEpoch() for _ in group]
@@ -82,6 +79,18 @@ def read(table: Table, stated: Stated) -> Log:
             _fill(epoch, cells, its_rows)
         run.epochs = _without_repeated(epochs, group, run.remarks)
     return Log(runs, table.header, [*remarks, *columns.left_out(filled, by_role)])
+
+
+def _drop_namesakes(table: Table, by_role: dict[str, str]) -> None:
+    """Drop the roles of columns that have the name, but hold something else."""
+    # Beside a loss and an accuracy, "precision" may be the metric.
+    if "precision" in by_role and not len(table.readings(by_role["precision"]).unreadable):
+        del by_role["precision"]
+    for role in ("step", "r2", "paused"):
+        if role in by_role and len(table.readings(by_role[role]).unreadable):
+            del by_role[role]
+    if columns.words(by_role.get("time", "")) != "train_s":
+        by_role.pop("paused", None)  # its meaning is known only in a report's epochs.csv
 
 
 def _check_untimed(table: Table, by_role: dict[str, str], stated: Stated) -> None:
@@ -112,8 +121,7 @@ def _figures(
     for row, seconds in enumerate(values.get("eval_s", [])):
         if seconds is not None and seconds < 0:
             raise InputError(f"{table.where(by_role['eval_s'], row)}, but a time cannot be negative.")
-    if "step" in by_role:
-        values["step"] = table.numbers(by_role["step"])
+    values.update({role: table.numbers(by_role[role]) for role in ("step", "r2", "paused") if role in by_role})
     if "loss" in by_role:
         values["loss"] = read_figures(table, by_role["loss"])
     if "accuracy" in by_role:
@@ -152,13 +160,12 @@ def _accuracies(table: Table, column: str, remarks: list[Remark]) -> Values:
 def _keep_phases_apart(cells: _Cells, held_out: Sequence[bool], remarks: list[Remark]) -> None:
     """Leave the training's rows their time, steps and loss, and the validation's rows their accuracy."""
     for role, values in cells.values.items():
-        if role == "eval_s" or (role == "accuracy" and columns.names_held_out(cells.by_role[role])):
+        is_score = role in ("accuracy", "r2")
+        if role == "eval_s" or (is_score and columns.names_held_out(cells.by_role[role])):
             continue
         had_any = any(value is not None for value in values)
-        values[:] = [
-            value if held == (role == "accuracy") else None for value, held in zip(values, held_out, strict=True)
-        ]
-        if role == "accuracy" and had_any and all(value is None for value in values):
+        values[:] = [value if held == is_score else None for value, held in zip(values, held_out, strict=True)]
+        if is_score and had_any and all(value is None for value in values):
             remarks.append(Remark(f"Left out {shown(cells.by_role[role])}, which only the training's rows have."))
 
 
@@ -167,18 +174,22 @@ def _drop_unfinished(cells: _Cells, group: list[EpochRows], remarks: list[Remark
     if "step" not in cells.values or len(group) < 2:
         return
     last, before = group[-1], group[-2]
-    untimed = "time" in cells.values and not cells.of("time", last)
+    n_times = [len(cells.of("time", epoch)) for epoch in group]
+    cut_short = "time" in cells.values and n_times[-1] < max(min(n_times[:-1]), 1)
     untrained = cells.of("loss", before) and not cells.of("loss", last) and len(before.positions) > 1
-    if untimed or untrained or len(cells.of("time", last)) < len(cells.of("time", before)) - 1:
+    if cut_short or untrained:
         group.pop()
         remarks.append(Remark(f"Left out the log's epoch {last.number}: it is unfinished, or a test after training."))
 
 
-def _kind(cells: _Cells, time: columns.Time, groups: Sequence[Sequence[EpochRows]]) -> TimeKind:
+def _kind(cells: _Cells, time: columns.Time, groups: Sequence[Sequence[EpochRows]], remarks: list[Remark]) -> TimeKind:
     runs = [[_times(cells, epoch)[-1] for epoch in group] for group in groups]
-    steps = all(cells.of("step", epoch) for epoch in groups[0]) and median(_steps_of(cells, groups[0])) > 1
-    loader = any(columns.words(column).startswith("data_time") for column in cells.table.header)
-    kind = clocks.kind_of(time, runs, cells.table.name, steps=steps, loader=loader)
+    steps = clocks.Steps(
+        per_epoch=median(_steps_of(cells, groups[0])) if all(cells.of("step", epoch) for epoch in groups[0]) else 0,
+        as_iterations=any(columns.words(column) in ("iter", "iteration") for column in cells.table.header),
+        loader=any(columns.words(column).startswith("data_time") for column in cells.table.header),
+    )
+    kind = clocks.kind_of(time, runs, steps, cells.table.name, remarks)
     if kind == "epoch" and any(len(set(cells.of("time", epoch))) > 1 for group in groups for epoch in group):
         raise clocks.step_or_epoch(time, cells.table.name)
     return kind
@@ -206,7 +217,7 @@ def _timed(
     numbers = [n if epoch.number is None else epoch.number for n, epoch in enumerate(group, start=1)]
     starts = [cells.of("start", epoch) for epoch in group]
     if kind == "total":
-        epochs = clocks.from_totals(lasts, numbers)
+        epochs = clocks.from_totals(lasts, numbers, remarks)
     elif kind == "timestamp" and all(starts):
         spans = [time_cells.past_midnight([start[0], end]) for start, end in zip(starts, lasts, strict=True)]
         epochs = [LoggedEpoch(round(end - start, 6)) for start, end in spans]
@@ -215,7 +226,8 @@ def _timed(
     elif kind == "step":
         counts = [stated.steps_per_epoch] * len(group) if stated.steps_per_epoch else _steps_of(cells, group)
         if not stated.steps_per_epoch:
-            remarks.append(Remark(f"An epoch has {median(counts):,.0f} steps.", "If not, give --steps-per-epoch."))
+            text = f"Took an epoch to have {median(counts):,.0f} steps, by the last that is logged in each."
+            remarks.append(Remark(text, "If it has more, give --steps-per-epoch."))
         epochs = [LoggedEpoch(fmean(its_times) * count) for its_times, count in zip(times, counts, strict=True)]
     else:
         epochs = [LoggedEpoch(seconds) for seconds in lasts]
@@ -241,9 +253,10 @@ def _steps_of(cells: _Cells, group: Sequence[EpochRows]) -> Sequence[float]:
 
 
 def _fill(epoch: LoggedEpoch, cells: _Cells, its_rows: EpochRows) -> None:
-    losses, accuracies = cells.of("loss", its_rows), cells.of("accuracy", its_rows)
-    epoch.loss = mean_loss(losses)
-    epoch.accuracy = accuracies[-1] if accuracies else None
+    epoch.loss = mean_loss(cells.of("loss", its_rows))
+    epoch.accuracy, epoch.r2 = (next(reversed(cells.of(role, its_rows)), None) for role in ("accuracy", "r2"))
+    if any(cells.of("paused", its_rows)):
+        epoch.seconds = None  # the table does not say for how long
     epoch.eval_s = sum(cells.of("eval_s", its_rows))
 
 

@@ -13,6 +13,8 @@ from mlhw.lab.exchange.logs.records import Remark
 
 DAY_S = 86_400
 _UNIX_DAY = 25_569  # 1 January 1970, as spreadsheets count
+_MOMENTS = ("timestamp", "start")
+_HOUR_AND_MINUTE = re.compile(r"([01]?\d|2[0-3]):[0-5]\d")
 _NUMBER = r"(\d{1,9}(?:[.,]\d+)?)"
 _CLOCK = re.compile(rf"(?:(\d{{1,5}}) days?,? )?(?:(\d{{1,5}}):)?(\d{{1,5}}):{_NUMBER}(?: ?([ap])\.? ?m\.?)?", re.I)
 _SPELLED = re.compile(rf"(?:{_NUMBER} ?h ?)?(?:{_NUMBER} ?m(?:in)? ?)?(?:{_NUMBER} ?s(?:ecs?)? ?)?(?:{_NUMBER} ?ms)?")
@@ -26,7 +28,7 @@ def read_seconds(table: Table, time: Time, remarks: list[Remark]) -> list[float 
     unreadable = table.readings(time.column).unreadable
     if 2 * len(unreadable) <= len(filled):
         numbers = table.numbers(time.column)
-        if time.hint in ("timestamp", "start", "elapsed") and not time.unit_s and _are_days(numbers):
+        if time.hint in (*_MOMENTS, "elapsed") and not time.unit_s and _are_days(numbers):
             remarks.append(Remark(f"Read {shown(time.column)} as a spreadsheet's dates, which count days."))
             return [None if days is None else round((days - _UNIX_DAY) * DAY_S, 3) for days in numbers]
         return [None if value is None else _in_seconds(value, time) for value in numbers]
@@ -34,15 +36,20 @@ def read_seconds(table: Table, time: Time, remarks: list[Remark]) -> list[float 
     if _DATE.fullmatch(first[:100]) and not _CLOCK.fullmatch(first):
         seconds = _dates(cells)
     else:
-        seconds = [_duration(cell) if cell else None for cell in cells]
-        if _is_shifted(table, filled):
-            text = f"Read {shown(filled[0])} as minutes and seconds, which a spreadsheet took for hours and minutes."
-            remarks.append(Remark(text))
-            seconds = [value and value / 60 for value in seconds]
+        seconds = _clock_times(table, time, cells, remarks)
     for row, (cell, value) in enumerate(zip(cells, seconds, strict=True)):
         if cell and value is None:
             raise InputError(f"{table.where(time.column, row)}, which is not a number or a time. Mend that cell.")
+    given = [value for value in seconds if value is not None]
+    if time.hint in _MOMENTS and len(given) > 2 and not any(value % 60 for value in given):
+        remarks.append(Remark(f"{shown(time.column)} has no seconds, so an epoch may be a minute longer or shorter."))
     return seconds
+
+
+def is_fastais(table: Table, time: Time) -> bool:
+    """Whether these are fastai's times, each an epoch's, written as 01:15."""
+    its_columns = (*table.header[1:3], time.column) == ("train_loss", "valid_loss", "time")
+    return its_columns and bool(_CLOCK.fullmatch(table.text(time.column)[0]))
 
 
 def past_midnight(stamps: list[float]) -> list[float]:
@@ -83,10 +90,26 @@ def _duration(cell: str) -> float | None:
     return None
 
 
-def _is_shifted(table: Table, cells: list[str]) -> bool:
-    """Whether a spreadsheet saved fastai's 01:15, which is minutes and seconds, as 01:15:00."""
-    clocks = [_CLOCK.fullmatch(cell) for cell in cells]
-    return bool(table.find("valid_loss")) and all(clock and clock[2] and clock[4] == "00" for clock in clocks)
+def _clock_times(table: Table, time: Time, cells: list[str | None], remarks: list[Remark]) -> list[float | None]:
+    """Durations or times of day. Two figures are minutes and seconds in the one, and hours and minutes in the other."""
+    seconds = {cell: _duration(cell) for cell in cells if cell}
+    if time.hint in _MOMENTS and all(map(_HOUR_AND_MINUTE.fullmatch, seconds)):
+        remarks.append(Remark(f"Read {shown(next(iter(seconds)))} as hours and minutes."))
+        seconds = {cell: _duration(f"{cell}:00") for cell in seconds}
+    elif is_fastais(table, time):
+        # A spreadsheet saves 01:15 as 01:15:00, and leaves an epoch of over an hour as it is.
+        padded = {cell for cell in seconds if (clock := _CLOCK.fullmatch(cell)) and clock[2] and clock[4] == "00"}
+        longest = max((value or 0 for cell, value in seconds.items() if cell not in padded), default=0)
+        shifted = {
+            cell: value / 60 for cell, value in seconds.items() if cell in padded and value and value > 5 * longest
+        }
+        if shifted:
+            first = shown(next(iter(shifted)))
+            remarks.append(
+                Remark(f"Read {first} as minutes and seconds, which a spreadsheet took for hours and minutes.")
+            )
+        seconds.update(shifted)
+    return [seconds[cell] if cell else None for cell in cells]
 
 
 def _dates(cells: list[str | None]) -> list[float | None]:

@@ -56,6 +56,11 @@ def test_a_time_that_the_script_logged_beats_the_timestamps(read):
     assert seconds(run) == {1: 9, 2: 8, 3: 7}
 
 
+def test_a_held_out_r2_is_kept(read):
+    (run,) = read(tagged((10 * n, "val/r2", n, n / 4 - 0.25) for n in range(3)))
+    assert (run.metric, run.best_score) == ("r2", 0.25)
+
+
 def test_a_resume_replaces_epochs_and_a_new_start_is_another_run(read):
     (resumed,) = read(exported([(0, 0, 1), (10, 1, 1), (20, 2, 1), (30, 3, 1), (60, 2, 1), (71, 3, 1), (83, 4, 1)]))
     assert seconds(resumed) == {2: 10, 4: 11, 5: 12}
