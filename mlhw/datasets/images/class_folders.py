@@ -48,7 +48,9 @@ def remarks(folders: Sequence[Folder]) -> list[str]:
 
 
 def _class_depth(folders: Collection[Folder]) -> int | None:
-    for depth in range(max(map(len, folders), default=0)):
-        if len({folder[depth] for folder in folders if len(folder) > depth}) > 1:
-            return depth
-    return None
+    """The outermost depth with several folders, passing over such as fold_1 and fold_2 if classes lie inside them."""
+    depths = range(max(map(len, folders), default=0))
+    names = {depth: {folder[depth] for folder in folders if len(folder) > depth} for depth in depths}
+    several = [depth for depth in depths if len(names[depth]) > 1]
+    telling = (depth for depth in several if sum(not parts.says_nothing(name) for name in names[depth]) > 1)
+    return next(telling, several[0] if several else None)

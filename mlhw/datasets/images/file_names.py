@@ -20,7 +20,7 @@ _PLACES = tuple(
 _WITH_DIGIT = re.compile(r"([^\W\d_]\D*?(?:(?<=[^\W\d_])\d)?)[ _.(#-]+\d+\)?(?:[ _.(-].*)?")  # type1_12
 # What cameras and programs call any picture.
 _NO_CLASS = re.compile(
-    r"(img|image|imagen|im|pic|picture|photo|foto|dsc[a-z]?|dcim|pxl|p|gopr|dji|mvimg|vid|frame|file|scan|sample|copy"
+    r"(img|image|imagen|im|pic|picture|photo|foto|dsc[a-z]?|dcim|pxl|p|gopr|dji|mvimg|vid|video|frame|file|scan|sample|copy"
     r"|id|download|untitled|screen ?shot|captura|whats ?app)( (img|image|wa|at|from|de pantalla|copy))*|img e"
 )
 LEAST_SHARE = 0.8  # of the names, that must give a class

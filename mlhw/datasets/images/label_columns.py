@@ -53,7 +53,7 @@ def possible_targets(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def choose(table: Table, names: Sequence[str], targets: Sequence[str], wanted: Wanted) -> Choice | None:
-    """The column asked for, one named as labels are, one-hot columns, or else the first of `targets`."""
+    """The column asked for, one named as labels are, one-hot columns, or else the likeliest of `targets`."""
     by_key = {name_key(name): name for name in names}
     named = [by_key[name] for name in _LABEL_NAMES if name in by_key and (name != "y" or len(names) == 1)]
     if wanted.target is not None and (asked := table.find(wanted.target)) in names:
@@ -65,8 +65,15 @@ def choose(table: Table, names: Sequence[str], targets: Sequence[str], wanted: W
         return one_hot
     if not targets:
         return None
-    with_classes = (name for name in targets if columns.as_target(columns.parse(table, name)).classes)
-    guess = targets[0] if wanted.quantity else next(with_classes, targets[0])
+
+    def likelihood(name: str) -> tuple[bool, bool]:
+        """A few different numbers may be a width, but a few different words are classes."""
+        parsed = columns.parse(table, name)
+        if wanted.quantity:
+            return parsed.words is None, not columns.as_target(parsed).classes
+        return parsed.words is not None, bool(columns.as_target(parsed).classes)
+
+    guess = max(targets, key=likelihood)
     choice = _column(table, guess, wanted, evident=False)
     if others := [name for name in targets if name != guess]:
         note = f"No target was chosen, so {shown(guess)} is predicted. It could also be {some(others)}."

@@ -13,13 +13,13 @@ Folder = tuple[str, ...]
 HELD_OUT: tuple[Part, ...] = ("test", "validation")  # in the order of preference
 
 _PARTS: dict[Part, str] = {
-    "train": r"train(ing)?( ?val)?|entrenamiento|treino",
-    "test": r"test(ing|e)?|pruebas?|hold ?out",
-    "validation": r"val|valid|validate|validation|validaci[oó]n|dev|eval|evaluation",
+    "train": r"train(ings?)?( ?val)?|entrenamiento|trein(ament)?o|entra[iî]nement|apprentissage|обучение|训练|訓練",
+    "test": r"test(ing|e)?|pruebas?|hold ?out|тест|测试|テスト",
+    "validation": r"val|valid(ate|ation|aci[oó]n|a[cç][aã]o|ierungs?)?|dev|eval|evaluation|валидация|验证|検証",
     "unlabelled": r"pred|predict|predictions?|unlabell?ed",
 }
 _CONTAINERS = r"images?|imgs?|im[aá]genes|photos|pictures|pics|jpe?gs?|png|files|data|input"
-_FILLERS = rf"{_CONTAINERS}|set|split|folder|dir|part|v|new|final|all|small|resized|labels?|annotations?|list"
+_FILLERS = rf"{_CONTAINERS}|set|split|folder|dir|part|v|new|final|all|small|resized|labels?|annotations?|list|daten|集"
 _NAMES = {part: re.compile(rf"(?:(.*) )?(?:{words})(?: ?(?:{_FILLERS}))*") for part, words in _PARTS.items()}
 
 
@@ -58,6 +58,11 @@ def is_container(name: str) -> bool:
     return bool(re.search(rf"images$|(^| )({_CONTAINERS}|dataset|part|batch|shard|fold|chunk)$", words))
 
 
+def says_nothing(name: str) -> bool:
+    """Whether a folder's name cannot be a class's, as "data" and "fold_2" cannot, but "real_images" can."""
+    return is_container(name) and all(is_container(word) for word in words_of(name).split())
+
+
 def count_wrappers(folders: Collection[Folder]) -> int:
     """How many folders all of these lie in."""
     first, last = min(folders, default=()), max(folders, default=())
@@ -70,6 +75,7 @@ def locate(images: Sequence[File]) -> list[Located]:
     n_wrappers = count_wrappers(folders)
     children = subfolders(folders)
     named = {(*parent, name): part for parent, names in children.items() for name, part in _parts_among(names).items()}
+    named = {folder: part for folder, part in named.items() if not _is_class_in_each_part(folder, named, children)}
     places: dict[Folder, tuple[Part | None, str, Folder]] = {}
     for folder in folders:
         depths = range(n_wrappers, len(folder))
@@ -77,8 +83,8 @@ def locate(images: Sequence[File]) -> list[Located]:
         others = tuple(folder[n] for n in depths if n not in in_parts)
         if in_parts:
             name = folder[in_parts[-1]]
-            if not others and _prefix(name):  # cats_train beside dogs_train
-                others = (_prefix(name),)
+            if not others and (rest := _prefix(name) if part_of(name) else _leading_part(name)[1]):
+                others = (rest,)  # cats_train beside dogs_train, or train_cats beside train_dogs
             parts = [named[folder[: n + 1]] for n in in_parts]
             outermost = in_parts[parts.index(parts[-1])]
             places[folder] = parts[-1], "/".join(folder[n_wrappers : outermost + 1]), others
@@ -96,8 +102,22 @@ def subfolders(folders: Collection[Folder]) -> dict[Folder, set[str]]:
     return dict(children)
 
 
+def _is_class_in_each_part(folder: Folder, named: Collection[Folder], children: dict[Folder, set[str]]) -> bool:
+    """Whether it stands among the classes of two parts, as train/train and test/train do among vehicles."""
+    if folder[:-1] not in named or folder in children:
+        return False
+    namesakes = [(*folder[:-2], outer, folder[-1]) for outer in children[folder[:-2]]]
+    return sum(other in named and other[:-1] in named and len(children[other[:-1]]) > 1 for other in namesakes) > 1
+
+
 def _parts_among(siblings: Collection[str]) -> dict[str, Part]:
     parts = {name: part for name in siblings if (part := part_of(name))}
+    # train_cats names a part only beside test_cats, since "test tube" and "train station" are classes.
+    leading = {name: _leading_part(name) for name in siblings if name not in parts}
+    trained = {rest for part, rest in leading.values() if part == "train"}
+    paired = trained & {rest for part, rest in leading.values() if part in HELD_OUT}
+    if paired:
+        return parts | {name: part for name, (part, _) in leading.items() if part}
     others = [name for name in siblings if name not in parts]
     prefixes = {_prefix(name) for name in parts}
     # "bullet train" among other classes only ends like a part. Parts share their prefix, as seg_train and seg_test do.
@@ -105,6 +125,12 @@ def _parts_among(siblings: Collection[str]) -> dict[str, Part]:
         many = len(others) >= 10
         return {name: part for name, part in parts.items() if not (_prefix(name) and (many or part == "train"))}
     return parts
+
+
+def _leading_part(name: str) -> tuple[Part | None, str]:
+    """The part that a name begins with, and the rest of it: "train" and "A" for trainA."""
+    match = re.fullmatch(r"(.+?)(?:[ _.-]+|(?<=[a-z])(?=[A-Z]))(.+)", name)
+    return (part_of(match[1]), match[2]) if match else (None, "")
 
 
 def _prefix(name: str) -> str:

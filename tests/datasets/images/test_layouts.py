@@ -16,6 +16,7 @@ from mlhw.errors import InputError
 
 SEEDS = count()
 PETS, BREEDS, VEHICLES = ("cat", "dog"), ("Abyssinian", "great_dane"), ("bullet_train", "bus", "car")
+TRAINS, THINGS = ("bus", "car", "train"), ("beaker", "test tube", "train station")
 
 
 def picture(shade=0, format="PNG"):
@@ -112,6 +113,20 @@ LAYOUTS = {
     ),
     "parts-inside-classes": (pictures("{c}/train/{k}.png") | pictures("{c}/test/{k}.png", 3), PETS, (8, 6), []),
     "class-and-part-in-one": (pictures("{c}_train/{k}.png") | pictures("{c}_test/{k}.png", 3), PETS, (8, 6), []),
+    "part-and-class-in-one": (pictures("train_{c}/{k}.png") | pictures("test_{c}/{k}.png", 3), PETS, (8, 6), []),
+    "german-parts": (
+        pictures("Trainingsdaten/{c}/{k}.png") | pictures("Testdaten/{c}/{k}.png", 3), PETS, (8, 6), [],
+    ),
+    "chinese-parts": (pictures("训练集/{c}/{k}.png") | pictures("测试集/{c}/{k}.png", 3), PETS, (8, 6), []),
+    "classes-inside-folds": (pictures("fold_1/{c}/{k}.png") | pictures("fold_2/{c}/{k}.png"), PETS, (12, 4), []),
+    "stray-beside-the-data": (under("data/", PLAIN) | {"docs/logo.png": picture()}, PETS, (6, 2), ["docs/logo.png"]),
+    "trains-in-each-part": (
+        pictures("train/{c}/{k}.png", 4, TRAINS) | pictures("test/{c}/{k}.png", 3, TRAINS), TRAINS, (12, 9), [],
+    ),
+    "test-tubes": (pictures("{c}/{k}.png", 4, THINGS), THINGS, (9, 3), []),
+    "words-before-a-width": (
+        FLAT | {"daten.csv": rows("Datei,Breite,Tierart", "p{i}x,4{k},{c}")}, PETS, (6, 2), ['"Tierart" is predicted'],
+    ),
     "test-beside-classes": (PLAIN | pictures("Testing/{c}/{k}.png", 3), PETS, (8, 6), []),
     "flat-test-beside-classes": (PLAIN | pictures("test1/{i}.png"), PETS, (6, 2), ['"test1"', "never a class"]),
     "flat-test-inside-train": (TRAIN | pictures("train/valid/{i}.png"), PETS, (6, 2), ['"valid"']),
