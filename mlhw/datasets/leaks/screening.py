@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlhw.datasets.leaks import agreement, combinations, identifiers, repeats
+from mlhw.datasets.leaks import agreement, combinations, identifiers, neighbours, repeats
 from mlhw.datasets.leaks.agreement import Agreement
 from mlhw.datasets.records import Array
 from mlhw.datasets.spelling import shown, some
@@ -55,6 +55,12 @@ def screen(columns: Sequence[Column], y: Array) -> Findings:
     if trends := _unnamed(found, trends):
         _caution(found, f"The target follows {some(trends)}, which may only count the rows.", trends)
     _name_combinations(found, rest, different_y, sample)
+    if share := neighbours.share_of_near_copies([column.values for column in rest if column.numeric], different_y):
+        found.cautions.append(
+            f"About {share:.0%} of the rows have a near-copy with the same target, as rows of one subject or "
+            "oversampled rows do. Such rows fall on both sides of the split, so the score will be too good for "
+            "new cases: keep one row of each."
+        )
     return found
 
 

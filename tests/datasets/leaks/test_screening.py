@@ -123,3 +123,21 @@ def test_digits_as_plain_columns_and_a_small_wide_table_get_no_caution(inspect):
 def test_species_that_lie_apart_are_not_taken_for_a_rule(inspect):
     iris = bundled.load_iris(as_frame=True).frame
     assert not inspect(iris.drop(index=[70, 83, 133])).cautions  # without these, a plane parts the species
+
+
+@pytest.mark.parametrize("n_rows", [N, 8000])
+@pytest.mark.parametrize("change", [lambda f: f.round(1), lambda f: f.assign(a=f["a"].to_numpy()[::-1] + 1e-4)])
+def test_rows_that_nearly_repeat_are_named(inspect, change, n_rows):
+    random = np.random.RandomState(0)
+    frame = pd.DataFrame(random.normal(50, 10, (n_rows, 4)).round(3), columns=list("abcd"))
+    frame["target"] = WORDS[random.randint(0, 3, n_rows)]
+    cautions = inspect(pd.concat([frame, change(frame)])).cautions
+    assert "near-copy" in cautions[-1]
+
+
+def test_rows_that_lie_close_by_chance_or_in_small_classes_are_no_near_copies(inspect):
+    dice = np.random.RandomState(0).randint(0, 12, (3000, 3))
+    blobs, kinds = bundled.make_blobs(60, 4, centers=8, cluster_std=0.5, random_state=0)
+    for x, y in ((dice, dice.sum(axis=1)), (blobs, kinds)):
+        cautions = inspect(pd.DataFrame(x).add_prefix("m").assign(target=y)).cautions
+        assert not any("near-copy" in caution for caution in cautions)
