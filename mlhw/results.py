@@ -335,10 +335,18 @@ class Run(Record):
 
     @property
     def counted_train_s(self) -> tuple[float, ...]:
-        """Each epoch's time, for adding up. One that was paused counts as a typical one, if there is any."""
+        """Each epoch's time, for adding up. One that was paused counts as a typical one, if there is any.
+
+        So does one that an imported log does not time, which is added to the next.
+        """
         paused = {pause.epoch for pause in self.pauses}
         typical_s = self.steady_epoch_s or self.mean_epoch_s
-        return tuple(typical_s if typical_s and epoch.epoch in paused else epoch.train_s for epoch in self.epochs)
+        counted, before = [], 0
+        for epoch in self.epochs:
+            own_s = typical_s if typical_s and epoch.epoch in paused else epoch.train_s
+            counted.append(own_s + (epoch.epoch - before - 1) * (typical_s or 0))
+            before = epoch.epoch
+        return tuple(counted)
 
     @property
     def first_epoch_s(self) -> float | None:

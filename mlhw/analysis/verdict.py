@@ -92,7 +92,9 @@ def speed(pair: Contrast) -> list[Text]:
         times = {"after": other.training_s, "before": base.training_s}
         texts.append(phrase("evidence.total", ratio=ratio_text(pair.overall), **times))
     elif pair.overall:
-        texts.append(phrase("evidence.overall", ratio=ratio_text(pair.overall), after=other.mean_s, before=base.mean_s))
+        lacks_first = any(side.lead.epochs and side.lead.epochs[0].epoch > 1 for side in pair.sides)
+        key = "evidence.overall_as_logged" if lacks_first else "evidence.overall"
+        texts.append(phrase(key, ratio=ratio_text(pair.overall), after=other.mean_s, before=base.mean_s))
         if pair.steady is None:
             summarised = base.lead.summary or other.lead.summary
             texts.append(phrase("evidence.no_steady_given" if summarised else "evidence.one_epoch"))

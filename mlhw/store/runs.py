@@ -195,7 +195,7 @@ def _columns(run: Run) -> dict[str, Any]:
         "device_name": run.setup.device_name if run.setup else None,
         "machine": run.machine.name if run.machine else None,
         "preset": run.spec.preset if run.has_preset else None,
-        "epochs_done": len(run.epochs),
+        "epochs_done": run.epochs[-1].epoch if run.epochs else 0,
         "best_r2": run.best_score if run.metric == "r2" else None,
         "baseline_accuracy": None if run.best_accuracy is None else run.baseline_accuracy,
     }

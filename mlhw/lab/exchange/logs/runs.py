@@ -99,7 +99,7 @@ def _figures(logged: LoggedRun, stated: Stated) -> list[Record]:
     figures: list[Record] = []
     for number, (epoch, r2) in enumerate(zip(logged.epochs, _r2s(logged), strict=True), start=1):
         if epoch.seconds is None:
-            text = f"Epoch {number} is left out, also of total times, since the log does not show how long it took."
+            text = f"Epoch {number} is left out, since the log does not time it. Totals count it as a typical one."
             if epoch.accuracy is not None:
                 text += f" Its accuracy was {units.percent(epoch.accuracy)}."
             elif r2 is not None:

@@ -134,3 +134,8 @@ def test_version_4_shows_a_resume_only_by_its_mean_loss(read):
 def test_other_json_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text, name="trainer_state.json")
+
+
+def test_an_untimed_first_epoch_is_neither_the_second_nor_missing_from_the_total(read):
+    (run,) = read(exported([(0, 0, 1), (12, 1, 1), (22, 2, 1), (32, 3, 1)]))
+    assert (run.first_epoch_s, run.steady_epoch_s, sum(run.counted_train_s)) == (None, 10, 42)
