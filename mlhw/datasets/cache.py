@@ -23,7 +23,7 @@ from mlhw.datasets.spelling import shown, some
 from mlhw.errors import InputError
 from mlhw.units import counted
 
-RULES = 2  # raise it when the same files would be read differently, so that what was cached is read again
+RULES = 3  # raise it when the same files would be read differently, so that what was cached is read again
 ABOUT = "about.json"
 MANY_FILES = 5_000
 FEW_PICTURES = 5  # so few, with no classes, only illustrate a table beside them
@@ -198,6 +198,9 @@ def _only_table(path: Path, files: list[File], tables: list[File]) -> File:
     if archives and (not tables or any(parts.part_of(file.parts[-1].partition(".")[0]) for file in archives)):
         names = some([file.name for file in archives])
         raise InputError(f"{path.name} holds archives of its own: {names}. Unpack them all, and give the folder.")
+    training = [file for file in tables if parts.part_of(file.parts[-1].partition(".")[0]) == "train"]
+    if len(training) == 1 and any(file.is_submission for file in files):  # a competition's test.csv has no labels
+        tables = training
     if len(tables) > 1:
         names = some([file.name for file in tables])
         raise InputError(f"{path.name} holds several tables: {names}. Give the one to train on, by itself.")

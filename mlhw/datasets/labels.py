@@ -129,10 +129,12 @@ def is_continuous(labels: Labels) -> bool:
         return False
     if n_classes > counts.sum() / 2:
         return True
-    if n_classes <= FEW_CLASSES:
-        return False
     span = np.ptp(labels.values) + 1
+    if n_classes <= FEW_CLASSES:
+        return bool(np.sum(counts == 1) > max(4, n_classes / 2) and span > 2 * n_classes)  # amounts, most of them 0
     if np.any(labels.values % 1) or (span > n_classes and np.mean(counts == 1) > 0.25):
+        return True
+    if span > 2 * n_classes and np.median(counts) <= 4:  # as in a table whose rows repeat
         return True
     has_tails = counts.min() <= 2 and counts.max() >= 10 * counts.min() and span > n_classes
     is_uneven = counts.max() >= 2 * counts.min()  # codes that start elsewhere, as letters' do at 65, are often balanced
@@ -181,7 +183,7 @@ def remarks(labels: Target) -> list[str]:
     notes = []
     if labels.merged:
         notes.append(f"Took the labels {some(labels.merged)} for other spellings of their classes.")
-    if labels.values is not None and len(labels.values) > 2 and not _are_codes(labels.values):
+    if labels.values is not None and len(labels.values) > 2 and not _are_codes(labels.values, labels.counts):
         notes.append(
             f"Each of the {len(labels.values):,} different numbers of the target is a class of its own. "
             "The model linear takes them for a quantity."
@@ -199,8 +201,10 @@ def remarks_on_markers(labels: Target) -> list[str]:
     ]
 
 
-def _are_codes(values: Array) -> bool:
-    return _count_from_start(values) and bool(np.all(np.diff(values) == 1))
+def _are_codes(values: Array, counts: Array) -> bool:
+    """Whether the numbers run without a gap, and do not thin out as counts of something do."""
+    thin_out = len(counts) > 10 and counts[:3].mean() > 5 * counts[-3:].mean()
+    return _count_from_start(values) and bool(np.all(np.diff(values) == 1)) and not thin_out
 
 
 def _remarks_on_quantity(y: Array) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mlhw.datasets import disk, scaling
-from mlhw.datasets.prepared import MOMENTS, SAMPLES, TARGETS, Inspection, Prepared, samples, split
+from mlhw.datasets.prepared import MOMENTS, SAMPLES, TARGETS, Prepared, samples, split
 from mlhw.datasets.preprocessing import Category, Number, Pixels, Preprocessing, Scale
 from mlhw.datasets.records import Array, Loaded, Split
 
@@ -23,7 +23,7 @@ def load(folder: Path, prepared: Prepared, seed: int) -> Loaded:
         done = replace(done, target_mean=float(y[train].mean()), target_std=float(y[train].std()) or 1)
         y = ((y - done.target_mean) / done.target_std).astype(np.float32)
     if info.kind == "tabular":
-        (train_x, test_x), columns = _encode(np.asarray(x), train, test, prepared.inspection)
+        (train_x, test_x), columns = _encode(np.asarray(x), train, test, prepared)
         done = replace(done, columns=columns)
         return Loaded(info, Split(train_x, y[train]), Split(test_x, y[test]), preprocessing=done)
     mean, square = np.load(folder / MOMENTS)[train].mean(axis=0)
@@ -65,10 +65,10 @@ def _reordered(folder: Path, x: Array, order: Array, seed: int) -> Array:
 
 
 def _encode(
-    x: Array, train: Array, test: Array, table: Inspection
+    x: Array, train: Array, test: Array, table: Prepared
 ) -> tuple[tuple[Array, Array], tuple[Number | Category, ...]]:
     """A table's training and test inputs: standardised numbers, then one-hot categories, fitted on `train` alone."""
-    features, (width,) = table.features, table.info.input_shape
+    features, (width,) = table.inspection.features, table.inspection.info.input_shape
     parts = np.zeros((len(train), width), np.float32), np.zeros((len(test), width), np.float32)
     columns: list[Number | Category] = []
     numeric = [n for n in range(x.shape[1]) if not features or not features[n].categories]
@@ -80,7 +80,8 @@ def _encode(
         for part, values in zip(parts, (scaled.train, scaled.test), strict=True):
             part[:, start : start + len(chosen)] = values
         names = [features[n].name if features else None for n in chosen]
-        columns += map(Number, names, scaled.mean.tolist(), scaled.std.tolist())
+        units = [table.units.get(name or "", "") for name in names]
+        columns += map(Number, names, scaled.mean.tolist(), scaled.std.tolist(), units)
     offset = len(numeric)
     for n, feature in enumerate(features):
         if feature.categories:

@@ -1,6 +1,6 @@
 """The cached form of the user's data: cleaned arrays on disk, which are split and scaled at each load."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -72,6 +72,7 @@ class Prepared(Record):
     dtype: Literal["uint8", "float32", "float64"]
     sample_shape: tuple[int, ...]
     has_copies: bool = False  # if so, the folder holds ORIGINALS
+    units: Mapping[str, str] = {}  # by column, as its cells write it beside each number
 
 
 class TargetError(InputError):

@@ -12,6 +12,7 @@ class Number(NamedTuple):
     name: str | None
     mean: float
     std: float
+    unit: str = ""  # to take off a cell's text first
 
 
 class Category(NamedTuple):

@@ -1,10 +1,13 @@
 """Classify a table's column as numbers, categories or unusable, and turn it into a feature or a target."""
 
 import re
+from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlhw.datasets import labels
 from mlhw.datasets.labels import Labels, Target
@@ -12,7 +15,7 @@ from mlhw.datasets.leaks.identifiers import is_consecutive
 from mlhw.datasets.leaks.screening import IDENTIFIERS
 from mlhw.datasets.prepared import Feature
 from mlhw.datasets.records import Array
-from mlhw.datasets.spelling import NO_VALUE, key, name_key, shown, some
+from mlhw.datasets.spelling import NO_VALUE, key, looks_numeric, name_key, shown, some
 from mlhw.datasets.tables import Table
 from mlhw.units import counted
 
@@ -27,6 +30,11 @@ _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[- ](de )?[^\W\d]{3,10}\.?[- ,]+(de )?(\d\d){1,2}"
     r"|[^\W\d]{3,10}\.? \d\d?,? \d{4})([ T,]+\d\d?:\d\d.*)?|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?"
 )
+# A currency before a number, or a unit after it. Any other letters before a number make it a code.
+_WITH_UNIT = re.compile(
+    r"(?:((?:[A-Z]{1,2}\$|[₠-₿฿]|Rs\.?|Rp\.?|USD|EUR|GBP|INR|CHF) ?)[-\d.,' ]*\d"
+    r"|[-+]?[\d.,' ]*\d( (?:[^\W\d]|[°₠-₿])[^\d]{0,11}[23]?|(?:[^\W\d_]|[°/₠-₿]){1,5}))"
+)
 
 
 class Parsed(NamedTuple):
@@ -36,6 +44,7 @@ class Parsed(NamedTuple):
     words: Labels | None = None
     useless: str | None = None
     notes: tuple[str, ...] = ()
+    unit: str = ""  # what was taken off the numbers
 
 
 def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
@@ -46,6 +55,9 @@ def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
     if not len(unreadable):
         return Parsed(numbers=table.settle(name, read))
     spellings, positions = table.distinct(name)
+    # "36 months" and "60 months" serve as categories.
+    if len(spellings) > min(labels.FEW_CLASSES, n_filled / 2) and (measured := _with_unit(table, name, spellings)):
+        return measured
     n_words, n_numbers = len(unreadable), n_filled - len(unreadable)
     # "3+" among 0, 1 and 2 is a category; "about 12" among many different numbers is a slip.
     one_slip = n_words == 1 and n_numbers >= 4
@@ -63,6 +75,21 @@ def parse(table: Table, name: str, *, as_target: bool = False) -> Parsed:
             return Parsed(useless=IDENTIFIERS)
         return Parsed(words=labels.from_words(spellings, positions, NO_VALUE - labels.codes_like_others(spellings)))
     return Parsed(words=labels.from_typed_labels(spellings, positions, lambda word: _marks_gaps(table, name, word)))
+
+
+def _with_unit(table: Table, name: str, spellings: list[str]) -> Parsed | None:
+    """The column as numbers, if its cells are such as "1248 CC" or "₹ 500", with one unit."""
+    sample = spellings[:200]
+    units = Counter((match[1] or match[2]).strip() for cell in sample if (match := _WITH_UNIT.fullmatch(cell)))
+    unit, n_cells = max(units.items(), key=lambda item: item[1], default=("", 0))
+    # Beside "12k", a bare 900 is in another unit.
+    if n_cells <= len(sample) / 2 or any(looks_numeric(cell) and cell.strip("0.,") for cell in sample):
+        return None
+    bare = pc.utf8_trim_whitespace(pc.replace_substring(table.columns[name], unit, ""))
+    parsed = parse(replace(table, columns=table.columns | {name: bare}), name)
+    if parsed.numbers is None:
+        return None
+    return parsed._replace(notes=(f"Read {shown(name)} as numbers in {shown(unit)}.", *parsed.notes), unit=unit)
 
 
 def _stored_numbers(table: Table, name: str) -> Array | None:

@@ -24,7 +24,8 @@ _RESPELLINGS = (
     (r" ?%$", "e-2"),
 )
 _EXPONENT = r"([eE][-+]?\d+)?$"
-_WITH_POINT = r"^-?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)" + _EXPONENT
+_GROUPED = r"[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3}"  # 1,234,567 or, as in India, 12,34,567
+_WITH_POINT = rf"^-?((\d+|{_GROUPED})(\.\d*)?|\.\d+)" + _EXPONENT
 _WITH_COMMA = r"^-?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)" + _EXPONENT
 _NO_DECIMAL_POINT = r"^[-+]?(\d+|[1-9]\d{0,2}\.\d{3})$"
 

@@ -39,6 +39,7 @@ def prepare(table: Table, wanted: Wanted, folder: Path) -> Prepared:
     if target not in targets:
         targets.append(target)
     del parsed[target]
+    units = {name: column.unit for name, column in parsed.items() if column.unit}
     rows = np.flatnonzero(classes.known)
     if len(rows) < table.n_rows:
         notes.append(_dropped(table, target, classes))
@@ -60,7 +61,7 @@ def prepare(table: Table, wanted: Wanted, folder: Path) -> Prepared:
         suspects=found.suspects,
     )
     _write(folder, values, classes.known_y)
-    return Prepared(inspection=inspection, dtype="float64", sample_shape=(len(features),))
+    return Prepared(inspection=inspection, dtype="float64", sample_shape=(len(features),), units=units)
 
 
 def _choose_target(
@@ -97,9 +98,9 @@ def _usual_target(table: Table, ignored: list[str], notes: list[str]) -> str:
     last = next((name for name in reversed(table.header) if name not in ignored), table.header[-1])
     named = [by_key[name] for name in TARGET_NAMES if name in by_key]
     if named and name_key(named[0]) == "y" and "x" in by_key:
-        # A continuous "y" beside an "x" is a coordinate if the last column has classes.
+        # A continuous "y" beside an "x" is a coordinate if there is a "z" too, or the last column has classes.
         y, other = (columns.as_target(columns.parse(table, name, as_target=True)) for name in (named[0], last))
-        if labels.why_not_target(y) or (not y.classes and isinstance(other, Labels)):
+        if labels.why_not_target(y) or (not y.classes and ("z" in by_key or isinstance(other, Labels))):
             named = []
     if named:
         return named[0]

@@ -211,3 +211,45 @@ def test_ignored_columns_are_left_out_whatever_their_case(frame, tmp_path):
 def test_what_cannot_be_ignored_is_refused_by_name(frame, tmp_path, ignore, message):
     with pytest.raises(InputError, match=message):
         datasets.inspect(saved(frame, tmp_path), ignore=ignore)
+
+
+@pytest.mark.parametrize("cell", ["{} kg", "{}km/h", "{} m2", "₹{}", "R$ {}", "Rs. {}", "{} USD", "{} zł"])
+def test_numbers_with_one_unit_read_as_the_bare_numbers(frame, tmp_path, cell):
+    plain = datasets.inspect(saved(frame, tmp_path), "peso").info.fingerprint
+    found = datasets.inspect(saved(frame.assign(peso=frame["peso"].map(cell.format)), tmp_path), "peso").info
+    assert found.fingerprint == plain
+    assert f'Read "peso" as numbers in "{cell.format("").strip()}".' in found.warnings
+
+
+def test_numbers_in_several_units_are_not_read_as_one(frame, tmp_path):
+    for cells in ([f"{n}k" for n in range(1, 39)] + ["900", "850"], [f"{n} {'KM'[n % 2]}B" for n in range(40)]):
+        assert "peso" not in datasets.inspect(saved(frame.assign(peso=cells), tmp_path)).columns
+
+
+def test_amounts_that_are_mostly_zero_are_a_quantity(frame, tmp_path):
+    assert datasets.inspect(saved(frame.assign(clase=[0] * 32 + list(frame["peso"][:8])), tmp_path)).info.is_regression
+
+
+def test_prices_stay_a_quantity_when_every_row_repeats(frame, tmp_path):
+    frame["clase"] = np.random.RandomState(0).randint(1000, 900_000, 40)
+    assert datasets.inspect(saved(pd.concat([frame] * 2), tmp_path)).info.is_regression
+
+
+def test_counts_that_are_read_as_classes_get_a_note(tmp_path):
+    visits = np.repeat(np.arange(12), np.arange(24, 0, -2))
+    frame = pd.DataFrame({"age": np.random.RandomState(0).rand(len(visits)), "target": visits})
+    assert "The model linear" in datasets.inspect(saved(frame, tmp_path)).info.warnings[0]
+
+
+def test_a_y_between_x_and_z_is_no_target(tmp_path):
+    frame = pd.DataFrame(np.random.RandomState(0).rand(40, 4), columns=["x", "y", "z", "price"])
+    assert datasets.inspect(saved(frame, tmp_path)).target == "price"
+
+
+def test_a_competitions_folder_gives_its_training_table(frame, tmp_path):
+    (folder := tmp_path / "competition").mkdir()
+    for name, part in (("train", frame), ("test", frame.drop(columns="clase")), ("sample_submission", frame["clase"])):
+        part.to_csv(folder / f"{name}.csv", index=False)
+    info = datasets.inspect(str(folder)).info
+    assert info.n_samples == 40
+    assert info.warnings[-1].startswith('Read "train.csv", and ignored 2 other files')

@@ -123,6 +123,17 @@ def test_a_tables_inputs_are_the_runs_however_its_rows_are_read(kept, loader, tm
     assert ODD_CLASS in code.ABOUT["classes"]
 
 
+def test_numbers_with_a_unit_are_read_as_in_training(kept, loader, tmp_path):
+    random = np.random.default_rng(0)
+    prices = [f"₹{random.integers(1, 99)},{random.integers(10, 99)},000" for _ in range(40)]
+    rows = pd.DataFrame({"area": [f"{n} m2" for n in random.integers(30, 200, 40)], "price": prices})
+    rows.assign(target=random.normal(size=40)).to_csv(tmp_path / "t.csv", index=False)
+    run, folder = kept(model="linear", dataset=str(tmp_path / "t.csv"))
+    code = loader(folder)
+    assert run.setup.data.input_shape == (2,)
+    assert_same_inputs(run, code.prepare(rows.iloc[code.held_out]))
+
+
 def test_decimal_commas_are_asked_about_and_then_read(kept, loader, tmp_path):
     table = write_table(tmp_path / "t.csv", "quantity", decimal=",")
     run, folder = kept(model="linear", dataset=table)
@@ -164,6 +175,8 @@ def test_a_tables_rows_of_pixels_give_the_runs_inputs(kept, loader, tmp_path, pa
     run, folder = kept(model="logistic", dataset=str(tmp_path / "t.csv"))
     code = loader(folder)
     assert_same_inputs(run, code.prepare(table.iloc[code.held_out]))
+    if not packed:
+        assert_same_inputs(run, code.prepare(table.map("{},0".format).iloc[code.held_out]))
 
 
 def test_an_array_is_given_whole_even_if_the_run_left_a_column_out(kept, loader, tmp_path):
