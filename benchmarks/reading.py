@@ -4,7 +4,7 @@
 
 Each reading is a first one, from the file to the split arrays or a log's runs, in a fresh process whose imports are
 already done. Time is CPU time, which other load disturbs least, and memory is the rise of the peak resident size; each
-is the least of three readings in a row. The content is random, and the file is in the page cache. A dataset's
+is the least of four readings. The content is random, and the file is in the page cache. A dataset's
 reading includes the checks for leaks, and in the leaky cases they find something.
 """
 
@@ -32,6 +32,7 @@ from mlhw.lab.exchange.logs.reading import read_log
 from mlhw.lab.exchange.logs.records import Stated
 
 ABOUT_TEN = 12
+TURNS = (0, 0, 1, 1, 0, 0, 1, 1)  # of the small size and the large
 
 
 def write_table(path: Path, n_rows: int) -> None:
@@ -186,10 +187,9 @@ def main() -> int:
             for n, path in paths.items():
                 case.write(path, n)
             warm_up, *sized = paths.values()
-            # In a virtual machine, memory that was just freed is cheaper to take. Were the sizes to alternate, only the
-            # small one would follow a reading that had freed enough.
-            readings = [[fresh.submit(read, warm_up, path, case).result() for _ in range(3)] for path in sized]
-            (small_s, small_mib), (large_s, large_mib) = np.min(readings, axis=1).tolist()
+            # In a virtual machine, memory that was just freed is cheaper to take, so each size also follows itself.
+            readings = np.array([fresh.submit(read, warm_up, sized[n], case).result() for n in TURNS])
+            (small_s, small_mib), (large_s, large_mib) = (readings[np.equal(TURNS, n)].min(axis=0) for n in (0, 1))
             print(
                 f"{name:<16}{case.n_small:,} → {10 * case.n_small:,}: "
                 f"{units.duration(small_s, 2)} → {units.duration(large_s, 2)} ({large_s / small_s:.1f}×), "

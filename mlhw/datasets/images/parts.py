@@ -111,7 +111,9 @@ def _is_class_in_each_part(folder: Folder, named: Collection[Folder], children: 
 
 
 def _parts_among(siblings: Collection[str]) -> dict[str, Part]:
-    parts = {name: part for name in siblings if (part := part_of(name))}
+    # A word beside its opposite, as valid is beside invalid, is a class.
+    denied = {match[1] for name in siblings if (match := re.fullmatch(r"(?:in|un|non?|not) ?(.+)", words_of(name)))}
+    parts = {name: part for name in siblings if (part := part_of(name)) and words_of(name) not in denied}
     # train_cats names a part only beside test_cats, since "test tube" and "train station" are classes.
     leading = {name: _leading_part(name) for name in siblings if name not in parts}
     trained = {rest for part, rest in leading.values() if part == "train"}

@@ -131,6 +131,7 @@ LAYOUTS = {
     "flat-test-beside-classes": (PLAIN | pictures("test1/{i}.png"), PETS, (6, 2), ['"test1"', "never a class"]),
     "flat-test-inside-train": (TRAIN | pictures("train/valid/{i}.png"), PETS, (6, 2), ['"valid"']),
     "bullet-train": (pictures("{c}/{k}.png", 4, VEHICLES), VEHICLES, (9, 3), []),
+    "valid-and-invalid": (pictures("{c}/{k}.png", 4, ("invalid", "valid")), ("invalid", "valid"), (6, 2), []),
     "flat-test-and-val": (TRAIN | pictures("test/{i}.png") | pictures("val/{c}/{k}.png", 3), PETS, (8, 6), ["val"]),
     "val-other-names": (
         TRAIN | pictures("val/{c}/{k}.png", 3, ("1", "2")), PETS, (6, 2), ['its classes, "1", "2", are not those'],
