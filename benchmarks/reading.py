@@ -3,9 +3,11 @@
     python benchmarks/reading.py [CASE ...]
 
 Each reading is a first one, from the file to the split arrays or a log's runs, in a fresh process whose imports are
-already done. Time is CPU time, which other load disturbs least, and memory is the rise of the peak resident size; each
-is the least of four readings. The content is random, and the file is in the page cache. A dataset's
-reading includes the checks for leaks, and in the leaky cases they find something.
+already done. Each figure is the least of three interleaved readings. The content is random, and the file is in the page
+cache. A dataset's reading includes the checks for leaks, and in the leaky cases they find something.
+
+Memory is the rise of the peak resident size. Time is CPU time in user mode. The ratio with the kernel's time is printed
+too, but not judged: a virtual machine may pay fifty times more for a page once its recently freed ones are used up.
 """
 
 import io
@@ -15,7 +17,6 @@ import os
 import resource
 import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -32,7 +33,6 @@ from mlhw.lab.exchange.logs.reading import read_log
 from mlhw.lab.exchange.logs.records import Stated
 
 ABOUT_TEN = 12
-TURNS = (0, 0, 1, 1, 0, 0, 1, 1)  # of the small size and the large
 
 
 def write_table(path: Path, n_rows: int) -> None:
@@ -162,17 +162,18 @@ def load(case: Case, path: Path) -> object:
     return read_log(path, Stated()) if case.write is write_log else datasets.load(str(path))
 
 
-def read(warm_up: Path, path: Path, case: Case) -> tuple[float, float]:
-    """Seconds, and MiB at the peak."""
+def read(warm_up: Path, path: Path, case: Case) -> tuple[float, float, float]:
+    """Seconds in user mode, seconds with the kernel's, and MiB at the peak."""
     with patch.object(disk, "stream_above_bytes", lambda: 0 if case.streamed else sys.maxsize):
         cache.forget(warm_up)
         load(case, warm_up)
-        before, started = psutil.Process().memory_info().rss, time.process_time()
+        before, started = psutil.Process().memory_info().rss, resource.getrusage(resource.RUSAGE_SELF)
         load(case, path)
-        seconds = time.process_time() - started
+        ended = resource.getrusage(resource.RUSAGE_SELF)
     cache.forget(path)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, (peak - before) / 2**20
+    peak = ended.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    user_s = ended.ru_utime - started.ru_utime
+    return user_s, user_s + ended.ru_stime - started.ru_stime, (peak - before) / 2**20
 
 
 def main() -> int:
@@ -187,12 +188,12 @@ def main() -> int:
             for n, path in paths.items():
                 case.write(path, n)
             warm_up, *sized = paths.values()
-            # In a virtual machine, memory that was just freed is cheaper to take, so each size also follows itself.
-            readings = np.array([fresh.submit(read, warm_up, sized[n], case).result() for n in TURNS])
-            (small_s, small_mib), (large_s, large_mib) = (readings[np.equal(TURNS, n)].min(axis=0) for n in (0, 1))
+            readings = [[fresh.submit(read, warm_up, path, case).result() for path in sized] for _ in range(3)]
+            (small_s, small_all_s, small_mib), (large_s, large_all_s, large_mib) = np.min(readings, axis=0).tolist()
             print(
                 f"{name:<16}{case.n_small:,} → {10 * case.n_small:,}: "
-                f"{units.duration(small_s, 2)} → {units.duration(large_s, 2)} ({large_s / small_s:.1f}×), "
+                f"{units.duration(small_s, 2)} → {units.duration(large_s, 2)} ({large_s / small_s:.1f}×; "
+                f"{large_all_s / small_all_s:.1f}× with the kernel's), "
                 f"{small_mib:.0f} → {large_mib:.0f} MiB ({large_mib / small_mib:.1f}×)"
             )
             if max(large_s / small_s, large_mib / small_mib) > ABOUT_TEN:
