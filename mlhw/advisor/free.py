@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mlhw import money
 from mlhw.advisor.answers import GpuAnswer, Timing
-from mlhw.advisor.decision import CPU_ONCE_S, OWN_ONCE_S, WORTHWHILE_SPEEDUP, Decision, chosen
+from mlhw.advisor.decision import CPU_ONCE_S, OWN_ONCE_S, PREDICTED, WORTHWHILE_SPEEDUP, Decision, chosen
 from mlhw.advisor.language_records import Plan
 from mlhw.advisor.offers import SET_UP_S, Offer, runs_on, same_work_h, with_article
 from mlhw.advisor.price_ages import age_text
@@ -56,7 +56,9 @@ def free_first(decision: Decision, offers: Sequence[Offer], question: Question, 
     reason = f"{work} takes {takes(free)}, within one session of {hours_text(host.longest_h, exact=True)}"
     if question.hours_per_week and host.weekly_h:
         reason += f", and your weekly work within its {hours_text(host.weekly_h, exact=True)} a week"
-    return chosen(decision, free, f"Use {title_of(free)}", f"{reason}.{_if_paid(decision, free)}", _caveats(host, free))
+    return chosen(
+        decision, free, f"Use {title_of(free)}", f"{reason}.{_if_paid(decision, free, question)}", _caveats(host, free)
+    )
 
 
 def free_plan(grid: Sequence[Plan], method: Method) -> Plan | None:
@@ -120,7 +122,10 @@ def _is_settled_at_home(decision: Decision) -> bool:
     return decision.choice is None or decision.choice.time.job_s <= patience_s
 
 
-def _if_paid(decision: Decision, free: Offer) -> str:
+def _if_paid(decision: Decision, free: Offer, question: Question) -> str:
+    """The best paid choice: in full for someone who came with a budget, and else in brief."""
+    if question.budget and decision.action in ("rent", "buy"):
+        return f" If you would rather pay: {decision.headline} {decision.reason.removesuffix(f' {PREDICTED}')}"
     rent = decision.rent
     if rent is None or not rent.within_budget or rent.time.job_s >= free.time.job_s:
         return ""

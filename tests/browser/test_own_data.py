@@ -35,7 +35,7 @@ def test_a_spanish_csv_goes_from_the_data_page_to_train_with_its_target(dashboar
     content = f"Pacientes\r\n\r\nid;grupo;año;peso\r\n{rows}".encode("cp1252")
     page.goto(f"{dashboard.url}/data")
     upload(page, {"name": "datos [1].csv", "mimeType": "text/csv", "buffer": content})
-    expect(page.get_by_text('The target "peso"')).to_be_visible()
+    expect(page.get_by_text("40 rows (3 inputs) with a quantity to predict")).to_be_visible()
     choose(page, "Column to predict", "grupo")
     expect(page.get_by_text("40 rows (2 inputs) in 2 classes")).to_be_visible()
     expect(page.get_by_text('Left out "id": identifiers')).to_be_visible()

@@ -23,10 +23,14 @@ def test_the_answer_takes_five_clicks_and_keeps_its_link(dashboard, page):
     expect(main).to_contain_text("BERT-base at 512 tokens (2 classes), batch 32")
     fill(page, "Budget (USD)", "2000")  # 4
     expect(main).not_to_contain_text("no limit on the budget")
-    expect(main.get_by_role("heading", name=re.compile(r"^Rent an? "))).to_be_visible()
+    expect(main.get_by_role("heading", name="Use Kaggle's free T4.")).to_be_visible()
+    expect(main).to_contain_text(re.compile(r"If you would rather pay: Rent an? "))
     expect(main).to_contain_text(re.compile(r"Training takes about [\d.]+ (min|h) and costs about \$\d"))
     expect(main).to_contain_text(re.compile(r"It fits an? .*: [\d.]+ GiB of [\d.]+ GiB usable"))
     expect(main).to_contain_text(re.compile(r"pays off only above \d+ hours a week"))
+    with page.expect_download() as download:
+        main.get_by_role("button", name="Notebook").click()
+    assert "transformers:bert-base" in download.value.path().read_text()
 
     fill(page, "Hours a week", "120")  # 5
     bought = main.get_by_role("heading", name=re.compile(r"^Buy an? "))
