@@ -86,7 +86,8 @@ def read_only_home(ledger, size):
     mlhw(*TINY)
     until(lambda: not ledger.processes("mlhw.jobs.worker"))
     database.close_all()
-    _mount("-o", "remount,ro", ledger.home)
+    # A process that is ending loses its command line before it closes its files, and until then the mount is busy.
+    until(lambda: subprocess.run(["mount", "-o", "remount,ro", ledger.home], check=False).returncode == 0)
     try:
         refusal = mlhw(*TINY, status=1).stderr
         assert "read-only" in refusal
