@@ -97,10 +97,10 @@ def whole_price(usd: float | None, own: Currency | None = None) -> str:
     return "unknown" if usd is None else f"{own.prefix}{own.from_usd(usd):,.0f}"
 
 
-def rough_price(usd: float, digits: int = 2) -> str:
-    """An amount to so many significant digits: "$490,000" or "$0.0042"."""
+def rough_price(usd: float) -> str:
+    """An amount to two significant digits: "$490,000" or "$0.0042"."""
     own = currency()
-    return f"{own.prefix}{figure(own.from_usd(usd), digits)}"
+    return f"{own.prefix}{figure(own.from_usd(usd), 2)}"
 
 
 def about_price(usd: float) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from mlhw import money
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
 from mlhw.advisor.builds import host_for, host_usd
-from mlhw.advisor.price_ages import age_text, likely_change
+from mlhw.advisor.price_ages import DAYS_IN_A_YEAR, age_text, likely_change
 from mlhw.advisor.prices import Prices, Rental, Running
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
 from mlhw.advisor.tutorial.guide import recommended_vram_gb
@@ -15,7 +15,7 @@ from mlhw.spec import Record
 from mlhw.units import and_joined
 
 SET_UP_S = 600  # a rented machine is billed while it starts and the data is copied; weekly use pays that only once
-WEEKS_IN_A_YEAR = 365.25 / 7
+WEEKS_IN_A_YEAR = DAYS_IN_A_YEAR / 7
 # Shops often ask more than the launch price, so such a card must leave this much of its price spare in the budget.
 LAUNCH_PRICE_MARGIN = 0.2
 SPEED_DOUBT = 0.2

@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from mlhw import money
 from mlhw.advisor.price_ages import age_text
+from mlhw.advisor.question import HOURS_IN_A_WEEK
 from mlhw.advisor.tutorial.guide import Build, guide
 from mlhw.errors import InputError, StoreError, unknown
 from mlhw.paths import home, write_atomically
@@ -74,8 +75,8 @@ class FreeGpu(Record):
 
     provider: str = Field(min_length=1, max_length=MAX_NAME_CHARS)
     gpu: str
-    session_h: float | None = Field(None, gt=0, le=168)  # None withdraws the offer
-    weekly_h: float | None = Field(None, gt=0, le=168)  # None where the provider publishes no quota
+    session_h: float | None = Field(None, gt=0, le=HOURS_IN_A_WEEK)  # None withdraws the offer
+    weekly_h: float | None = Field(None, gt=0, le=HOURS_IN_A_WEEK)  # None where the provider publishes no quota
     as_of: str = ""
     source: str = YOURS
 

@@ -64,7 +64,7 @@ def show_every_gpu(advice: Advice, prices: Prices) -> None:
     caption("All predicted. “Tight” means that the card's usable memory lies within the 80% range of the job's peak.")
     config = {
         "GPU": st.column_config.TextColumn(pinned=True),
-        tables.rent_column(): st.column_config.NumberColumn(format="%.2f"),
+        tables.rent_column(money.currency()): st.column_config.NumberColumn(format="%.2f"),
     }
     config |= {name: st.column_config.NumberColumn(format="%.1f") for name in ("Needs (GiB)", "Usable (GiB)")}
     st.dataframe(rows, hide_index=True, height=520, column_config=config, placeholder="–")

@@ -165,15 +165,16 @@ def every_gpu_rows(advice: Advice, prices: Prices) -> list[dict[str, Any]]:
     fast_s = times_s[len(times_s) // 10] if times_s else 0
     unit, unit_s = next(((name, size) for name, size in _TIME_UNITS if fast_s >= 3 * size), ("s", 1))
     rentals = [offer for offer in advice.offers if offer.kind == "rent" and offer.time.n_gpus == 1]
-    rates = {offer.gpu: offer.usd_per_hour for offer in rentals if offer.terms != "free"}
+    own = money.currency()
+    rates = {offer.gpu: own.from_usd(offer.usd_per_hour) for offer in rentals if offer.terms != "free"}
     rows = []
     for answer in answers:
         gpu, price = find_gpu(answer.name), prices.cards.get(answer.name)
         row: dict[str, Any] = {"GPU": gpu.title, "Fit": fit_text(answer)}
         row |= {"Needs (GiB)": round(answer.peak_mib / 1024, 1), "Usable (GiB)": round(answer.usable_mib / 1024, 1)}
         if answer.time:
-            row |= _time_cells(answer, unit, unit_s, rates.get(gpu.name))
-        row["Price"] = f"{money.whole_price(price.usd)} ({price.label})" if price else None
+            row |= _time_cells(answer, unit, unit_s, {rent_column(own): rates.get(gpu.name)})
+        row["Price"] = f"{money.whole_price(price.usd, own)} ({price.label})" if price else None
         remarks = [MARKET_TEXT[gpu.market]]
         if not gpu.supported:
             remarks.append(TORCH_TEXT[gpu.torch_support])
@@ -183,7 +184,7 @@ def every_gpu_rows(advice: Advice, prices: Prices) -> list[dict[str, Any]]:
     return rows
 
 
-def _time_cells(answer: GpuAnswer, unit: str, unit_s: int, usd_per_hour: float | None) -> dict[str, Any]:
+def _time_cells(answer: GpuAnswer, unit: str, unit_s: int, rent: dict[str, float | None]) -> dict[str, Any]:
     """A card that the job does not fit has the same columns, with no times in them."""
     time = answer.time if answer.fit != "no" else None
     scaling = answer.scaling if time and is_worth_sharing(time) else ()
@@ -193,15 +194,15 @@ def _time_cells(answer: GpuAnswer, unit: str, unit_s: int, usd_per_hour: float |
         "Step (ms)": _two_digits(time.step_ms) if time else None,
         f"Epoch ({unit})": _two_digits(time.epoch_s / unit_s) if time else None,
         f"Job ({unit})": _two_digits(time.job_s / unit_s) if time else None,
-        rent_column(): money.currency().from_usd(usd_per_hour) if usd_per_hour else None,
+        **rent,
         "80% range": range_text(time) if time else None,
         **{f"On {count} ({unit})": on_several.get(count) for count in GPU_COUNTS},
         "Limited by": BOUND_TEXT.get(time.bound or "") if time else None,
     }
 
 
-def rent_column() -> str:
-    return f"Rent ({money.currency().symbol}/h)"
+def rent_column(own: money.Currency) -> str:
+    return f"Rent ({own.symbol}/h)"
 
 
 def _two_digits(value: float) -> float:
