@@ -20,11 +20,10 @@ from mlhw.predictor.memory import gpu_peak
 from mlhw.predictor.timing import gpu_step
 from scripts.fitting import finetune_model, generation_model, memory_model, scaling_model, time_section
 from scripts.fitting.tables import Floats, Mask, read_rows
-from scripts.fitting.validation import BINS_PER_DECADE, Trial, cross_validate, log_widths, summarise
+from scripts.fitting.validation import BINS_PER_DECADE, EACH_ALONE, Trial, cross_validate, log_widths, summarise
 
 Section = tuple[dict[str, Any], list[Trial]]
-# More folds than there are GPUs, so each is left out alone.
-FOLDS = {"families": 16, "gpus": 100}
+FOLDS = {"families": 16, "gpus": EACH_ALONE}
 _TABLE_ROW = "| {} | {rows:,} | {median_error:.1%} | {p90_error:.1%} | {in_range:.0%} |"
 
 

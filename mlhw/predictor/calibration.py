@@ -7,6 +7,7 @@ from statistics import median
 from mlhw.predictor.job import Job
 from mlhw.predictor.timing.step import StepPrediction
 from mlhw.spec import Record
+from mlhw.units import counted
 
 HOST_BOUNDS = ("launch", "input")
 
@@ -39,7 +40,7 @@ class Correction(Record):
 
     @property
     def note(self) -> str:
-        runs = "1 stored run" if len(self.run_ids) == 1 else f"{len(self.run_ids)} stored runs"
+        runs = counted(len(self.run_ids), "stored run")
         of = "this job" if self.same_job else "like jobs"
         return f"Times are corrected by {self.factor:.2f}× from {runs} of {of} on this GPU."
 

@@ -1,5 +1,6 @@
 """Whether a job fits a card, and the largest batch that does."""
 
+from collections.abc import Callable
 from typing import Literal, Protocol
 
 from mlhw.predictor.catalog import GpuSpec
@@ -33,13 +34,21 @@ def fits(profile: ModelProfile, job: Job, gpu: GpuSpec) -> bool:
 
 def largest_batch(profile: ModelProfile, job: Job, gpu: GpuSpec) -> int:
     """The largest batch that surely fits, with the job's other settings kept. 0 if not even one sample fits."""
+
+    def holds(batch_size: int) -> bool:
+        return fits(profile, varied(job, batch_size=batch_size), gpu)
+
     fitting, failing = 0, 1
-    while failing <= MAX_BATCH_SIZE and fits(profile, varied(job, batch_size=failing), gpu):
+    while failing <= MAX_BATCH_SIZE and holds(failing):
         fitting, failing = failing, failing * 4
-    failing = min(failing, MAX_BATCH_SIZE + 1)
+    return largest_between(holds, fitting, min(failing, MAX_BATCH_SIZE + 1))
+
+
+def largest_between(holds: Callable[[int], bool], fitting: int, failing: int) -> int:
+    """The largest size that `holds`, by bisection between one that is known to fit and one that is known not to."""
     while failing - fitting > 1:
         middle = (fitting + failing) // 2
-        if fits(profile, varied(job, batch_size=middle), gpu):
+        if holds(middle):
             fitting = middle
         else:
             failing = middle

@@ -37,10 +37,14 @@ def this_host(rates: CpuRates, cores: int) -> Host | None:
 
 
 def loader_sample_s(profile: ModelProfile, host: Host) -> float:
-    """What a textbook DataLoader takes over one sample."""
+    """The time that a textbook DataLoader takes over one sample, on a GPU's host."""
     usual = _hosts()["loader"]
-    usual_s = usual["image_s"] + prod(profile.input_shape) * usual["value_s"] if profile.is_picture else usual["row_s"]
-    return float(usual_s * host.slowdown)
+    return sample_loading_s(profile, usual["row_s"], usual["image_s"], usual["value_s"]) * host.slowdown
+
+
+def sample_loading_s(profile: ModelProfile, row_s: float, image_s: float, value_s: float) -> float:
+    """A textbook DataLoader's time for one sample, from its times for a row, an image and each value in an image."""
+    return image_s + prod(profile.input_shape) * value_s if profile.is_picture else row_s
 
 
 def within_cores(job: Job, host: Host) -> Job:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mlhw.predictor.job import Job, parameter_bytes
 from mlhw.predictor.optimizers import update_of
-from mlhw.predictor.profiles import ModelProfile, Op
+from mlhw.predictor.profiles import PRODUCTS, ModelProfile, Op
 from mlhw.predictor.weights import adds_checkpointing, casts_weights, mean_width, trainable_bytes
 
 MATMULS = ("matmul", "batched_matmul", "attention", "recurrent")
@@ -77,7 +77,7 @@ def work_of(profile: ModelProfile, job: Job) -> Work:
     kernels = [_kernel(op, job, size, count, cast=cast) for op, count in calls]
     biases = [_bias(op, kernel, size) for (op, _), kernel in zip(calls, kernels, strict=True)]
     kernels += [bias for bias in biases if bias]
-    tensors = sum(count for _, count in profile.parameter_sizes)
+    tensors = profile.trainable_tensors
     trained_bytes = trainable_bytes(profile, job)
     update = update_of(job.optimizer if job.training else "none", mean_width(profile, job), fused=job.fused_optimizer)
     if parts > 1:
@@ -93,10 +93,10 @@ def work_of(profile: ModelProfile, job: Job) -> Work:
 
 def _kernel(op: Op, job: Job, batch: int, calls: float, *, cast: bool) -> Kernel:
     dims = op.dims_at(batch)
-    moved = (op.fixed_bytes + op.sample_bytes * batch) / (2 if cast and not op.half else 1)
+    moved = op.bytes_at(batch) / (2 if cast and not op.half else 1)
     channels_last = op.strided or job.memory_format == "nhwc"
     base = Kernel(_memory_kind(op.name, op.strided), op.backward, op.half or cast, channels_last, calls, moved)
-    if op.name in ("mm", "addmm", "bmm", "baddbmm"):
+    if op.name in PRODUCTS:
         return _product(base, "matmul" if dims[0] == 1 else "batched_matmul", *dims)
     if op.name in ("convolution", "convolution_backward"):
         return _convolution(base, *dims)
@@ -105,9 +105,9 @@ def _kernel(op: Op, job: Job, batch: int, calls: float, *, cast: bool) -> Kernel
         # Two products forward; backward recomputes one and adds four.
         products = (5 if op.backward else 2) * (0.5 if causal else 1)
         flops = 2 * products * heads * queries * keys * width
-        padded = 2 * products * heads * _round_up(queries, 64) * _round_up(keys, 64) * _round_up(width, 32)
+        padded = 2 * products * heads * round_up(queries, 64) * round_up(keys, 64) * round_up(width, 32)
         return base._replace(
-            kind="attention", flops=flops, padded_flops=padded, tiles=heads * _round_up(queries, 64) / 64
+            kind="attention", flops=flops, padded_flops=padded, tiles=heads * round_up(queries, 64) / 64
         )
     if op.name.startswith("recurrent"):
         samples, steps, width, hidden, layers, gates = dims
@@ -150,11 +150,11 @@ def _memory_kind(name: str, strided: bool) -> str:
 
 def _product(base: Kernel, kind: str, matrices: int, m: int, n: int, k: int) -> Kernel:
     # A long inner dimension is split among tiles too.
-    tiles = matrices * (_round_up(m, 128) / 128) * (_round_up(n, 128) / 128) * max(1, k / 2048)
+    tiles = matrices * (round_up(m, 128) / 128) * (round_up(n, 128) / 128) * max(1, k / 2048)
     return base._replace(
         kind=kind,
         flops=2.0 * matrices * m * n * k,
-        padded_flops=2.0 * matrices * _round_up(m, 64) * _round_up(n, 64) * _round_up(k, 32),
+        padded_flops=2.0 * matrices * round_up(m, 64) * round_up(n, 64) * round_up(k, 32),
         tiles=tiles,
         aligned=n % 8 == 0 and (k % 8 == 0 or (kind == "matmul" and m % 8 == 0 and base.backward)),
     )
@@ -168,8 +168,7 @@ def _convolution(base: Kernel, *dims: int) -> Kernel:
     inputs, outputs = inputs // groups, outputs // groups
     flops = 2.0 * passes * positions * groups * inputs * outputs * area
     if groups > 1 and inputs == 1:
-        kind = "depthwise" if area <= 9 else "depthwise_5x5" if area == 25 else "depthwise_large"
-        return base._replace(kind=kind, flops=flops, launches=passes)
+        return base._replace(kind=_depthwise_kind(area), flops=flops, launches=passes)
     if groups > 1:
         # cuDNN has kernels for a few group widths, and otherwise convolves each group apart.
         kind = "conv_grouped" if inputs == outputs and inputs in (4, 8, 16, 32) else "conv_by_group"
@@ -179,17 +178,24 @@ def _convolution(base: Kernel, *dims: int) -> Kernel:
         kind = "conv_1x1"
     else:
         kind = "conv_3x3" if area == 9 and area_out >= area_in * 0.7 else "conv"
-    padded = 2.0 * passes * groups * _round_up(positions, 64) * _round_up(outputs, 32 if groups > 1 else 64) * area
+    padded = 2.0 * passes * groups * round_up(positions, 64) * round_up(outputs, 32 if groups > 1 else 64) * area
     return base._replace(
         kind=kind,
         bytes=base.bytes * (4 / 3 if passes == 2 else 1),  # each gradient's kernel reads the output's gradient
         flops=flops,
-        padded_flops=padded * _round_up(inputs, 4 if kind == "conv_stem" else 32),
-        tiles=groups * (_round_up(positions, 128) / 128) * (_round_up(outputs, 128) / 128),
+        padded_flops=padded * round_up(inputs, 4 if kind == "conv_stem" else 32),
+        tiles=groups * (round_up(positions, 128) / 128) * (round_up(outputs, 128) / 128),
         aligned=kind == "conv_stem" or inputs % 8 == outputs % 8 == 0,
         launches=passes,
     )
 
 
-def _round_up(size: int, multiple: int) -> int:
+def _depthwise_kind(kernel_area: int) -> str:
+    if kernel_area <= 9:
+        return "depthwise"
+    return "depthwise_5x5" if kernel_area == 25 else "depthwise_large"
+
+
+def round_up(size: int, multiple: int) -> int:
+    """The size in whole tiles or registers of `multiple` elements, of which a kernel uses at least one."""
     return max(1, ceil(size / multiple)) * multiple

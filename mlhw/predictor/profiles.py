@@ -19,6 +19,7 @@ from mlhw.predictor.job import Variant
 # Raise this when the tracer or the file changes meaning: cached profiles are then traced again.
 FORMAT = 1
 DEFAULT_SEQ_LEN = 512
+PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")  # the operators that multiply matrices
 
 Ints = NDArray[np.int64]
 ACTIVATION, GRADIENT, WORKSPACE = range(3)
@@ -71,6 +72,10 @@ class Op(NamedTuple):
 
     def dims_at(self, batch: int) -> list[int]:
         return [int(size) if size >= 0 else max(1, round(-size * batch)) for size in self.dims]
+
+    def bytes_at(self, batch: int) -> int:
+        """The bytes that one call reads and writes."""
+        return self.fixed_bytes + self.sample_bytes * batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +170,10 @@ class ModelProfile:
     @property
     def trainable_parameters(self) -> int:
         return sum(size * count for size, count in self.parameter_sizes)
+
+    @property
+    def trainable_tensors(self) -> int:
+        return sum(count for _, count in self.parameter_sizes)
 
     @property
     def parameters(self) -> int:

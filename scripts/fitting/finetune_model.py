@@ -1,6 +1,5 @@
 """Fit a fine-tune's memory and time to llm_finetune.csv, and cross-validate them."""
 
-import csv
 from collections.abc import Sequence
 from math import exp
 from pathlib import Path
@@ -15,8 +14,8 @@ from mlhw.predictor.language.finetune import coverage, memory, timing
 from mlhw.predictor.language.jobs import FineTune, MemoryKind
 from mlhw.predictor.rates import architecture_of
 from mlhw.workloads.language.shape import LanguageModel
-from scripts.fitting.tables import Floats, Mask
-from scripts.fitting.validation import Trial, cross_validate, log_widths
+from scripts.fitting.tables import Floats, Mask, read_records
+from scripts.fitting.validation import EACH_ALONE, Trial, cross_validate, log_widths
 
 FULLY_SPECIFIED = ("fitcheck", "fms-acceleration")
 _LOOSE_WEIGHT, _MOST_ROWS = 0.3, 40  # any other source's say, and the most rows that a source counts for
@@ -27,7 +26,6 @@ _NOT_AS_STATED = (
 )  # fmt: skip
 _MEMORY_NOISE, _TIME_NOISE = 0.04, 0.1  # the misses that no fit can explain
 _OVERHEAD_DOUBT = 0.5  # the share by which an overhead is expected to differ from its prior
-_FOLDS = 100  # more than there are models or GPUs, so each is left out alone
 
 # Where the rows say nothing of a term, it stays here.
 _CONTEXT_PRIOR = {"base": 100.0, "size of the card": 500.0, "several GPUs": 1000.0}
@@ -54,8 +52,7 @@ class Row(NamedTuple):
 
 def read_rows(tables: Path) -> list[Row]:
     """The rows of decoder-only models. BERT's are predicted from a profile, like any other network's."""
-    with (tables / "llm_finetune.csv").open(encoding="utf-8", newline="") as file:
-        records = [record for record in csv.DictReader(file) if is_language_case(record, tables)]
+    records = [record for record in read_records(tables / "llm_finetune.csv") if is_language_case(record, tables)]
     rows = []
     for record in records:
         model, job, gpu = parse_language_case(record, tables)
@@ -68,9 +65,8 @@ def weights_of(rows: Sequence[Row]) -> Floats:
     sources = [row.source for row in rows]
     weights = []
     for row in rows:
-        weight = (1 if row.source in FULLY_SPECIFIED else _LOOSE_WEIGHT) * min(
-            1, _MOST_ROWS / sources.count(row.source)
-        )
+        trust = 1 if row.source in FULLY_SPECIFIED else _LOOSE_WEIGHT
+        weight = trust * min(1, _MOST_ROWS / sources.count(row.source))
         weights.append(0 if set(row.cells["flag"].split(";")) & set(_NOT_AS_STATED) else weight)
     return np.array(weights)
 
@@ -164,7 +160,8 @@ class TimeModel:
             spent[:, np.isin(resources, names)].sum(1)
             for names in (["compute", "bandwidth"], ["launch"], ["communication"])
         )
-        return np.log(1000 * timing.overlapped_s(device, host, moving))
+        step_s: Floats = timing.step_s(device, host, moving)
+        return np.log(1000 * step_s)
 
     def fit(self, keep: Mask) -> Floats:
         prior, doubt = np.array([(factor.prior, factor.doubt) for factor in self.factors]).T
@@ -211,7 +208,7 @@ def fit_finetune_memory(tables: Path) -> tuple[dict[str, Any], list[Trial]]:
         return np.log([peak_mib(row, fitted, row.kind) for row in rows])
 
     trials = [
-        _trial(name, rows, measured, *cross_validate(rows, name, _FOLDS, predict_without))
+        _trial(name, rows, measured, *cross_validate(rows, name, EACH_ALONE, predict_without))
         for name in ("models", "gpus")
     ]
     widths = log_widths(trials)
@@ -235,7 +232,7 @@ def fit_finetune_time(tables: Path) -> tuple[dict[str, Any], list[Trial]]:
         return model.predict(model.fit(~mask))
 
     trials = [
-        _trial(name, rows, model.log_measured, *cross_validate(rows, name, _FOLDS, predict_without))
+        _trial(name, rows, model.log_measured, *cross_validate(rows, name, EACH_ALONE, predict_without))
         for name in ("models", "gpus")
     ]
     fitted = {

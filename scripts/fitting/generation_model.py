@@ -12,10 +12,10 @@ from mlhw.predictor.language.generation.engines import LLAMA_CPP, backend_of
 from mlhw.predictor.language.generation.speed import OVERLAP_POWER, Section
 from scripts.fitting import generation_memory, generation_priors
 from scripts.fitting.generation_rows import Row, read_rows
+from scripts.fitting.overlap import overlap_and_slopes
 from scripts.fitting.tables import Floats, Mask
-from scripts.fitting.validation import Trial, cross_validate, log_widths
+from scripts.fitting.validation import EACH_ALONE, Trial, cross_validate, log_widths
 
-FOLDS = 100  # more than there are models or GPUs, so each is left out alone
 _NOISE, _HUBER_AT, _ITERATIONS = 0.06, 0.06, 30
 _OLD_BUILDS = ("may_2024_build", "november_2023_build")
 _DOUBTFUL_WEIGHT = 0.5
@@ -108,7 +108,7 @@ def fit_section(tables: Path, section: Section) -> tuple[dict[str, Any], list[Tr
                 extra[index] = hypot(*(gap.log_width for gap in gaps))
             return predict(data, fit(data, ~mask))
 
-        predicted, masks = cross_validate(rows, left_out, FOLDS, predict_without)
+        predicted, masks = cross_validate(rows, left_out, EACH_ALONE, predict_without)
         trials.append(Trial(left_out, rows, -data.log_measured_s, predicted, classes, masks, extra_width=extra))
     factors = fit(data, np.ones(len(rows), dtype=bool))
     log_factors = {
@@ -173,7 +173,5 @@ def _covered(rows: Sequence[Row]) -> set[str]:
 def _time(data: Design, seconds: Floats) -> tuple[Floats, Floats]:
     """Each row's time, and its derivative by each kind's log factor."""
     is_host = np.array([kind.startswith("host") for kind in data.kinds])
-    host_s, device_s = seconds @ is_host, seconds @ ~is_host
-    busy_s = (host_s**OVERLAP_POWER + device_s**OVERLAP_POWER) ** (1 / OVERLAP_POWER)
-    pull = (np.where(is_host, host_s[:, None], device_s[:, None]) / busy_s[:, None]) ** (OVERLAP_POWER - 1)
-    return busy_s, seconds * pull
+    busy_s, slopes = overlap_and_slopes(seconds @ is_host, seconds @ ~is_host, is_host, OVERLAP_POWER)
+    return busy_s, seconds * slopes

@@ -1,6 +1,5 @@
 """Read the published speeds of language models, with what each row's flags say of how it was measured."""
 
-import csv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from mlhw.predictor.catalog import GpuSpec, find_gpu
 from mlhw.predictor.language.generation.setting import Setting, setting_of
 from mlhw.predictor.language.jobs import Generation
 from mlhw.workloads.language.shape import LanguageModel
+from scripts.fitting.tables import read_records
 
 
 class Row(NamedTuple):
@@ -43,8 +43,7 @@ class Row(NamedTuple):
 
 
 def read_rows(table: Path) -> list[Row]:
-    with table.open(encoding="utf-8", newline="") as file:
-        return [_row(record, table.parent) for record in csv.DictReader(file)]
+    return [_row(record, table.parent) for record in read_records(table)]
 
 
 def _row(record: dict[str, str], folder: Path) -> Row:

@@ -55,10 +55,14 @@ class Row(NamedTuple):
     measured: float
 
 
+def read_records(table: Path) -> list[dict[str, str]]:
+    with table.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def read_rows(table: Path, column: str) -> list[Row]:
     """A table's rows with their profiles. Traces are cached in MLHW_HOME, so an interrupted run keeps them."""
-    with table.open(encoding="utf-8", newline="") as file:
-        records = list(csv.DictReader(file))
+    records = read_records(table)
     cases = [parse_case(record, table.parent) for record in records]
     subjects = [subject_of(job) for job, _, _ in cases]
     needed: dict[Subject, set[Variant]] = defaultdict(set)

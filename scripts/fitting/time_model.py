@@ -9,11 +9,12 @@ from scipy.linalg import cho_factor, cho_solve
 
 from mlhw.predictor.host import host_of
 from mlhw.predictor.job import Job
-from mlhw.predictor.timing.one_gpu import OVERLAP_POWER, tags_of, with_default_tf32
+from mlhw.predictor.timing.one_gpu import HOST_BOUND_SHARE, OVERLAP_POWER, tags_of, with_default_tf32
 from mlhw.predictor.timing.roofline import allows_all_tf32, ideal_seconds
 from mlhw.predictor.timing.step_range import trains_on_torch_2
 from mlhw.predictor.timing.traits import is_current, traits_of
 from scripts.fitting import time_priors
+from scripts.fitting.overlap import overlap_and_slopes
 from scripts.fitting.tables import Floats, Mask, Row, source_weights
 
 _CURRENT_WEIGHT = 2  # of a reading on a current PyTorch, which is what users run
@@ -98,10 +99,10 @@ def predict(data: Design, factors: Floats) -> tuple[Floats, Floats, Mask]:
 def _step_time(data: Design, seconds: Floats) -> tuple[Floats, Floats, Mask]:
     host_s, input_s = seconds @ data.is_host, seconds @ data.is_input
     device_s = seconds.sum(axis=1) - host_s - input_s
-    busy_s = (host_s**OVERLAP_POWER + device_s**OVERLAP_POWER) ** (1 / OVERLAP_POWER)
-    pull = (np.where(data.is_host, host_s[:, None], device_s[:, None]) / busy_s[:, None]) ** (OVERLAP_POWER - 1)
+    busy_s, slopes = overlap_and_slopes(host_s, device_s, data.is_host, OVERLAP_POWER)
     total_s = busy_s + input_s
-    return np.log(total_s), seconds * np.where(data.is_input, 1, pull) / total_s[:, None], host_s > device_s * 0.7
+    by_term = seconds * np.where(data.is_input, 1, slopes) / total_s[:, None]
+    return np.log(total_s), by_term, host_s > device_s * HOST_BOUND_SHARE
 
 
 def fit(data: Design, keep: Mask) -> Floats:

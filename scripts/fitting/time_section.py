@@ -11,12 +11,11 @@ from mlhw.predictor.rates import architecture_of
 from mlhw.predictor.timing import step_range
 from scripts.fitting import time_model
 from scripts.fitting.tables import Floats, Mask, Row, read_rows
-from scripts.fitting.validation import Trial, cross_validate, log_widths
+from scripts.fitting.validation import EACH_ALONE, Trial, cross_validate, log_widths
 
 # The tables, by the name of their group in the report.
 TABLES = {"older": "step_time.csv", "recent": "step_time_recent.csv", "inference": "inference_time.csv"}
-# 100 is more than there are GPUs or sources, so each is left out alone.
-_FOLDS = {"families": 16, "gpus": 100, "sources": 100}
+_FOLDS = {"families": 16, "gpus": EACH_ALONE, "sources": EACH_ALONE}
 
 
 def fit_time(tables: Path) -> tuple[dict[str, Any], list[Trial]]:

@@ -10,6 +10,7 @@ import numpy as np
 from scripts.fitting.tables import Floats, Mask, Reading, folds
 
 BINS_PER_DECADE = 12
+EACH_ALONE = 100  # more folds than there are GPUs, sources or language models, so that each is left out alone
 _LEAST_ROWS = 20
 _COVERAGE = 0.8
 # Only a table of language models can leave out "models": its rows have a `model`, which is a LanguageModel.

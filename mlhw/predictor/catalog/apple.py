@@ -79,7 +79,7 @@ def name_of_mac(machine: Machine | None) -> str | None:
 
 
 def assumed_of_chip(name: str) -> list[str]:
-    """What a typed name left open about a Mac, as phrases. None for any other GPU."""
+    """What a typed name left open about a Mac, as phrases. Empty for any other GPU."""
     if not is_named(name):
         return []
     typed, gpu = _read(name), find_chip(name)

@@ -1,17 +1,17 @@
 """Sort traced operators into the kinds of kernel that a CPU runs, and count what each kind's time depends on.
 
-The probe counts its own layers with the same functions, so a cost that it finds means the same here.
+The CPU probe counts its own layers with the same functions, so a cost that it finds means the same here.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import ceil, prod
+from math import prod
 from typing import NamedTuple
 
-from mlhw.predictor.profiles import Op
+from mlhw.predictor.operators import round_up
+from mlhw.predictor.profiles import PRODUCTS, Op
 
 FLOAT_BYTES = 4
-PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 # The first word that an operator's name holds gives its kind. Any other is elementwise.
 _KIND_BY_WORD = (
     ("layer_norm", "layer_norm"), ("rms_norm", "layer_norm"), ("softmax", "softmax"), ("group_norm", "group_norm"),
@@ -60,7 +60,7 @@ Calls = list[tuple[Load, float]]
 def loads_of(op: Op, batch: int, vector_floats: int, *, channels_last: bool) -> Calls:
     """The kernels behind one call of an operator that was traced by a GPU's rules, and how often each runs."""
     dims, name = op.dims_at(batch), op.name.removesuffix("_")
-    moved = (op.fixed_bytes + op.sample_bytes * batch) * (2 if op.half else 1)
+    moved = op.bytes_at(batch) * (2 if op.half else 1)
     layout = layout_name(channels_last=(channels_last or op.strided) and len(dims) >= 4)
     if name in PRODUCTS:
         return [(product(*dims), 1)]
@@ -131,12 +131,12 @@ def convolution(dims: Sequence[int], layout: str, vector_floats: int) -> Load:
     elif groups > 1:
         half = vector_floats // 2
         load = Load(
-            "grouped", moved, taps * groups * _round_up(width_in, half) * _round_up(width_out, half), weight_bytes
+            "grouped", moved, taps * groups * round_up(width_in, half) * round_up(width_out, half), weight_bytes
         )
     elif inputs <= _STEM_CHANNELS:
-        load = Load("stem", moved, taps * inputs * _round_up(outputs, vector_floats))
+        load = Load("stem", moved, taps * inputs * round_up(outputs, vector_floats))
     else:
-        flops = taps * _round_up(inputs, vector_floats) * _round_up(outputs, vector_floats)
+        flops = taps * round_up(inputs, vector_floats) * round_up(outputs, vector_floats)
         # Channels that fill no whole registers take slower kernels and copies.
         ragged = moved if inputs % vector_floats or outputs % vector_floats else 0
         load = Load("pointwise" if area == 1 else "conv", moved, flops, weight_bytes, ragged)
@@ -162,7 +162,7 @@ def batch_norm(shape: Sequence[int], layout: str, *, backward: bool) -> Load:
 def pooled_values(pool: Op, batch: int) -> float:
     """How many values a max-pooling gives. Its bytes are its input's, its output's and those of an int64 for each."""
     width = 2 if pool.half else FLOAT_BYTES
-    return max(1.0, (pool.fixed_bytes + pool.sample_bytes * batch - width * prod(pool.dims_at(batch))) / (width + 8))
+    return max(1.0, (pool.bytes_at(batch) - width * prod(pool.dims_at(batch))) / (width + 8))
 
 
 def max_pool(values: float, pooled: float, layout: str) -> Load:
@@ -198,7 +198,3 @@ def _recurrent(op: Op, dims: Sequence[int]) -> Calls:
     calls += [(product(1, batch * steps, width, wide), layers), (product(1, wide, width, batch * steps), layers)]
     calls += [(product(1, batch, hidden, wide), all_steps), (product(1, wide, hidden, batch), all_steps)]
     return [*calls, (Load("elementwise", 3 * FLOAT_BYTES * wide * hidden), all_steps)]  # the weights' gradient adds up
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return ceil(size / multiple) * multiple

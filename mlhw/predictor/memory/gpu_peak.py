@@ -13,8 +13,9 @@ from mlhw.predictor.memory.allocator import reserved_bytes
 from mlhw.predictor.memory.footprint import MIB, largest_power_of_two
 from mlhw.predictor.memory.timeline import TensorBytes, tensor_bytes
 from mlhw.predictor.operators import CONVOLUTIONS, work_of
-from mlhw.predictor.optimizers import PAGED, state_bytes
+from mlhw.predictor.optimizers import BITSANDBYTES, PAGED, state_bytes
 from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.ranges import class_log_width
 from mlhw.predictor.rates import rates_of
 
 RESERVE_TERMS = ("replayed waste", "activations", "largest convolution", "largest 3x3 convolution")
@@ -25,7 +26,7 @@ _A100_THREADS, _SMALLEST_MEASURED_SHARE = 108 * 2048, 0.95
 # These are judgement, not fitted: the part of the context that does not shrink with the card, the reserve that is
 # left when the allocator empties its cache on a full card, and the extra width of a range that no reading covers.
 _FIXED_CONTEXT_SHARE = 0.5
-LEAST_RESERVE = 0.03
+_LEAST_RESERVE = 0.03
 _UNCOVERED_LOG_WIDTH = 0.1
 # The share by which a context may be off: on another large card or other software, and on any other card.
 CONTEXT_DOUBT, _SMALL_CARD_CONTEXT_DOUBT = 0.18, 0.6
@@ -83,7 +84,7 @@ def predict_memory(profile: ModelProfile, job: Job, gpu: GpuSpec) -> MemoryPredi
     weights_mib, gradients_mib, optimizer_mib, activations_mib = (size / MIB for size in demand.tensors)
     tensors_mib = weights_mib + gradients_mib + optimizer_mib + activations_mib
     peak_mib = tensors_mib + reserve_mib + context_mib
-    width = fitted["log_widths"].get(range_class(demand), max(fitted["log_widths"].values()))
+    width = class_log_width(fitted, range_class(demand))
     notes = list(profile.notes)
     if job.training and job.optimizer in PAGED and not gpu.is_mac:
         notes.append(PAGED_NOTE)
@@ -121,7 +122,7 @@ def _notes_on_a_mac(profile: ModelProfile, job: Job, gpu: GpuSpec) -> list[str]:
     if job.training and profile.uses_attention:
         notes.append(unified.ATTENTION_NOTE)
     is_packed = any(group.dtype == "4 bits" for group in profile.weight_groups)
-    if is_packed or (job.training and job.optimizer in unified.OF_BITSANDBYTES):
+    if is_packed or (job.training and job.optimizer in BITSANDBYTES):
         notes.append("This job needs bitsandbytes, and is counted as on a card. It may not run on a Mac.")
     return [*notes, gpu.notes] if gpu.notes else notes
 
@@ -138,12 +139,18 @@ def memory_lower_bound(n_parameters: float, job: Job, gpu: GpuSpec) -> MemoryPre
 
 def overheads_mib(demand: Demand, gpu: GpuSpec, fitted: dict[str, Any]) -> tuple[float, float]:
     """The allocator's reserve and the CUDA context, on top of the tensors."""
-    tensors = sum(demand.tensors) / MIB
     context = _context_mib(demand.context_terms, gpu, fitted)
-    wanted = sum(fitted["reserve"][term] * size for term, size in demand.reserve_terms_mib.items())
+    return allocator_reserve_mib(demand.reserve_terms_mib, sum(demand.tensors) / MIB, context, gpu, fitted), context
+
+
+def allocator_reserve_mib(
+    terms_mib: dict[str, float], tensors_mib: float, context_mib: float, gpu: GpuSpec, fitted: dict[str, Any]
+) -> float:
+    """What the allocator holds beyond the tensors: a fitted share of each term, or less on a card that is full."""
+    wanted: float = sum(fitted["reserve"][term] * size for term, size in terms_mib.items())
     # Before it fails, the allocator gives its cached blocks back and tries again.
-    room = gpu.usable_mib - tensors - context
-    return min(wanted, max(room, tensors * LEAST_RESERVE)), context
+    room = gpu.usable_mib - tensors_mib - context_mib
+    return min(wanted, max(room, tensors_mib * _LEAST_RESERVE))
 
 
 def range_class(demand: Demand) -> str:

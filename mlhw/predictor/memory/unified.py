@@ -5,11 +5,9 @@ from typing import TypeVar, cast
 
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.job import Job, varied
-from mlhw.predictor.optimizers import EIGHT_BIT, PAGED
 
 _AnyJob = TypeVar("_AnyJob", bound=Job)
 
-OF_BITSANDBYTES = frozenset((*EIGHT_BIT, *PAGED))  # optimizers that are written for cards
 # Our judgement. The tensors are the same on any device, but Metal's heaps and scratch memory are taken to be CUDA's.
 LOG_WIDTH = 0.2
 _OVERHEAD_DOUBT_MIB = 500  # of what Metal and its compiled graphs hold, whatever the job

@@ -13,6 +13,7 @@ import numpy as np
 
 from mlhw.predictor.cpu import tuned
 from mlhw.predictor.cpu.loads import FLOAT_BYTES, Calls, Load, loads_of
+from mlhw.predictor.host import sample_loading_s
 from mlhw.predictor.job import Job, varied
 from mlhw.predictor.memory.timeline import live_peak_bytes, tensor_bytes, timeline
 from mlhw.predictor.operators import calls_in_a_step
@@ -63,20 +64,20 @@ def predict_cpu_step(profile: ModelProfile, job: Job, rates: CpuRates) -> StepPr
     notes: tuple[str, ...] = () if job.precision in ("fp32", "tf32") else (FLOAT32_NOTE,)
     job = _as_a_cpu_runs_it(profile, job)
     parts = [*_passes(profile, job, rates), _update(profile, job, rates)]
-    values = prod(profile.input_shape)
     # Only mlhw's tuned loop fuses the optimizer of a named model, and it also has malloc keep what is freed.
     if profile.script or not job.fused_optimizer:
         byte_s = rates.fresh_byte_s * (_SERIAL_PAGING + (1 - _SERIAL_PAGING) / rates.threads)
         parts.append(_Spent(bandwidth=_fresh_bytes(profile, job) * byte_s))
     elif profile.is_picture and not job.textbook_loader:
-        converting = Load("transpose", 4 * FLOAT_BYTES * values * job.batch_size)  # from bytes, and then normalised
+        values = prod(profile.input_shape) * job.batch_size
+        converting = Load("transpose", 4 * FLOAT_BYTES * values)  # from bytes, and then normalised
         parts.append(_Spent(bandwidth=_kernel_s(converting, rates)))
     total = _total(parts)
     spent: dict[Bound, float] = {"compute": total.compute, "bandwidth": total.bandwidth, "launch": total.launch}
     step_s, bound = sum(total), max(spent, key=lambda bound: spent[bound])
     if job.textbook_loader:
-        image_s = rates.loader_image_s + values * rates.loader_value_s
-        step_s, bound = with_loader(step_s, bound, image_s if profile.is_picture else rates.loader_row_s, job)
+        sample_s = sample_loading_s(profile, rates.loader_row_s, rates.loader_image_s, rates.loader_value_s)
+        step_s, bound = with_loader(step_s, bound, sample_s, job)
     doubt = 1.0
     if rates.disturbed:
         doubt = _BUSY_DOUBT
@@ -177,10 +178,9 @@ def _update(profile: ModelProfile, job: Job, rates: CpuRates) -> _Spent:
         value_s = max(FLOAT_BYTES * byte_s, traffic_s)
     else:
         value_s = FLOAT_BYTES * byte_s + adam.element_bytes * _uncached_s(in_use_bytes, rates)
-    tensors = sum(count for _, count in profile.parameter_sizes)
     return _Spent(
         bandwidth=profile.trainable_parameters * value_s * update.element_bytes / adam.element_bytes,
-        launch=step_s + tensors * tensor_s * update.kernels / adam.kernels,
+        launch=step_s + profile.trainable_tensors * tensor_s * update.kernels / adam.kernels,
     )
 
 

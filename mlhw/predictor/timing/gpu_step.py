@@ -1,7 +1,7 @@
 """Predict the time of one step on a GPU, or on several with data parallelism."""
 
-from math import exp, hypot, log, log2
-from typing import Any
+from math import hypot, log, log2
+from typing import Any, NamedTuple
 
 from mlhw.errors import InputError
 from mlhw.predictor.catalog import GpuSpec
@@ -12,12 +12,12 @@ from mlhw.predictor.memory.footprint import MIB, ROOM_FOR_TRIALS
 from mlhw.predictor.memory.timeline import tensor_bytes
 from mlhw.predictor.memory.unified import as_run_on
 from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.ranges import Gap, time_range
 from mlhw.predictor.rates import architecture_of
-from mlhw.predictor.timing.one_gpu import one_gpu_time
-from mlhw.predictor.timing.step import StepParts, StepPrediction, with_loader
-from mlhw.predictor.timing.step_range import PARTLY_COVERED_LOG_WIDTH, Gap, fitted_log_width, gaps_of
+from mlhw.predictor.timing.one_gpu import GpuTime, one_gpu_time
+from mlhw.predictor.timing.step import Bound, StepParts, StepPrediction, with_loader
+from mlhw.predictor.timing.step_range import PARTLY_COVERED_LOG_WIDTH, fitted_log_width, gaps_of
 from mlhw.predictor.weights import trainable_bytes
-from mlhw.time_range import TimeRange
 
 # Our judgement of the extra width for a step that is all loading, and for one whose whole time a graph would save.
 _LOADER_LOG_WIDTH = 1.0
@@ -36,6 +36,15 @@ COMPILE_NOTE = (
     "is an eager step's, which is usually more."
 )
 NOT_COMPILED_NOTE = "torch.compile is not predicted on this GPU, so its time is an eager step's."
+NO_GRAPH_NOTE = "CUDA graphs are predicted only on a single NVIDIA or AMD GPU, so they are left out."
+
+
+class _Step(NamedTuple):
+    """A step's time as it is built up, with what each addition adds to its range."""
+
+    seconds: float
+    bound: Bound
+    gaps: tuple[Gap, ...] = ()
 
 
 def predict_step(
@@ -45,53 +54,75 @@ def predict_step(
 
     Without a `host`, the GPU is in the one that it is most often met in.
     """
+    check_gpu_count(gpu, n_gpus)
+    if gpu.is_mac and n_gpus > 1:
+        raise InputError(f"A Mac has only one {gpu.title}. Leave n_gpus out.")
+    host = host or host_of(gpu)
+    job, compile_gaps = _as_the_gpu_runs_it(profile, job, gpu)
+    eager = one_gpu_time(profile, job, gpu, host.slowdown, graph=False)
+    is_graph = n_gpus == 1 and _runs_as_graph(profile, job, gpu)
+    alone = one_gpu_time(profile, job, gpu, host.slowdown, graph=True) if is_graph else eager
+    together = _with_exchange(alone, profile, job, gpu, n_gpus)
+    fed = _with_loading(together, profile, job, host)
+    parts = StepParts(
+        kernels_s=alone.kernels_s,
+        calls_s=alone.seconds - alone.kernels_s - alone.copy_s,
+        input_s=alone.copy_s + fed.seconds - together.seconds,
+        exchange_s=together.seconds - alone.seconds,
+    )
+    gaps = [
+        *compile_gaps,
+        *gaps_of(profile, job, gpu, coefficients()["time"]["measured_architectures"]),
+        *_graph_gaps(job, eager, alone if is_graph else None),
+        *fed.gaps,
+    ]
+    notes = [*profile.notes, *(gap.note for gap in gaps if gap.note)]
+    if parts.calls_s + parts.input_s > _HOST_WORTH_A_NOTE * fed.seconds and not gpu.is_mac:
+        notes.append(host.note)
+    fitted_width = fitted_log_width(profile, job, gpu, host_bound=eager.waits_for_host)
+    time = time_range(fed.seconds, hypot(fitted_width, *(gap.log_width for gap in gaps)))
+    return StepPrediction(time, fed.bound, job.batch_size * n_gpus, tuple(notes), replayed=is_graph, parts=parts)
+
+
+def check_gpu_count(gpu: GpuSpec, n_gpus: int) -> None:
     if n_gpus < 1:
         raise InputError(f"The number of GPUs cannot be {n_gpus}. Give 1 or more.")
     if gpu.slice and n_gpus > 1:
         raise InputError("Several slices of a GPU cannot be predicted together. Give one, or name the whole card.")
-    if gpu.is_mac and n_gpus > 1:
-        raise InputError(f"A Mac has only one {gpu.title}. Leave n_gpus out.")
-    host = host or host_of(gpu)
+
+
+def _as_the_gpu_runs_it(profile: ModelProfile, job: Job, gpu: GpuSpec) -> tuple[Job, list[Gap]]:
+    """The job with this GPU's attention, and compiled only if the GPU compiles; and the note on compiling."""
     job = as_run_on(gpu, job) if profile.uses_attention else job
-    gaps = []
-    if job.compile:
-        gaps.append(Gap(0, COMPILE_NOTE if gpu.compiles else NOT_COMPILED_NOTE))
-        job = varied(job, compile=gpu.compiles)
-    gaps += gaps_of(profile, job, gpu, coefficients()["time"]["measured_architectures"])
-    alone = eager = one_gpu_time(profile, job, gpu, host.slowdown, graph=False)
-    graph = n_gpus == 1 and _runs_as_graph(profile, job, gpu)
-    if graph:
-        alone = one_gpu_time(profile, job, gpu, host.slowdown, graph=True)
-        saved_width = _GRAPH_LOG_WIDTH * (1 - alone.seconds / eager.seconds)
-        note = OWN_GRAPH_NOTE if job.cuda_graphs else CUDA_GRAPH_NOTE
-        gaps.append(Gap(hypot(PARTLY_COVERED_LOG_WIDTH, saved_width), note))
-    elif job.cuda_graphs:
-        gaps.append(Gap(0, "CUDA graphs are predicted only on a single NVIDIA or AMD GPU, so they are left out."))
+    if not job.compile:
+        return job, []
+    return varied(job, compile=gpu.compiles), [Gap(0, COMPILE_NOTE if gpu.compiles else NOT_COMPILED_NOTE)]
 
-    step_s, bound = alone.seconds, alone.bound
-    if n_gpus > 1 and job.training:
-        scaling = coefficients()["scaling"]
-        step_s = data_parallel_s(alone.seconds, trainable_bytes(profile, job), n_gpus, link_of(gpu), scaling)
-        bound = "communication" if step_s > 2 * alone.seconds else bound
-        gaps.append(Gap(scaling["log_width"] * slowdown_scale(step_s / alone.seconds), ""))
-    unfed_s = step_s
-    if job.textbook_loader:
-        step_s, bound = with_loader(unfed_s, bound, loader_sample_s(profile, host), within_cores(job, host))
-        gaps.append(Gap(_LOADER_LOG_WIDTH * (1 - unfed_s / step_s), ""))
-    calls_s = alone.seconds - alone.kernels_s - alone.copy_s
-    parts = StepParts(alone.kernels_s, calls_s, alone.copy_s + step_s - unfed_s, unfed_s - alone.seconds)
-    if parts.calls_s + parts.input_s > _HOST_WORTH_A_NOTE * step_s and not gpu.is_mac:
-        gaps.append(Gap(0, host.note))
 
-    width = hypot(fitted_log_width(profile, job, gpu, host_bound=eager.waits_for_host), *(g.log_width for g in gaps))
-    return StepPrediction(
-        time=TimeRange(step_s, step_s * exp(-width), step_s * exp(width)),
-        bound=bound,
-        samples_per_step=job.batch_size * n_gpus,
-        notes=(*profile.notes, *(gap.note for gap in gaps if gap.note)),
-        replayed=graph,
-        parts=parts,
-    )
+def _graph_gaps(job: Job, eager: GpuTime, graph: GpuTime | None) -> list[Gap]:
+    """What a CUDA graph adds to the range, which is the more the more time it saves. `graph` is None without one."""
+    if graph is None:
+        return [Gap(0, NO_GRAPH_NOTE)] if job.cuda_graphs else []
+    saved_width = _GRAPH_LOG_WIDTH * (1 - graph.seconds / eager.seconds)
+    return [Gap(hypot(PARTLY_COVERED_LOG_WIDTH, saved_width), OWN_GRAPH_NOTE if job.cuda_graphs else CUDA_GRAPH_NOTE)]
+
+
+def _with_exchange(alone: GpuTime, profile: ModelProfile, job: Job, gpu: GpuSpec, n_gpus: int) -> _Step:
+    """The step on all the GPUs, which in training exchange their gradients."""
+    if n_gpus == 1 or not job.training:
+        return _Step(alone.seconds, alone.bound)
+    scaling = coefficients()["scaling"]
+    seconds = data_parallel_s(alone.seconds, trainable_bytes(profile, job), n_gpus, link_of(gpu), scaling)
+    gap = Gap(scaling["log_width"] * slowdown_scale(seconds / alone.seconds), "")
+    return _Step(seconds, "communication" if seconds > 2 * alone.seconds else alone.bound, (gap,))
+
+
+def _with_loading(step: _Step, profile: ModelProfile, job: Job, host: Host) -> _Step:
+    """The step with its wait for a textbook DataLoader, if the job has one."""
+    if not job.textbook_loader:
+        return step
+    seconds, bound = with_loader(step.seconds, step.bound, loader_sample_s(profile, host), within_cores(job, host))
+    return _Step(seconds, bound, (*step.gaps, Gap(_LOADER_LOG_WIDTH * (1 - step.seconds / seconds), "")))
 
 
 def _runs_as_graph(profile: ModelProfile, job: Job, gpu: GpuSpec) -> bool:

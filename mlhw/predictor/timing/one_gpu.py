@@ -11,11 +11,12 @@ from mlhw.predictor.job import Job, varied
 from mlhw.predictor.operators import work_of
 from mlhw.predictor.profiles import ModelProfile
 from mlhw.predictor.timing.roofline import CALL_S, Floats, allows_all_tf32, ideal_seconds
-from mlhw.predictor.timing.step import Bound
+from mlhw.predictor.timing.step import Bound, overlapped_s
 from mlhw.predictor.timing.traits import traits_of
 
 # The host queues kernels while the device runs earlier ones. A p-norm stands for their imperfect overlap.
 OVERLAP_POWER = 3
+HOST_BOUND_SHARE = 0.7  # a step counts as waiting for a host whose time is over this share of the device's
 # Around a graph's replay, the engine still cuts the samples and the labels, copies both in, and adds up the loss.
 _KERNELS_AROUND_A_GRAPH = 5
 # The least that a kernel takes within a graph. It is judgement: an eager step hides this time behind the host's.
@@ -80,14 +81,14 @@ def _priced(profile: ModelProfile, job: Job, gpu: GpuSpec, host_slowdown: float,
         floor_s = (work_of(profile, job).launches + _KERNELS_AROUND_A_GRAPH) * _GRAPH_KERNEL_FLOOR_S
         totals["launch"] += max(0.0, floor_s - sum(totals.values()))
     host_s, device_s = host_s * host_slowdown, sum(totals.values())
-    busy_s = (host_s**OVERLAP_POWER + device_s**OVERLAP_POWER) ** (1 / OVERLAP_POWER)
+    busy_s = overlapped_s(host_s, device_s, OVERLAP_POWER)
     shares: dict[Bound, float] = {"compute": 0, "bandwidth": 0, "launch": 0, "input": input_s}
     for resource, spent_s in totals.items():
         shares[_BOUND_OF[resource]] += spent_s
     if host_s > device_s:
         shares["launch"] = busy_s
     bound = max(shares, key=lambda resource: shares[resource])
-    return GpuTime(busy_s + input_s, bound, host_s > device_s * 0.7, device_s, input_s)
+    return GpuTime(busy_s + input_s, bound, host_s > device_s * HOST_BOUND_SHARE, device_s, input_s)
 
 
 def _factors(terms: tuple[str, ...], job: Job, gpu: GpuSpec) -> Floats:

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mlhw.predictor.job import Job
 from mlhw.time_range import TimeRange
 
 Bound = Literal["compute", "bandwidth", "launch", "input", "communication"]
+Seconds = TypeVar("Seconds", float, NDArray[np.float64])  # a fit passes all its rows at once
 _LOADER_DOUBT = 1.15  # our judgement
 
 
@@ -41,6 +45,12 @@ class StepPrediction:
 
     def epoch(self, n_samples: int) -> TimeRange:
         return self.time * ceil(n_samples / self.samples_per_step)
+
+
+def overlapped_s(first_s: Seconds, second_s: Seconds, power: float) -> Seconds:
+    """The time of two activities that partly overlap: their sum at a power of 1, and near the longer at a high one."""
+    together_s: Seconds = (first_s**power + second_s**power) ** (1 / power)
+    return together_s
 
 
 def with_measured_input(step: StepPrediction, job: Job) -> StepPrediction:

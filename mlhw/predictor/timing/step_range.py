@@ -2,13 +2,13 @@
 
 from collections.abc import Container
 from functools import lru_cache
-from typing import NamedTuple
 
 from mlhw.predictor.catalog import GpuSpec, slice_text
 from mlhw.predictor.coefficients import coefficients
 from mlhw.predictor.job import UNSTATED, Job
 from mlhw.predictor.operators import DEPTHWISE, work_of
 from mlhw.predictor.profiles import ModelProfile
+from mlhw.predictor.ranges import Gap, class_log_width
 from mlhw.predictor.rates import architecture_of
 from mlhw.predictor.weights import computes_in_bfloat16
 
@@ -33,17 +33,10 @@ INFERENCE_NOTE = (
 )
 
 
-class Gap(NamedTuple):
-    """A way in which a case lies outside the tables."""
-
-    log_width: float
-    note: str
-
-
 def fitted_log_width(profile: ModelProfile, job: Job, gpu: GpuSpec, *, host_bound: bool) -> float:
     fitted = coefficients()["time"]
     group = range_class(profile, job, gpu, gpu_measured=gpu.name in fitted["measured_gpus"], host_bound=host_bound)
-    return float(fitted["log_widths"].get(group, max(fitted["log_widths"].values())))
+    return class_log_width(fitted, group)
 
 
 def range_class(profile: ModelProfile, job: Job, gpu: GpuSpec, *, gpu_measured: bool, host_bound: bool) -> str:
@@ -81,18 +74,26 @@ def gaps_of(profile: ModelProfile, job: Job, gpu: GpuSpec, measured_architecture
         gaps.append(Gap(UNCOVERED_LOG_WIDTH, f"No {gpu.architecture} GPU was measured, so the range is wider."))
     if not job.training and not _is_like_measured_inference(profile, job, gpu):
         gaps.append(Gap(PARTLY_COVERED_LOG_WIDTH, INFERENCE_NOTE))
-    if gpu.slice:
-        gaps.append(Gap(UNCOVERED_LOG_WIDTH, slice_text(gpu)))
+    return [*gaps, *slice_gaps(gpu), *rate_gaps(gpu, bfloat16=computes_in_bfloat16(profile, job))]
+
+
+def slice_gaps(gpu: GpuSpec) -> list[Gap]:
+    return [Gap(UNCOVERED_LOG_WIDTH, slice_text(gpu))] if gpu.slice else []
+
+
+def rate_gaps(gpu: GpuSpec, *, bfloat16: bool) -> list[Gap]:
+    """The gaps of a card whose rate of arithmetic is assumed: it is unpublished, or `bfloat16` is emulated."""
+    gaps = []
     if gpu.tensor_cores and not gpu.fp16_tensor_tflops:
         note = "Its tensor-core rate is unpublished; a GeForce's ratio is assumed."
         gaps.append(Gap(PARTLY_COVERED_LOG_WIDTH, note))
-    if computes_in_bfloat16(profile, job) and not gpu.has_bf16:
+    if bfloat16 and not gpu.has_bf16:
         gaps.append(Gap(UNCOVERED_LOG_WIDTH, "This GPU only emulates bfloat16. float16 is the faster choice on it."))
     return gaps
 
 
 def device_gaps(gpu: GpuSpec) -> list[Gap]:
-    """For the kinds of device that no reading pins down, whatever the job: a laptop's GPU, and Intel's."""
+    """The gaps that a laptop's GPU or an Intel GPU has, whatever the job."""
     gaps = [Gap(gpu.power.log_width, gpu.power.note)] if gpu.power else []
     if gpu.vendor == "Intel":
         gaps.append(Gap(_OTHER_VENDOR_LOG_WIDTH, INTEL_NOTE))

@@ -2,20 +2,20 @@
 
 from collections.abc import Container
 from functools import lru_cache
-from typing import Any
 
-from mlhw.predictor.catalog import GpuSpec, slice_text
+from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.language.finetune.layers import is_eager
 from mlhw.predictor.language.finetune.stacks import stack_of
 from mlhw.predictor.language.finetune.step import parameters_of, sequence_length
 from mlhw.predictor.language.jobs import FineTune
 from mlhw.predictor.memory import unified
+from mlhw.predictor.optimizers import BITSANDBYTES
+from mlhw.predictor.ranges import Gap
 from mlhw.predictor.rates import architecture_of
-from mlhw.predictor.timing.step_range import Gap, device_gaps
+from mlhw.predictor.timing.step_range import UNCOVERED_LOG_WIDTH, device_gaps, rate_gaps, slice_gaps
 from mlhw.workloads.language.shape import LanguageModel
 
-# These widen a range where no reading could. They are judgement, not fitted.
-_UNCOVERED_TIME, _PARTLY_COVERED_TIME = 0.35, 0.15
+# These widen the range of a peak where no reading could. They are judgement, not fitted.
 _UNCOVERED_MEMORY, _PARTLY_COVERED_MEMORY = 0.1, 0.04
 _MOST_MEASURED_EXPERTS = 8
 
@@ -39,7 +39,7 @@ def why_not_on(model: LanguageModel, job: FineTune, gpu: GpuSpec) -> str | None:
     # Each is what was asked for, and what to ask instead.
     unusable = {
         ("A machine with several GPUs", "Leave out n_gpus and sharding"): job.n_gpus > 1 or job.sharding != "none",
-        (f"The optimizer {job.optimizer}", "Use adamw or adafactor"): job.optimizer in unified.OF_BITSANDBYTES,
+        (f"The optimizer {job.optimizer}", "Use adamw or adafactor"): job.optimizer in BITSANDBYTES,
         ("Offloading", "Its GPU uses the RAM already, so leave that out"): job.offload != "none",
         ("A chunked loss", "Liger's kernels do not run there, so leave it out"): job.chunked_loss,
         ("TF32", "Use fp32 or bf16"): job.precision == "tf32",
@@ -60,11 +60,6 @@ def range_class(job: FineTune) -> str:
     if stack.kind != "transformers" or stack.master_weights:
         return "other stacks"
     return ONE_GPU if job.n_gpus == 1 and job.offload == "none" else "sharded or offloaded"
-
-
-def log_width(job: FineTune, fitted: dict[str, Any]) -> float:
-    width: float = fitted["log_widths"].get(range_class(job), max(fitted["log_widths"].values()))
-    return width
 
 
 @lru_cache(maxsize=1024)
@@ -101,19 +96,12 @@ def memory_gaps(model: LanguageModel, job: FineTune, gpu: GpuSpec) -> list[Gap]:
 
 
 def time_gaps(model: LanguageModel, job: FineTune, gpu: GpuSpec, measured_lineages: Container[str]) -> list[Gap]:
-    scale = _UNCOVERED_TIME / _UNCOVERED_MEMORY
+    scale = UNCOVERED_LOG_WIDTH / _UNCOVERED_MEMORY
     gaps = [Gap(scale * gap.log_width, gap.note) for gap in memory_gaps(model, job, gpu)]
     if gpu.vendor == "NVIDIA" and architecture_of(gpu)[0] not in measured_lineages:
         gaps.append(
-            Gap(_UNCOVERED_TIME, f"No published fine-tune ran on a {gpu.architecture} GPU, so the range is wider.")
+            Gap(UNCOVERED_LOG_WIDTH, f"No published fine-tune ran on a {gpu.architecture} GPU, so the range is wider.")
         )
     if model.experts and model.experts.count > _MOST_MEASURED_EXPERTS:
-        gaps.append(Gap(_UNCOVERED_TIME, "No published fine-tune had so many experts, so the range is wider."))
-    if gpu.slice:
-        gaps.append(Gap(_UNCOVERED_TIME, slice_text(gpu)))
-    gaps += device_gaps(gpu)
-    if gpu.tensor_cores and not gpu.fp16_tensor_tflops:
-        gaps.append(Gap(_PARTLY_COVERED_TIME, "Its tensor-core rate is unpublished; a GeForce's ratio is assumed."))
-    if job.precision.endswith("bf16") and not gpu.has_bf16:
-        gaps.append(Gap(_UNCOVERED_TIME, "This GPU only emulates bfloat16. float16 is the faster choice on it."))
-    return gaps
+        gaps.append(Gap(UNCOVERED_LOG_WIDTH, "No published fine-tune had so many experts, so the range is wider."))
+    return [*gaps, *slice_gaps(gpu), *device_gaps(gpu), *rate_gaps(gpu, bfloat16=job.precision.endswith("bf16"))]

@@ -12,7 +12,7 @@ from mlhw.predictor.language.finetune.tape import FLOAT
 from mlhw.predictor.language.jobs import FineTune, offloads_weights, shard_share
 from mlhw.predictor.memory.allocator import SMALL, Pool, run_pass
 from mlhw.predictor.memory.footprint import MIB
-from mlhw.predictor.memory.gpu_peak import LEAST_RESERVE, size_share
+from mlhw.predictor.memory.gpu_peak import allocator_reserve_mib, size_share
 from mlhw.workloads.language.shape import LanguageModel
 
 _CUBLAS_BYTES = 2 * 8.125 * MIB  # a workspace for the forward pass's thread, and one for the backward pass's
@@ -141,7 +141,4 @@ def overheads_mib(demand: Demand, job: FineTune, gpu: GpuSpec, fitted: dict[str,
     """The allocator's reserve and the CUDA context, on top of the tensors."""
     terms = {} if gpu.is_mac else context_terms(job, gpu)
     context = sum(fitted["context_mib"][term] * amount for term, amount in terms.items())
-    wanted = sum(fitted["reserve"][term] * size for term, size in demand.reserve_terms_mib.items())
-    # Before it fails, the allocator gives its cached blocks back and tries again.
-    room = gpu.usable_mib - demand.tensors_mib - context
-    return min(wanted, max(room, demand.tensors_mib * LEAST_RESERVE)), context
+    return allocator_reserve_mib(demand.reserve_terms_mib, demand.tensors_mib, context, gpu, fitted), context

@@ -15,9 +15,9 @@ from mlhw.predictor.language.jobs import FineTune, MemoryKind
 from mlhw.predictor.memory import unified
 from mlhw.predictor.memory.footprint import MIB
 from mlhw.predictor.memory.gpu_peak import MemoryPrediction
-from mlhw.predictor.timing.gpu_step import NOT_COMPILED_NOTE
+from mlhw.predictor.ranges import class_log_width, time_range
+from mlhw.predictor.timing.gpu_step import NOT_COMPILED_NOTE, check_gpu_count
 from mlhw.predictor.timing.step import StepPrediction
-from mlhw.time_range import TimeRange
 from mlhw.workloads.language.shape import LanguageModel
 
 
@@ -80,13 +80,11 @@ class FineTunePrediction:
         paged_out_bytes = self._paged_out_mib * MIB if held_by(model, job).paged else 0
         ideal_s = timing.ideal_seconds(model, job, gpu, paged_out_bytes)
         spent = timing.fitted_seconds(ideal_s, timing.traits_of(job, gpu), fitted["log_factors"])
-        seconds = float(
-            timing.overlapped_s(spent["compute"] + spent["bandwidth"], spent["launch"], spent["communication"])
-        )
+        seconds = timing.step_s(spent["compute"] + spent["bandwidth"], spent["launch"], spent["communication"])
         gaps = coverage.time_gaps(model, job, gpu, fitted["measured_lineages"])
-        width = hypot(coverage.log_width(job, fitted), *(gap.log_width for gap in gaps))
+        width = hypot(class_log_width(fitted, coverage.range_class(job)), *(gap.log_width for gap in gaps))
         return StepPrediction(
-            time=TimeRange(seconds, seconds * exp(-width), seconds * exp(width)),
+            time=time_range(seconds, width),
             bound=max(spent, key=lambda resource: spent[resource]),
             samples_per_step=job.batch_size * job.n_gpus,
             notes=(*coverage.assumptions(model, job), *self.left_out, *(gap.note for gap in gaps)),
@@ -108,7 +106,7 @@ class FineTunePrediction:
         reserve_mib, context_mib = overheads_mib(demand, job, self.gpu, fitted)
         peak_mib = demand.tensors_mib + reserve_mib + context_mib
         gaps = coverage.memory_gaps(model, job, self.gpu)
-        width = hypot(coverage.log_width(job, fitted), *(gap.log_width for gap in gaps))
+        width = hypot(class_log_width(fitted, coverage.range_class(job)), *(gap.log_width for gap in gaps))
         return MemoryPrediction(
             weights_mib=demand.held.weights / MIB,
             gradients_mib=demand.held.gradients / MIB,
@@ -129,9 +127,8 @@ class FineTunePrediction:
 
 def predict_fine_tune(model: LanguageModel, job: FineTune, gpu: GpuSpec) -> FineTunePrediction:
     """Raises `InputError` for a job that the model or the GPU cannot have."""
-    if gpu.slice and job.n_gpus > 1:
-        raise InputError("Several slices of a GPU cannot be predicted together. Give one, or name the whole card.")
-    parameters_of(model, job)
+    check_gpu_count(gpu, job.n_gpus)
+    parameters_of(model, job)  # which refuses LoRA targets that the model lacks
     if refusal := coverage.why_not_on(model, job, gpu):
         raise InputError(refusal)
     job = unified.as_run_on(gpu, job)

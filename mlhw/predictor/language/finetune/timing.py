@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from functools import lru_cache
-from math import exp, log
+from math import log
 from typing import NamedTuple
 
 import numpy as np
 
 from mlhw.predictor import optimizers
 from mlhw.predictor.catalog import GpuSpec
+from mlhw.predictor.coefficients import with_factors
 from mlhw.predictor.language.finetune.memory import gathers_weights, held_by
 from mlhw.predictor.language.finetune.stacks import stack_of
 from mlhw.predictor.language.finetune.step import parameters_of, trace
@@ -18,7 +19,7 @@ from mlhw.predictor.rates import architecture_of, rates_of
 from mlhw.predictor.timing.gpu_step import link_of
 from mlhw.predictor.timing.one_gpu import OVERLAP_POWER
 from mlhw.predictor.timing.roofline import CALL_S, Floats, allows_all_tf32
-from mlhw.predictor.timing.step import Bound
+from mlhw.predictor.timing.step import Bound, Seconds, overlapped_s
 from mlhw.workloads.language.shape import LanguageModel
 
 # Each term's resource, and the share of the peak rate from which its fit starts.
@@ -138,15 +139,13 @@ def fitted_seconds(
     ideal_s: Floats, traits: dict[str, float], log_factors: dict[str, dict[str, float]]
 ) -> dict[Bound, float]:
     """The seconds that each resource takes."""
-    known = [(strength, log_factors[trait]) for trait, strength in traits.items() if trait in log_factors]
     spent: dict[Bound, float] = defaultdict(float)
-    for (term, (resource, _)), seconds in zip(TERMS.items(), ideal_s.tolist(), strict=True):
-        spent[resource] += seconds * exp(sum(strength * factors.get(term, 0) for strength, factors in known))
+    for term, seconds in with_factors(dict(zip(TERMS, ideal_s.tolist(), strict=True)), traits, log_factors).items():
+        resource, _ = TERMS[term]
+        spent[resource] += seconds
     return spent
 
 
-def overlapped_s(device_s: Floats | float, host_s: Floats | float, moving_s: Floats | float) -> Floats:
+def step_s(device_s: Seconds, host_s: Seconds, moving_s: Seconds) -> Seconds:
     """A step's time. The host queues kernels while the device runs earlier ones, and data moves partly meanwhile."""
-    busy_s = (np.power(device_s, OVERLAP_POWER) + np.power(host_s, OVERLAP_POWER)) ** (1 / OVERLAP_POWER)
-    total: Floats = (busy_s**_MOVING_POWER + np.power(moving_s, _MOVING_POWER)) ** (1 / _MOVING_POWER)
-    return total
+    return overlapped_s(overlapped_s(device_s, host_s, OVERLAP_POWER), moving_s, _MOVING_POWER)

@@ -157,7 +157,9 @@ def weights_of(model: LanguageModel, form: Format, engine: Engine) -> Weights:
         layer += size(model.experts.router, "16-bit")
         of_experts = "16-bit" if keeps_experts_whole(model, form, engine) else form.type
         experts = model.experts.count * sum(size(linear, of_experts) for linear in model.feed_forward)
-    head = form.head if is_gguf else kind if engine == LITGPT else "16-bit"
+    head = form.head
+    if not is_gguf:
+        head = kind if engine == LITGPT else "16-bit"
     embedded = model.embedding_parameters - (model.vocabulary * model.width if model.tied else 0)
     return Weights(
         common=model.layers * layer + model.norm_parameters * HALF_BYTES,
@@ -172,7 +174,9 @@ def _named(typed: str, engine: Engine) -> Format:
     name = letters(typed)
     if name in _BY_WIDTH:
         gguf, in_vllm, eager = _BY_WIDTH[name]
-        return formats()[eager if engine.eager else in_vllm if engine == VLLM else gguf]
+        if engine.eager:
+            return formats()[eager]
+        return formats()[in_vllm if engine == VLLM else gguf]
     known = {letters(each): each for each in formats()} | _ALSO_CALLED
     if name not in known:
         raise unknown("quantisation", typed[:40], formats())

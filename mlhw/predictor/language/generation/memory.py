@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from math import ceil, hypot
 
+from mlhw.predictor.capacity import largest_between
 from mlhw.predictor.catalog import GpuSpec
 from mlhw.predictor.coefficients import coefficients
 from mlhw.predictor.language.generation.engines import LLAMA_CPP
 from mlhw.predictor.language.generation.formats import HALF_BYTES
 from mlhw.predictor.language.generation.setting import Setting
 from mlhw.predictor.language.jobs import MAX_SEQ_LEN
-from mlhw.predictor.memory.footprint import MIB
+from mlhw.predictor.memory.footprint import FLOAT_BYTES, MIB
 from mlhw.predictor.memory.gpu_peak import context_scale
 
-FLOAT_BYTES = 4
 # These are judgement. What PyTorch's allocator holds beyond the cache and the activations, as a share of them:
 _RESERVE = 0.15
 # vLLM's CUDA graphs and its buffers for sampling:
@@ -85,15 +85,10 @@ def longest_context(setting: Setting, gpu: GpuSpec) -> int:
     def fits(context: int) -> bool:
         return memory_of(setting, gpu, context).high_mib <= room_mib
 
-    fitting, failing = 1, setting.model.longest_context or MAX_SEQ_LEN
-    if not fits(fitting):
+    limit = setting.model.longest_context or MAX_SEQ_LEN
+    if not fits(1):
         return 0
-    if fits(failing):
-        return failing
-    while failing - fitting > 1:
-        middle = (fitting + failing) // 2
-        fitting, failing = (middle, failing) if fits(middle) else (fitting, middle)
-    return fitting
+    return limit if fits(limit) else largest_between(fits, 1, limit)
 
 
 def _weight_bytes(setting: Setting, gpu: GpuSpec, share: float) -> float:

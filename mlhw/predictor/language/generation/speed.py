@@ -1,18 +1,19 @@
 """Tokens a second: the work's seconds times the fitted factors, with a range and notes on what no reading covers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from math import exp, hypot
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from mlhw.predictor.catalog import GpuSpec, slice_text
-from mlhw.predictor.coefficients import coefficients
+from mlhw.predictor.coefficients import coefficients, with_factors
 from mlhw.predictor.language.generation import work
 from mlhw.predictor.language.generation.engines import LLAMA_CPP, backend_of
 from mlhw.predictor.language.generation.setting import Setting
+from mlhw.predictor.ranges import Gap, class_log_width
+from mlhw.predictor.timing.step import overlapped_s
 from mlhw.spec import Record
 
 Section = Literal["generation", "prompt"]
-LogFactors = Mapping[str, Mapping[str, float]]
 
 # The host queues work while the GPU does it, so the slower of the two nearly sets the pace.
 OVERLAP_POWER = 8
@@ -36,13 +37,6 @@ class Speed(Record):
     high_per_s: float
 
 
-class Gap(NamedTuple):
-    """Something that no published reading covers."""
-
-    note: str
-    log_width: float
-
-
 def token_s(setting: Setting, gpu: GpuSpec) -> float:
     """The mean time of a step that adds a token to each sequence."""
     context = setting.prompt_tokens + setting.job.new_tokens / 2
@@ -53,7 +47,7 @@ def token_s(setting: Setting, gpu: GpuSpec) -> float:
         # Each further sequence costs the arithmetic of a prompt's token. Its share of the reading is counted above.
         further = _scaled(work.prompt_work(setting, gpu, 1, setting.job.batch_size - 1), setting, gpu, "prompt")
         device_s += sum(seconds for kind, seconds in further.items() if kind not in ("weights", "layers"))
-    return float((host_s**OVERLAP_POWER + device_s**OVERLAP_POWER) ** (1 / OVERLAP_POWER))
+    return overlapped_s(host_s, device_s, OVERLAP_POWER)
 
 
 def prompt_s(setting: Setting, gpu: GpuSpec) -> float:
@@ -71,8 +65,7 @@ def images_s(setting: Setting, gpu: GpuSpec) -> float:
 
 def speed_of(per_s: float, setting: Setting, gpu: GpuSpec, section: Section) -> Speed:
     fitted = coefficients()[section]
-    widths = fitted["log_widths"]
-    width = widths.get(range_class(setting, gpu), max(widths.values()))
+    width = class_log_width(fitted, range_class(setting, gpu))
     of_power = gpu.power.log_width * _POWER_DOUBT_SHARE[section] if gpu.power else 0
     factor = exp(hypot(width, of_power, *(gap.log_width for gap in gaps(setting, gpu, section, fitted["covered"]))))
     return Speed(per_s=per_s, low_per_s=per_s / factor, high_per_s=per_s * factor)
@@ -86,7 +79,7 @@ def range_class(setting: Setting, gpu: GpuSpec) -> str:
 
 
 def coverage(setting: Setting, gpu: GpuSpec) -> dict[str, str]:
-    """What a reading of this would be evidence of, as phrases by topic. The fit lists those that it had."""
+    """Phrases that describe this case, by topic. The fit stores those of its readings as `covered`."""
     engine = setting.engine.name
     return {
         "engine": engine,
@@ -98,24 +91,24 @@ def coverage(setting: Setting, gpu: GpuSpec) -> dict[str, str]:
 
 
 def gaps(setting: Setting, gpu: GpuSpec, section: Section, covered: Collection[str]) -> list[Gap]:
-    """What of this job the readings that were fitted do not cover."""
+    """The parts of this job that no fitted reading covers. Each note is a phrase, for `speed_notes` to list."""
     job, topics = setting.job, coverage(setting, gpu)
     if topics["engine"] not in covered:
         rate = "prompt rate" if section == "prompt" else "speed"
-        return [Gap(f"the {rate} of {setting.engine.name}", _LARGE_GAP)]
+        return [Gap(_LARGE_GAP, f"the {rate} of {setting.engine.name}")]
     found = []
     for topic, phrase in topics.items():
         if phrase not in covered:
             # A GGUF format is much like the others, whose bytes it is scaled by.
             is_large = topic != "format" or setting.engine != LLAMA_CPP
-            found.append(Gap(phrase, _LARGE_GAP if is_large else _GAP))
+            found.append(Gap(_LARGE_GAP if is_large else _GAP, phrase))
     if job.batch_size > 1:
-        found.append(Gap("several sequences at once", _LARGE_GAP if section == "generation" else _GAP))
+        found.append(Gap(_LARGE_GAP if section == "generation" else _GAP, "several sequences at once"))
     longest = _LONGEST_IN_LLAMA_CPP if setting.engine == LLAMA_CPP else _LONGEST_IN_OTHERS
     if setting.context > longest:
-        found.append(Gap(f"a context of over {longest:,} tokens", _LARGE_GAP))
+        found.append(Gap(_LARGE_GAP, f"a context of over {longest:,} tokens"))
     if gpu.slice:
-        found.append(Gap("a slice of a GPU", _GAP))
+        found.append(Gap(_GAP, "a slice of a GPU"))
     return found
 
 
@@ -142,9 +135,4 @@ def _architecture_text(gpu: GpuSpec) -> str:
 
 
 def _scaled(ideal: work.Seconds, setting: Setting, gpu: GpuSpec, section: Section) -> work.Seconds:
-    fitted: LogFactors = coefficients()[section]["log_factors"]
-    applying = [(fitted[trait], by) for trait, by in work.traits_of(setting, gpu).items() if trait in fitted]
-    return {
-        kind: seconds * exp(sum(by * factors.get(kind, 0) for factors, by in applying))
-        for kind, seconds in ideal.items()
-    }
+    return with_factors(ideal, work.traits_of(setting, gpu), coefficients()[section]["log_factors"])
