@@ -1,6 +1,5 @@
 """Sentences that can be said in English or Spanish. The wording is in data/phrases, the two side by side."""
 
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from mlhw import money, units
 from mlhw.errors import InputError
-from mlhw.paths import bundled
+from mlhw.paths import bundled, shipped_toml
 
 Language = Literal["en", "es"]
 LANGUAGES: tuple[Language, ...] = get_args(Language)
@@ -84,7 +83,7 @@ def digits(number: str, lang: Language) -> str:
 def phrase_book() -> dict[str, dict[str, str]]:
     book = {}
     for path in sorted((bundled("data") / "phrases").glob("*.toml")):
-        for topic, phrases in tomllib.loads(path.read_text(encoding="utf-8")).items():
+        for topic, phrases in shipped_toml(f"phrases/{path.name}").items():
             book.update({f"{topic}.{name}": wording for name, wording in phrases.items()})
     return book
 
