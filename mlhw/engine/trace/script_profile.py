@@ -13,6 +13,7 @@ import numpy as np
 from mlhw.predictor.job import Variant
 from mlhw.predictor.profiles import ModelProfile, Op, Pass, ScriptFacts, Tensors, WeightGroup, role_of
 from mlhw.predictor.weights import weights_note
+from mlhw.units import and_joined
 
 Report = dict[str, Any]
 
@@ -37,7 +38,8 @@ def profile_from(name: str, facts: Report, traces: list[Report]) -> ModelProfile
     other = {trace["factor"]: trace for trace in traces if trace["autocast"] is (not autocasts)}
     scales = _pair(own) is not None
     traced, resident_bytes = _pass_of(_pair(own) or (own[1], own[1]), part_size)
-    other_pair = _pair(other) if scales else (other[1], other[1]) if 1 in other else None
+    unscaled = (other[1], other[1]) if 1 in other else None
+    other_pair = _pair(other) if scales else unscaled
     switched = _pass_of(other_pair, part_size)[0] if other_pair else traced
     states = facts["state_bytes"] / max(1, facts["trained_bytes"])
     script = ScriptFacts(
@@ -183,6 +185,11 @@ def _notes(facts: Report, script: ScriptFacts) -> list[str]:
         )
     if others := sorted(set(script.optimizer_names) - {*_NAMED_OPTIMIZERS, "SGD"}):
         notes.append(f"The state of {' and '.join(others)} is counted as traced, but its update's time is rough.")
+    if (functions := facts["compiled_functions"]) and not script.compiled:
+        notes.append(
+            f"The script gives {and_joined(functions)} to torch.compile, which mlhw follows only on a module. So the "
+            "times are an eager step's, unless you add --compile, which takes the whole step as compiled."
+        )
     if not script.scales:
         notes.append(FIXED_BATCH_NOTE)
     return notes

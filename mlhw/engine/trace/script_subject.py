@@ -90,4 +90,5 @@ def _why_none(process: ScriptProcess, attempt: _Attempt, time_limit_s: float) ->
         return failures.with_last_lines(process, message)
     torch = next(iter(attempt.of_kind("torch")), None)
     why = failures.why_no_step(process, torch)
-    return f"{why}\n\n{_NO_GPU}" if torch and process.status() and "ModuleNotFoundError" not in why else why
+    lacks_a_module = "ModuleNotFoundError" in process.last_lines()  # of another program, only its output tells
+    return f"{why}\n\n{_NO_GPU}" if torch and process.status() and not lacks_a_module else why

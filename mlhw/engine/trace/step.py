@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -26,6 +27,17 @@ _PRIMES = (10007, 10009, 10037, 10039)
 
 class _FirstLayerError(Exception):
     """Ends a forward pass at the first layer that has weights, with their dtype."""
+
+
+@dataclass
+class _Found:
+    """A model's passes, and what was seen of it in any of them."""
+
+    passes: dict[Variant, Pass] = field(default_factory=dict)
+    notes: set[str] = field(default_factory=set)
+    uses_attention: bool = False
+    uses_bfloat16: bool = False
+    recomputes: bool = False
 
 
 def build_weightless(factory: Callable[[], nn.Module]) -> nn.Module:
@@ -56,7 +68,7 @@ def profile_module(
 ) -> ModelProfile:
     """Trace a weightless model. With `cuda=False` it follows the CPU's rules, to check the tracer.
 
-    A model that is the `users` gets notes on the loss that is assumed. One that `classifies` scores no tokens.
+    `users` marks a user's own model, whose loss is assumed and noted. `classifies` says that it predicts no tokens.
     """
     dtype = torch.int64 if takes_tokens else _input_dtype(model, input_shape)
     if any(isinstance(p, nn.UninitializedParameter) for p in model.parameters()):
@@ -64,47 +76,59 @@ def profile_module(
             model(torch.empty(2, *input_shape, dtype=dtype, device=META))
     sizes = {*input_shape, *(p.numel() for p in model.parameters())}
     batch = next(prime for prime in _PRIMES if all(size % prime for size in sizes if size))
-    passes: dict[Variant, Pass] = {}
     objective = Objective()
     if users:
         inputs = torch.empty(batch, *input_shape, dtype=dtype, device=META)
         objective = users_objective(model, inputs, classifies=classifies)
-    half = _autocast_dtype(model)
-    notes: set[str] = set()
-    uses_attention = uses_bfloat16 = recomputes = False
-    for variant in variants:
-        fused = variant._replace(eager_attention=False)
-        if not uses_attention and fused in passes:
-            continue
-        recorder = Recorder(batch)
-        rules = DeviceRules(recorder, autocast=variant.autocast, eager=variant.eager_attention, cuda=cuda, half=half)
-        traced = _trace(model, objective, (batch, *input_shape), dtype, rules, training=variant.training)
-        uses_bfloat16 |= recorder.saw_bfloat16
-        recomputes |= rules.saw_recomputation
-        uses_attention |= rules.saw_attention
-        passes[variant if uses_attention else fused] = traced
-        notes |= recorder.notes
+    found = _trace_variants(model, objective, (batch, *input_shape), dtype, variants, cuda=cuda)
+    notes = found.notes
     if groups := _weight_groups(model):
         notes.add(weights_note(groups))
-    if recomputes:
+    if found.recomputes:
         notes.add(RECOMPUTES_NOTE)
     trainable = Counter(p.numel() for p in model.parameters() if p.requires_grad)
+    buffer_bytes = sum(buffer.nbytes for buffer in model.buffers()) + sum(map(stored.scale_bytes, model.parameters()))
     return ModelProfile(
         model=name,
         input_shape=input_shape,
         takes_tokens=takes_tokens,
         parameter_sizes=tuple(sorted(trainable.items())),
         frozen_parameters=sum(stored.elements_of(p) for p in model.parameters() if not p.requires_grad),
-        buffer_bytes=sum(buffer.nbytes for buffer in model.buffers())
-        + sum(map(stored.scale_bytes, model.parameters())),
-        uses_attention=uses_attention,
-        passes=passes,
+        buffer_bytes=buffer_bytes,
+        uses_attention=found.uses_attention,
+        passes=found.passes,
         notes=(*objective.notes, *sorted(notes)),
         weight_groups=groups,
-        uses_bfloat16=uses_bfloat16,
-        recomputes=recomputes,
+        uses_bfloat16=found.uses_bfloat16,
+        recomputes=found.recomputes,
         untraced_sample_bytes=objective.untraced_sample_bytes,
     )
+
+
+def _trace_variants(
+    model: nn.Module,
+    objective: Objective,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    variants: Sequence[Variant],
+    *,
+    cuda: bool,
+) -> _Found:
+    """Trace each variant on a batch of this shape. A model without attention needs no pass for its eager form."""
+    found, half = _Found(), _autocast_dtype(model)
+    for variant in variants:
+        fused = variant._replace(eager_attention=False)
+        if not found.uses_attention and fused in found.passes:
+            continue
+        recorder = Recorder(batch=shape[0])
+        rules = DeviceRules(recorder, autocast=variant.autocast, eager=variant.eager_attention, cuda=cuda, half=half)
+        traced = _trace(model, objective, shape, dtype, rules, training=variant.training)
+        found.uses_bfloat16 |= recorder.saw_bfloat16
+        found.recomputes |= rules.saw_recomputation
+        found.uses_attention |= rules.saw_attention
+        found.passes[variant if found.uses_attention else fused] = traced
+        found.notes |= recorder.notes
+    return found
 
 
 def _weight_groups(model: nn.Module) -> tuple[WeightGroup, ...]:

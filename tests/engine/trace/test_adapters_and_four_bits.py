@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from functools import cache
 from itertools import accumulate
 
 import pytest
@@ -116,6 +117,7 @@ def sizes(profile, **job):
     return {"weights": held.weights, "optimizer": held.optimizer, "pass": held.gradients + held.activations}
 
 
+@cache
 def factory(file, name):
     return trace_subject(Subject(f"{file}:{name}", (TOKENS,)), [Variant()])
 
@@ -125,6 +127,7 @@ def test_a_qlora_script_holds_within_3_percent_of_what_its_real_step_does(weight
     facts = profile.script
     assert (facts.optimizer, facts.checkpointing, facts.scales) == ("paged_adamw_8bit", True, True)
     assert ("4 bits", False, LINEAR_PARAMETERS, LINEAR_PARAMETERS // 2) in profile.weight_groups
+    assert "torch.compile" not in " ".join(profile.notes)  # though bitsandbytes compiles functions of its own
     summary = advice.answer_for_script(Question(), profile, None, measure=False).summary
     assert "batch 2, a 4-bit base, PagedAdamW8bit, checkpointing" in summary
     for part, size in sizes(profile, optimizer=facts.optimizer).items():

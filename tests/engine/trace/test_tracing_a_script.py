@@ -50,6 +50,12 @@ def products(profile, batch, autocast=False):
     return sorted(tuple(op.dims_at(batch)[1:]) for op in ops if not op.backward for _ in range(op.calls))
 
 
+def compiles(profile):
+    """Whether the script's job is compiled, and whether it runs as CUDA graphs."""
+    job = own_job(profile, None)
+    return job.compile, job.cuda_graphs
+
+
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory):
     body = """
@@ -117,35 +123,12 @@ def test_a_script_full_of_cuda_is_traced_with_its_amp_and_leaves_its_files_alone
     assert (tmp_path / "best.pt").read_text() == "a week of training"
 
 
-@pytest.mark.parametrize(
-    ("call", "graphs"),
-    [
-        ("model = torch.compile(model, mode='reduce-overhead')", True),
-        ("model = torch.compile(options={'triton.cudagraphs': True})(model)", True),
-        ("model.compile(mode='max-autotune-no-cudagraphs')", False),
-    ],
-)
-def test_a_compiled_model_is_known_to_run_as_cuda_graphs_or_not(tmp_path, call, graphs):
-    profile = traced(
-        tmp_path,
-        f"""
-        model = mlp(32, 10).cuda()
-        {call}
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        for _ in range(100):
-            F.cross_entropy(model(data.tensors[0].cuda()), data.tensors[1].cuda()).backward()
-            optimizer.step(), optimizer.zero_grad()
-        """,
-    )
-    job = own_job(profile, None)
-    assert (job.compile, job.cuda_graphs) == (True, graphs)
-
-
 def test_a_gans_step_has_both_updates_and_not_the_samples_that_it_draws_now_and_then(tmp_path):
     profile = traced(
         tmp_path,
         """
         G, D = mlp(8, 32).cuda(), mlp(32, 1).cuda()
+        D.compile(mode="max-autotune-no-cudagraphs")
         for_g, for_d = torch.optim.RMSprop(G.parameters()), torch.optim.RMSprop(D.parameters())
         for turn, (real, _) in enumerate(DataLoader(data, 20)):
             fake = G(torch.cuda.FloatTensor(20, 8).normal_())
@@ -159,13 +142,17 @@ def test_a_gans_step_has_both_updates_and_not_the_samples_that_it_draws_now_and_
     assert (facts.optimizer_names, facts.optimizer_states) == (("RMSprop", "RMSprop"), 1)
     assert (facts.batch_size, facts.accumulation, facts.samples, facts.one_backward) == (20, 1, 1000, False)
     assert products(profile, 7) == sorted([(7, 64, 8), (7, 32, 64), *[(7, 64, 32), (7, 1, 64)] * 3])
+    assert compiles(profile) == (True, False)
 
 
-def test_bare_weights_on_the_cpu_with_no_optimizer_and_a_single_step(tmp_path):
+def test_bare_weights_on_the_cpu_with_no_optimizer_a_compiled_function_and_a_single_step(tmp_path):
     body = """
         import sys
         weight = torch.randn(32, int(sys.argv[1]), requires_grad=True)
-        F.cross_entropy(data.tensors[0][:40] @ weight, data.tensors[1][:40]).backward()
+        @torch.compile
+        def loss_of(x, y):
+            return F.cross_entropy(x @ weight, y)
+        loss_of(data.tensors[0][:40], data.tensors[1][:40]).backward()
         with torch.no_grad():
             weight -= 0.1 * weight.grad
     """
@@ -173,6 +160,7 @@ def test_bare_weights_on_the_cpu_with_no_optimizer_and_a_single_step(tmp_path):
     profile = script_profiles.trace(Script(path="train", module=True, args=["10"], folder=str(tmp_path)))
     assert (profile.parameters, profile.script.optimizer, profile.script.batch_size) == (320, "none", 40)
     assert products(profile, 5) == [(5, 10, 32)]
+    assert compiles(profile) == (False, False) and "gives loss_of to torch.compile" in " ".join(profile.notes)
 
 
 def test_accumulation_over_padded_batches_takes_the_longest_and_leaves_evaluation_out(tmp_path):
@@ -192,7 +180,7 @@ def test_accumulation_over_padded_batches_takes_the_longest_and_leaves_evaluatio
         def collate(texts):
             return rnn.pad_sequence(texts, True), torch.tensor([len(text) for text in texts])
         texts = [torch.ones(90 if at == 700 else 3 + at % 11, dtype=torch.long) for at in range(800)]
-        model = Tagger().cuda()
+        model = torch.compile(options={"triton.cudagraphs": True})(Tagger().cuda())
         optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
         with torch.no_grad():
             for _ in range(2000):
@@ -208,11 +196,13 @@ def test_accumulation_over_padded_batches_takes_the_longest_and_leaves_evaluatio
     assert (facts.optimizer, facts.checkpointing) == ("sgd_momentum", True)
     assert products(profile, 8) == [(8 * 90, 3, 32)]
     assert "the largest of the first 100 was traced" in " ".join(profile.notes)
+    assert compiles(profile) == (True, True)
 
 
 def test_a_batch_size_that_is_written_into_the_model_is_not_scaled(tmp_path):
     body = """
         model = nn.Sequential(nn.Flatten(0), nn.Unflatten(0, (16, 32)), mlp(32, 10)).cuda()
+        model = torch.compile(model, mode="reduce-overhead")
         for x, y in DataLoader(data, 16):
             F.cross_entropy(model(x.cuda()), y.cuda()).backward()
             for weight in model.parameters():
@@ -221,6 +211,7 @@ def test_a_batch_size_that_is_written_into_the_model_is_not_scaled(tmp_path):
     profile = traced(tmp_path, body)
     assert not profile.scales and "could not be repeated with another batch size" in " ".join(profile.notes)
     assert products(profile, 16) == [(16, 10, 64), (16, 64, 32)]
+    assert compiles(profile) == (True, True)
 
 
 def test_accelerate(tmp_path):
@@ -293,6 +284,7 @@ def test_transformers_trainer_on_eight_billion_frozen_weights_that_are_neither_d
     assert (memory.gradients_mib, memory.optimizer_mib) == (head_mib, 2 * head_mib)
     assert "at 128 tokens, batch 6, bfloat16 weights, AdamW, accumulated in 3 parts" in found.summary
     assert (found.focus.fit, found.work.samples) == ("no", 96)
+    assert "torch.compile" not in " ".join(profile.notes)
 
 
 @pytest.mark.parametrize(

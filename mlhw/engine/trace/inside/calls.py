@@ -10,6 +10,7 @@ from torch.utils import _pytree
 
 from mlhw.engine.trace.blocks import blocks_of
 from mlhw.engine.trace.inside.experiments import map_tensors, tensors_of
+from mlhw.engine.trace.inside.records import weights_of
 from mlhw.engine.trace.inside.steps import Steps
 from mlhw.engine.trace.shapes import META
 
@@ -84,9 +85,7 @@ class Calls:
             return False
         if not self._steps.has_begun:
             return True
-        trained = {
-            id(weight) for one in self._steps.optimizers for group in one.param_groups for weight in group["params"]
-        }
+        trained = set(map(id, weights_of(self._steps.optimizers)))
         weights = model.parameters()
         return not model.training and any(w.requires_grad and (id(w) in trained or not trained) for w in weights)
 

@@ -38,10 +38,16 @@ class Experiment:
 def run_copies(batch: int | None, other_autocast: bool | None, limit_s: float) -> Experiment:
     """Fork a copy for each experiment, in turn. Returns in each copy with its experiment, and last in the original."""
     # A batch of 1 saves copies that any other needs, so it cannot be set against a batch of 2.
-    factors = [] if batch is None else [2, 4] if batch == 1 else [2]
+    factors: list[int] = []
+    if batch is not None:
+        factors = [2, 4] if batch == 1 else [2]
     scales = all(_succeeds(Experiment(factor), limit_s) for factor in factors)
     if other_autocast is not None:
-        for factor in (factors if batch == 1 else [1, *factors]) if scales else [1]:
+        if not scales:
+            factors = [1]
+        elif batch != 1:
+            factors = [1, *factors]
+        for factor in factors:
             _succeeds(Experiment(factor, other_autocast), limit_s)
     return _current[0]
 
@@ -86,7 +92,12 @@ def map_tensors(change: Any, value: Any) -> Any:
 
 def tensors_of(value: Any) -> list[Tensor]:
     found: list[Tensor] = []
-    map_tensors(lambda tensor: (found.append(tensor), tensor)[1], value)  # type: ignore[func-returns-value]
+
+    def keep(tensor: Tensor) -> Tensor:
+        found.append(tensor)
+        return tensor
+
+    map_tensors(keep, value)
     return found
 
 

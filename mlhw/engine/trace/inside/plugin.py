@@ -23,7 +23,7 @@ from mlhw.engine.trace.inside.device import StandIn
 from mlhw.engine.trace.inside.downloads import skip_weights
 from mlhw.engine.trace.inside.ledger import Ledger
 from mlhw.engine.trace.inside.steps import Steps
-from mlhw.engine.trace.inside.values import is_machinery
+from mlhw.engine.trace.inside.values import is_machinery, is_scripts_own
 from mlhw.engine.trace.pretrained import from_configs
 from mlhw.engine.trace.shapes import META
 
@@ -197,18 +197,25 @@ def _stand_in_for_bitsandbytes(module: Any) -> None:
 
 
 def _run_eagerly(steps: Steps) -> None:
-    def leave(model: Any = None, **options: Any) -> Any:
+    """Have torch.compile change nothing, and record what it was asked to compile."""
+
+    def leave_as_it_is(model: Any = None, **options: Any) -> Any:
         if model is None:
-            return partial(leave, **options)
-        is_off = options.get("disable") or options.get("backend") in ("eager", "aot_eager")
-        if isinstance(model, nn.Module) and not is_off:
+            return partial(leave_as_it_is, **options)
+        if options.get("disable") or options.get("backend") in ("eager", "aot_eager"):
+            return model
+        if isinstance(model, nn.Module):
             steps.compiled = True
             steps.cuda_graphs |= options.get("mode") in ("reduce-overhead", "max-autotune")
             steps.cuda_graphs |= bool((options.get("options") or {}).get("triton.cudagraphs"))
+        elif is_scripts_own(sys._getframe(1).f_code.co_filename):  # libraries compile helpers that may never run
+            steps.compiled_functions.add(getattr(model, "__name__", type(model).__name__))
         return model
 
-    patched.compile = leave
-    patched.nn.Module.compile = lambda module, *_, **options: leave(module, **options) and None
+    def compile_in_place(module: nn.Module, *_: Any, **options: Any) -> None:
+        leave_as_it_is(module, **options)
+
+    patched.compile, patched.nn.Module.compile = leave_as_it_is, compile_in_place
 
     # Under inference mode, operators would arrive whole that are otherwise taken apart first.
     def enter(block: Any) -> None:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+
+def weights_of(optimizers: Iterable[Any]) -> list[Tensor]:
+    """The weights that these optimizers hold, frozen ones included."""
+    return [weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]]
 
 
 class Part(NamedTuple):

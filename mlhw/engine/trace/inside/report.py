@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mlhw.engine.trace import stored
 from mlhw.engine.trace.inside.experiments import tensors_of
 from mlhw.engine.trace.inside.ledger import Block, Ledger
-from mlhw.engine.trace.inside.records import Step
+from mlhw.engine.trace.inside.records import Step, weights_of
 
 _HALF_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -95,7 +95,7 @@ def _name_of(optimizer: Any) -> str:
 
 def _trained(step: Step) -> list[Tensor]:
     """The weights that were updated. An optimizer may also hold frozen ones."""
-    held = [weight for one in step.optimizers for group in one.param_groups for weight in group["params"]]
+    held = weights_of(step.optimizers)
     return _distinct([*step.updated_by_hand, *(weight for weight in held if id(weight) in step.with_gradients)])
 
 

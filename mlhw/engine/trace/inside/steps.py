@@ -16,7 +16,7 @@ from mlhw.engine.trace.inside import report
 from mlhw.engine.trace.inside.experiments import Enlarger, Experiment, run_copies, tensors_of
 from mlhw.engine.trace.inside.ledger import Ledger
 from mlhw.engine.trace.inside.loaders import Loaders
-from mlhw.engine.trace.inside.records import Part, Step
+from mlhw.engine.trace.inside.records import Part, Step, weights_of
 
 _USUAL_STEP = 3  # the first makes the optimizer's state, and the second often follows a log or a sample
 _SLOW_STEP_S = 3.0
@@ -39,6 +39,7 @@ class Steps:
         self.batch_hint: int | None = None  # as a layer that takes time first has shown it
         self.may_skip = True  # the repeats of an accumulated batch
         self.compiled = self.cuda_graphs = False
+        self.compiled_functions: set[str] = set()
         self.notes: list[str] = []
         self._trace_from: int = settings["trace_step"] or _USUAL_STEP
         self._patience: int = settings["patience"]
@@ -122,8 +123,7 @@ class Steps:
         if not self.step.parts:
             return
         self.step.optimizers.append(optimizer)
-        held = [weight for group in optimizer.param_groups for weight in group["params"]]
-        self.step.with_gradients.update(id(weight) for weight in held if weight.grad is not None)
+        self.step.with_gradients.update(id(weight) for weight in weights_of([optimizer]) if weight.grad is not None)
         self._idle_updates += 1
         channel.send("update")
         if not any(optimizer is known for known in self._updated):
@@ -140,10 +140,7 @@ class Steps:
         self._notice_manual_update()
 
     def _all_have_updated(self) -> bool:
-        def weights_of(optimizers: Any) -> set[int]:
-            return {id(weight) for one in optimizers for group in one.param_groups for weight in group["params"]}
-
-        return weights_of(self.optimizers) <= weights_of(self._updated)
+        return set(map(id, weights_of(self.optimizers))) <= set(map(id, weights_of(self._updated)))
 
     def _notice_manual_update(self) -> None:
         if changed := [self._awaited[key] for key in self.ledger.written.intersection(self._awaited)]:
@@ -217,4 +214,5 @@ class Steps:
         if not self.experiment.is_copy:
             facts = report.facts_of(step, self.ledger) | self.loaders.facts()
             facts |= {"compiled": self.compiled, "cuda_graphs": self.cuda_graphs}
+            facts["compiled_functions"] = sorted(self.compiled_functions)
             channel.send("facts", step=step.number, remarks=self.notes, **facts)

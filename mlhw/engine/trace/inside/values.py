@@ -24,6 +24,7 @@ _MOST_FLOAT_BYTES, _MOST_OTHER_BYTES = 2**18, 2**26
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _MLHW = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(__file__)))) + os.sep
 _PYTHON = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = "-packages" + os.sep  # ends the name of the folder of installed libraries
 # A gradient scaler reads whether it overflowed, and an optimizer its count of steps. Neither changes the step.
 _ROUTINE_READERS = (_TORCH + "amp", _TORCH + "optim")
 
@@ -126,6 +127,11 @@ def is_machinery(file: str) -> bool:
     return file.startswith((_TORCH, _MLHW))
 
 
+def is_scripts_own(file: str) -> bool:
+    """Whether a file is the script or one of its local modules, and not part of an installed library."""
+    return _INSTALLED not in file and not is_machinery(file)
+
+
 def _asking_line() -> str | None:
     """The innermost line of the script or its libraries that is being run. None for torch's own routine reads."""
     frame: Any = sys._getframe()
@@ -133,9 +139,9 @@ def _asking_line() -> str | None:
         file = frame.f_code.co_filename
         if file.startswith(_ROUTINE_READERS):
             return None
-        installed = "-packages" + os.sep
-        is_python = file.startswith("<") or (file.startswith(_PYTHON) and installed not in file)
+        is_python = file.startswith("<") or (file.startswith(_PYTHON) and _INSTALLED not in file)
         if not (is_python or is_machinery(file)):
-            return f"{file.rpartition(installed)[2] if installed in file else os.path.basename(file)}:{frame.f_lineno}"
+            name = file.rpartition(_INSTALLED)[2] if _INSTALLED in file else os.path.basename(file)
+            return f"{name}:{frame.f_lineno}"
         frame = frame.f_back
     return None
