@@ -41,10 +41,14 @@ def mlhw(*arguments, status=0, env=None, cwd=None):
 
 
 def mlhw_json(*arguments, **options):
+    return strict_json(mlhw(*arguments, "--json", **options).stdout)
+
+
+def strict_json(text):
     def refuse(constant):
         raise AssertionError(f"{constant} is not strict JSON")
 
-    return json.loads(mlhw(*arguments, "--json", **options).stdout, parse_constant=refuse)
+    return json.loads(text, parse_constant=refuse)
 
 
 def workers_of(home):

@@ -1,11 +1,10 @@
 import pytest
 
-from tests.support import mlhw, mlhw_json
+from tests.in_process import mlhw, mlhw_json
 
 TABLE = "clase;año;peso\n" + "".join(f"{'ab'[n % 2]};{2000 + n % 7};{n},5\n" for n in range(20))
 
 
-@pytest.mark.slow
 def test_a_table_is_inspected_named_listed_and_forgotten(tmp_path):
     (tmp_path / "datos.csv").write_text(TABLE, encoding="cp1252")
     found = mlhw_json("data", "inspect", "datos.csv", "--target", "clase", cwd=tmp_path)

@@ -7,7 +7,8 @@ from mlhw.advisor.question import Question
 from mlhw.errors import InputError
 from mlhw.lab.estimates.advice import answer
 from mlhw.lab.estimates.table.case_tables import PREDICTED_COLUMNS, as_csv, predict_table
-from tests.support import mlhw, mlhw_json
+from tests.in_process import mlhw_json
+from tests.support import mlhw
 
 CLEAN = (
     "model,gpu,batch_size,image_size,precision\n"

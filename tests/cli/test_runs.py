@@ -10,6 +10,7 @@ from mlhw import cli
 from mlhw.lab.runs import commands, history, queueing
 from mlhw.machine.devices import usable_devices
 from mlhw.spec import RunSpec
+from tests import in_process
 from tests.made_runs import finished_events
 from tests.support import mlhw, mlhw_json, until
 
@@ -39,8 +40,8 @@ def test_a_real_run_prints_the_documented_keys_and_is_stored():
     assert run["first_epoch_s"] == run["epochs"][0]["train_s"]
     assert sum(run["phases"].values()) == pytest.approx(run["wall_s"], rel=0.02)
     assert run["machine"]["versions"]["torch"]
-    assert mlhw_json("runs") == [run] == [mlhw_json("show", run["id"][:6])]
-    assert "Steady epoch" in mlhw("show", run["id"]).stdout
+    assert in_process.mlhw_json("runs") == [run] == [in_process.mlhw_json("show", run["id"][:6])]
+    assert "Steady epoch" in in_process.mlhw("show", run["id"]).stdout
 
 
 @pytest.mark.slow
@@ -73,16 +74,15 @@ def test_a_diverged_run_has_strict_json_and_no_best_accuracy():
         ("import absent.zip", "absent.zip"),
     ],
 )
-@pytest.mark.slow
 def test_bad_input_gets_its_cause_and_queues_nothing(arguments, cause):
-    assert cause in mlhw(*arguments.split(), status=2).stderr
+    assert cause in in_process.mlhw(*arguments.split(), status=2).stderr
     assert history.list_runs() == []
 
 
 @pytest.mark.slow
 def test_the_command_shown_for_a_run_repeats_it(stand_in_engine):
     spec = RunSpec(model="mlp:*-8-*", epochs=1, lr=0.01, seed=3, checkpointing=True, options={"capture": False})
-    again = mlhw_json(*shlex.split(commands.command_for(spec))[1:])
+    again = in_process.mlhw_json(*shlex.split(commands.command_for(spec))[1:])
     assert history.get_run(again["id"]).spec == spec
 
 
@@ -90,13 +90,13 @@ def test_the_command_shown_for_a_run_repeats_it(stand_in_engine):
 def test_a_study_runs_its_grid_and_a_second_go_joins_it(stand_in_engine, tmp_path):
     plan = tmp_path / "two.toml"
     plan.write_text('model = "mlp"\nepochs = 2\nbatch_sizes = [8, 16]\nrepeats = 1')
-    first, second = mlhw_json("study", plan), mlhw_json("study", plan)
+    first, second = in_process.mlhw_json("study", plan), in_process.mlhw_json("study", plan)
     assert [(run["spec"]["batch_size"], run["status"]) for run in first["runs"]] == [
         (8, "succeeded"),
         (16, "succeeded"),
     ]
     assert first["id"] == second["id"]
-    assert len(mlhw_json("studies")[0]["runs"]) == 4
+    assert len(in_process.mlhw_json("studies")[0]["runs"]) == 4
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 from mlhw.lab import studies
 from mlhw.lab.runs import queueing
 from tests import made_runs
-from tests.support import mlhw
+from tests.in_process import mlhw
 
 
 def test_show_splits_the_step_and_names_the_bottleneck_as_the_run_page_does():

@@ -10,7 +10,7 @@ from mlhw.errors import InputError
 from mlhw.lab import data
 from mlhw.spec import RunSpec
 from mlhw.workloads import titles
-from tests.support import mlhw
+from tests.in_process import mlhw
 
 TABLE = ("kind,size,shade\n" + "".join(f"{'ab'[n % 2]},{n}.5,{'xyz'[n % 3]}\n" for n in range(20))).encode()
 

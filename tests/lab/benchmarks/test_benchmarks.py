@@ -13,7 +13,7 @@ from mlhw.report.charts.benchmark_charts import charts_for
 from mlhw.results import Machine, Notice, Reading, Setup
 from mlhw.workloads import bench_options
 from mlhw.workloads.bench_options import DETECTOR
-from tests.support import mlhw, mlhw_json
+from tests.in_process import mlhw, mlhw_json
 
 
 def finished(name, *events, device="cpu", machine="here", **values):

@@ -15,7 +15,7 @@ from mlhw.predictor.catalog import find_gpu
 from mlhw.results import Epoch, Gpu, Machine, Notice, Run, Setup
 from mlhw.spec import RunSpec
 from mlhw.store import runs
-from tests.support import mlhw, mlhw_json
+from tests.in_process import mlhw, mlhw_json
 
 BERT = {"model": "transformers:bert-base", "seq_len": 512, "classes": 2, "precision": "amp"}
 CNN = RunSpec(model="torchvision:resnet50", dataset="cifar10", batch_size=512, device="cuda")

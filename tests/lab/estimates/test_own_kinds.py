@@ -9,8 +9,8 @@ from mlhw.machine.snapshot import machine_name
 from mlhw.predictor.catalog import find_gpu
 from mlhw.report import tables
 from mlhw.results import Gpu, Machine
+from tests.in_process import mlhw_json
 from tests.lab.estimates.test_advice import BERT, CNN, ask, on, store
-from tests.support import mlhw_json
 
 AIR, PRO = "MacBook Air M2 16 GB", "Apple M2 Pro 16-core 32 GB"
 JOB = {"model": CNN.model, "dataset": CNN.dataset, "batch_size": CNN.batch_size}

@@ -12,7 +12,7 @@ from mlhw.predictor.memory.gpu_peak import predict_memory
 from mlhw.predictor.remedies import SAMPLES_THAT_FIT
 from mlhw.results import Gpu, Machine, Reading, Setup
 from mlhw.spec import RunSpec
-from tests.support import mlhw_json
+from tests.in_process import mlhw_json
 
 IMAGENET = datasets.describe("cifar10").but(input_shape=(3, 224, 224), classes=tuple(map(str, range(1000))))
 

@@ -13,8 +13,8 @@ from mlhw.lab.exchange import bundles
 from mlhw.lab.runs import history, queueing
 from mlhw.lab.studies import saved_studies
 from mlhw.spec import RunSpec
+from tests.in_process import mlhw_json
 from tests.made_runs import finished, finished_events
-from tests.support import mlhw_json
 
 RUNS = [finished("first"), finished("second")]
 BUNDLE = packing.pack(RUNS)
@@ -39,7 +39,6 @@ def as_file(folder, content):
     return file
 
 
-@pytest.mark.slow
 def test_a_study_arrives_whole_in_another_home_and_only_once(tmp_path, monkeypatch):
     runs = [queueing.record(finished_events(name)) for name in ("año", "b")]
     saved = saved_studies.save_comparison("mine", [run.id for run in runs])

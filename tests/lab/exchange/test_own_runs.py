@@ -8,7 +8,7 @@ from mlhw.lab.exchange import bundles
 from mlhw.lab.exchange.own_runs import import_file
 from mlhw.lab.runs import history
 from mlhw.lab.studies import comparisons, saved_studies
-from tests.support import mlhw, mlhw_json
+from tests.in_process import mlhw, mlhw_json
 
 CLEAN = """\
 epoch,train_s,loss,accuracy,device,batch_size

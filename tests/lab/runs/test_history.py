@@ -13,8 +13,8 @@ from mlhw.lab.runs import history, published, queueing
 from mlhw.lab.studies import deletion, saved_studies
 from mlhw.spec import RunSpec
 from mlhw.store import database
+from tests.in_process import mlhw, mlhw_json
 from tests.made_runs import finished, finished_events
-from tests.support import mlhw, mlhw_json
 
 
 @pytest.fixture
@@ -68,7 +68,6 @@ def test_a_comparison_is_saved_once_renamed_and_deleted_without_its_runs():
 
 
 @pytest.mark.parametrize("start", [0, 4096])
-@pytest.mark.slow
 def test_doctor_rebuilds_a_damaged_store_from_the_logs_and_keeps_the_file(home, start):
     runs = [history.annotate(queueing.record(finished_events()).id, name=name, note="n") for name in "ab"]
     saved = saved_studies.save_comparison("mine", [run.id for run in runs])

@@ -15,7 +15,8 @@ from mlhw.results import ComparisonOptions, DeletedRun, Reading, SavedStudy
 from mlhw.spec import RunSpec, Study
 from mlhw.store import studies
 from tests.analysis.made_up import repeats, run
-from tests.support import mlhw, mlhw_json, stop_worker
+from tests.in_process import mlhw, mlhw_json
+from tests.support import stop_worker
 
 
 def stored(runs):

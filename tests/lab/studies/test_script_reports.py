@@ -14,7 +14,7 @@ from mlhw.lab.studies import comparisons, predicted_gpus, reports
 from mlhw.report.charts.figures import plot
 from mlhw.report.document import render
 from tests.analysis.made_up import imported, on_cluster_and_colab, run, script
-from tests.support import mlhw
+from tests.in_process import mlhw
 
 MARKUP = "=1+1 <b>x</b> **y** [a](http://example.org)"
 

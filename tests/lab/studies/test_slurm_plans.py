@@ -14,6 +14,7 @@ from mlhw.lab.runs import history
 from mlhw.lab.studies import plans, slurm
 from mlhw.lab.studies.slurm import SlurmOptions
 from mlhw.spec import RunSpec, Study
+from tests import in_process
 from tests.support import mlhw
 
 
@@ -115,7 +116,7 @@ def test_bad_options_are_refused_by_name(options, message):
 def test_without_slurm_the_way_out_is_named():
     with pytest.raises(InputError, match="login node"):
         slurm.submit_study("quick")
-    assert "Add --slurm" in mlhw("study", "quick", "--partition=gpu", status=2).stderr
+    assert "Add --slurm" in in_process.mlhw("study", "quick", "--partition=gpu", status=2).stderr
 
 
 def test_a_job_never_loads_the_store():
