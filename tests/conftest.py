@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import uuid
@@ -11,6 +12,22 @@ from tests.support import need, stop_worker
 
 pytest_plugins = ["tests.services", "tests.old_sqlite"]
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+# Its last arguments are SOURCE -lm -o LIBRARY.
+REMEMBERING_GCC = """#!/bin/bash
+[[ ${{@: -3:2}} == "-lm -o" ]] || exec {compiler} "$@"
+kept={folder}/$({{ echo "${{@:1:$#-4}}"; cat "${{@: -4:1}}"; }} | cksum | tr ' ' -)
+cp "$kept" "${{@: -1}}" 2>/dev/null && exit
+{compiler} "$@" && cp "${{@: -1}}" "$kept.$$" && mv "$kept.$$" "$kept"
+"""
+
+
+def _remembering(compiler, base):
+    """A folder with a `gcc` that builds each kernel once, though every test has a home and a cache of its own."""
+    folder = base / "compiler"
+    folder.mkdir()
+    (folder / "gcc").write_text(REMEMBERING_GCC.format(compiler=compiler, folder=folder))
+    (folder / "gcc").chmod(0o755)
+    return folder
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,6 +42,8 @@ def _never_the_users_home(tmp_path_factory):
         patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
         # For the same reason, any run that a page launches would count as disturbed.
         patch.setenv("MLHW_MEASURE_AGAIN", "0")
+        if compiler := shutil.which("gcc"):
+            patch.setenv("PATH", str(_remembering(compiler, tmp_path_factory.getbasetemp())), prepend=os.pathsep)
         yield
 
 

@@ -25,7 +25,7 @@ _CNN = RunSpec(model="smallcnn", dataset="digits", image_size=12, batch_size=_BA
 _FORCED: dict[str, OptionValue] = {"capture": True, "channels_last": True}
 _TOLERANCE = {"fp32": 1e-3, "tf32": 1e-2}  # on a loss that falls by several tenths
 _HALF_TOLERANCE = 3e-2
-_COMPILED = ("skip_zeros", "fuse_pooling")
+_COMPILED = ("skip_zeros", "fuse_pooling", "join_calls")
 _LEFT_OFF = {
     "keep_memory": "It needs glibc's allocator, and memory to spare.",
     "fit_threads": "The threads were named, or fewer would not have been faster.",

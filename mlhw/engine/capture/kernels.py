@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from mlhw.engine.capture import products
+from mlhw.engine.capture import block_products, products, taps
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo, fastest_times, winner
 
 Kernel = Callable[..., Any]
-_WORTH_TIMING = 2_000_000  # multiplications; below this, oneDNN's set-up costs more than it can save
+WORTH_TIMING = 2_000_000  # multiplications; below this, oneDNN's set-up costs more than it can save
 _SMALL_MAP_PLACES = 16  # in the output of one image
 _BUDGET_S = 0.04
 
@@ -29,30 +29,40 @@ def bias_gradient_apart(gradient: torch.Tensor, *args: Any) -> tuple[torch.Tenso
 def _alternatives(call: Call) -> list[Kernel]:
     if call.kwargs:
         return []
-    if call.function in (aten.mm.default, aten.addmm.default):
+    if call.function in (aten.mm.default, aten.addmm.default, aten.bmm.default):
         left, right = call.args[-2:]
-        if prod(left.shape) * right.shape[1] < _WORTH_TIMING:
+        return _for_product(call) if prod(left.shape) * right.shape[-1] >= WORTH_TIMING else []
+    if call.function in (aten.convolution.default, aten.convolution_backward.default):
+        return _for_convolution(call)
+    return []
+
+
+def _for_product(call: Call) -> list[Kernel]:
+    left, right = call.args[-2:]
+    in_c = left.dtype == torch.float32 and block_products.is_available()
+    if call.function is aten.addmm.default:
+        if call.args[0].shape != right.shape[1:]:
             return []
-        if call.function is aten.addmm.default:
-            return [products.onednn_addmm] if call.args[0].shape == right.shape[1:] else []
+        return [products.onednn_addmm, block_products.own_addmm] if in_c else [products.onednn_addmm]
+    kernels: list[Kernel] = [block_products.own_mm] if in_c else []
+    if call.function is aten.mm.default:
+        kernels.append(products.onednn_mm)
         if left.strides[0] == 1 and right.strides[1] == 1:
-            return [products.onednn_mm, products.onednn_mm_transposed, products.mm_as_convolution]
-        return [products.onednn_mm]
-    kernels: list[Kernel] = []
-    if call.function is aten.convolution.default and _is_small_map(Convolution.of(call)):
-        kernels.append(products.convolution_by_matrices)
-    if call.function is aten.convolution_backward.default:
-        _, _, for_bias = call.args[-1]
-        if for_bias:
-            kernels.append(bias_gradient_apart)
-        if _is_small_map(Convolution.of(call)):
-            kernels.append(products.gradients_by_matrices)
+            kernels += [products.onednn_mm_transposed, products.mm_as_convolution]
     return kernels
 
 
-def _is_small_map(convolution: Convolution) -> bool:
-    is_small = prod(convolution.output.shape[2:]) <= _SMALL_MAP_PLACES
-    return is_small and convolution.is_plain_2d and convolution.multiplications >= _WORTH_TIMING
+def _for_convolution(call: Call) -> list[Kernel]:
+    convolution, is_forward = Convolution.of(call), call.function is aten.convolution.default
+    kernels: list[Kernel] = []
+    if not is_forward and call.args[-1][-1]:
+        kernels.append(bias_gradient_apart)
+    if convolution.is_plain_2d and convolution.multiplications >= WORTH_TIMING:
+        if prod(convolution.output.shape[2:]) <= _SMALL_MAP_PLACES:
+            kernels.append(products.convolution_by_matrices if is_forward else products.gradients_by_matrices)
+        if taps.suits(convolution) and block_products.is_available():
+            kernels.append(taps.convolution_by_taps if is_forward else taps.gradients_by_taps)
+    return kernels
 
 
 def pick_kernels(tape: Tape, backend: Backend) -> int:

@@ -1,4 +1,4 @@
-"""Compile a shipped C kernel for this CPU and one convolution's sizes, once, and call it on tensors."""
+"""Compile C for this CPU, once, and call it on tensors."""
 
 import ctypes
 import hashlib
@@ -17,7 +17,8 @@ from mlhw import paths
 from mlhw.engine.capture.tape import Convolution
 from mlhw.machine import snapshot
 
-_FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC")
+_FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-shared", "-fPIC")
+_COMMON = Path(__file__).with_name("common.h")
 _COMPILERS = ("gcc", "cc", "clang")
 _TIMEOUT_S = 120
 _WORTH_COMPILING = 10_000_000  # multiplications in the forward pass
@@ -59,40 +60,48 @@ def convolution_sizes(
 
 def run(kernel: Any, n_images: int, *arguments: torch.Tensor | int | None) -> None:
     """Call a kernel on torch's threads, with each tensor as the address of its channels-last values."""
-    laid_out = [_dense(given) if isinstance(given, torch.Tensor) else given for given in arguments]
+    laid_out = [dense(given) if isinstance(given, torch.Tensor) else given for given in arguments]
     plain = [given.data_ptr() if isinstance(given, torch.Tensor) else given for given in laid_out]
     if kernel(n_images, min(n_images, torch.get_num_threads()), *plain):
         raise MemoryError
 
 
-def _dense(tensor: torch.Tensor) -> torch.Tensor:
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor with no gaps between its values, and channels-last if it has four dimensions."""
     return tensor.contiguous(memory_format=torch.channels_last if tensor.dim() == 4 else torch.contiguous_format)
 
 
 def library(source: Path, sizes: dict[str, int]) -> ctypes.CDLL:
-    """Build and load a kernel: for torch's threads if the compiler has OpenMP, or else for one thread."""
-    options = [*_FLAGS, *(f"-D{name}={size:d}" for name, size in sizes.items())]
+    """Build and load a shipped kernel, with its sizes as macros."""
+    macros = "".join(f"#define {name} {size:d}\n" for name, size in sizes.items())
+    return library_from(source.stem, macros + source.read_text(encoding="utf-8"))
+
+
+def library_from(name: str, code: str) -> ctypes.CDLL:
+    """Build and load C code: for torch's threads if the compiler has OpenMP, or else for one thread."""
+    code, options = _COMMON.read_text(encoding="utf-8") + code, list(_FLAGS)
     if platform.system() == "Darwin":
         # Apple's clang has no OpenMP, and another compiler's would load a second runtime, which aborts beside torch's.
         if platform.machine() == "arm64":  # where older ones refuse this flag, and the default suits every chip
             options.remove("-march=native")
     else:
         with suppress(NoCompilerError):  # GCC's runtime is torch's own on Linux, so both use one pool of threads
-            return _built(source, [*options, "-fopenmp"])
-    return _built(source, options)
+            return _built(name, code, [*options, "-fopenmp"])
+    return _built(name, code, options)
 
 
-def _built(source: Path, options: list[str]) -> ctypes.CDLL:
+def _built(name: str, code: str, options: list[str]) -> ctypes.CDLL:
     # A cluster's nodes share a home folder, and one node's instructions can crash another.
-    key = hashlib.sha256(source.read_bytes() + repr((options, snapshot.cpu_features())).encode()).hexdigest()[:24]
-    built = paths.cache_dir() / "kernels" / f"{source.stem}-{key}.so"
+    key = hashlib.sha256(repr((code, options, snapshot.cpu_features())).encode()).hexdigest()[:24]
+    built = paths.cache_dir() / "kernels" / f"{name}-{key}.so"
     with suppress(OSError):  # absent, damaged, or built against another system's libraries
         return ctypes.CDLL(str(built))
     try:
         compiler = _compiler()
         with TemporaryDirectory() as folder:
-            draft = Path(folder) / built.name
-            done = _command(compiler, *options, str(source), "-o", str(draft))
+            source, draft = Path(folder) / f"{name}.c", Path(folder) / built.name
+            source.write_text(code, encoding="utf-8")
+            done = _command(compiler, *options, str(source), "-lm", "-o", str(draft))
             if done.returncode:
                 cause = done.stderr.partition("error: ")[2] or done.stderr
                 raise NoCompilerError(f"{Path(compiler).name} failed: {cause}")

@@ -4,32 +4,17 @@
  * The sizes are macros, as in pooled_gradients.c; TALL and WIDE are the pooled height and width, and RELU is 0 or 1.
  * O is a multiple of 16.
  */
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef _OPENMP
-#include <omp.h>
-#else /* the pragmas are ignored, and one thread does all the work */
-#define omp_get_thread_num() 0
-#endif
-
-#if defined(__AVX512F__)
-enum { LANES = 16, MOST_VECTORS = 4 };
-#elif defined(__AVX__)
-enum { LANES = 8, MOST_VECTORS = 2 };
-#else
-enum { LANES = 4, MOST_VECTORS = 2 };
-#endif
-
 enum {
+    MOST_VECTORS = LANES == 16 ? 4 : 2,
     VECTORS = O % (MOST_VECTORS * LANES) == 0 ? MOST_VECTORS : O % (2 * LANES) == 0 ? 2 : 1,
     GROUP = VECTORS * LANES, /* output channels computed together, for each of a window's four places */
     ROW = KW * C,
     PITCH = (W + 2 * PW) * C,
 };
 
-typedef float vector __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef int32_t integers __attribute__((vector_size(LANES * 4)));
 typedef int64_t long_integers __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
 
@@ -38,7 +23,6 @@ typedef struct {
     _Alignas(64) float input[(H + 2 * PH) * PITCH]; /* one image, with its padding */
 } workspace;
 
-#define EACH(i, n) for (int64_t i = 0; i < (n); i++)
 #define EACH_SUM _Pragma("GCC unroll 4") EACH(k, 4) _Pragma("GCC unroll 4") EACH(v, VECTORS)
 #define CHOOSE(mask, yes, no) (((mask) & (integers)(yes)) | (~(mask) & (integers)(no)))
 

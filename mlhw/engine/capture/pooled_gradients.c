@@ -8,37 +8,22 @@
  *   O, OW           the convolution's channels and width        PLACES  pooled values of one channel of one image
  *   KH, KW          the kernel      SH, SW  its strides         PH, PW  its padding
  */
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef _OPENMP
-#include <omp.h>
-#else /* the pragmas are ignored, and one thread does all the work */
-#define omp_get_thread_num() 0
-#define omp_get_num_threads() 1
-#endif
-
-#if defined(__AVX512F__)
-enum { WIDEST = 16, REGISTERS = 32 };
-#elif defined(__AVX__)
-enum { WIDEST = 8, REGISTERS = 16 };
-#else
-enum { WIDEST = 4, REGISTERS = 16 };
-#endif
-
 enum {
+    REGISTERS = LANES == 16 ? 32 : 16,
     ROW = KW * BLOCK, /* one row of the kernel meets this many adjacent floats */
-    LANES = ROW <= 4 || WIDEST == 4 ? 4 : ROW <= 8 ? 8 : WIDEST,
-    VECTORS = (ROW + LANES - 1) / LANES, /* lanes past ROW hold zero weights, and their sums are never read */
+    SPAN = ROW <= 4 || LANES == 4 ? 4 : ROW <= 8 ? 8 : LANES,
+    VECTORS = (ROW + SPAN - 1) / SPAN, /* lanes past ROW hold zero weights, and their sums are never read */
     ROWS = KH * VECTORS <= REGISTERS - 4 ? KH : 1, /* kernel rows that fit in registers together */
-    FILTER = KH * VECTORS * LANES,
+    FILTER = KH * VECTORS * SPAN,
     PACKED = C / BLOCK * O * FILTER,
     PITCH = (W + 2 * PW) * BLOCK,
-    PLANE = (H + 2 * PH) * PITCH + VECTORS * LANES,
+    PLANE = (H + 2 * PH) * PITCH + VECTORS * SPAN,
 };
 
-typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+typedef float span __attribute__((vector_size(SPAN * sizeof(float)), aligned(sizeof(float)), may_alias));
 typedef struct { uint32_t offset; float gradient; } entry;
 
 /* One thread's working memory. The planes hold one block of one image, with its padding. */
@@ -52,12 +37,11 @@ typedef struct {
     entry entries[O][PLACES + 1];
 } workspace;
 
-#define EACH(i, n) for (int64_t i = 0; i < (n); i++)
 #define EACH_VECTOR _Pragma("GCC unroll 16") EACH(r, ROWS) _Pragma("GCC unroll 32") EACH(v, VECTORS)
-#define AT(plane, r, v) (*(vector *)((plane) + (r) * PITCH + (v) * LANES))
+#define AT(plane, r, v) (*(span *)((plane) + (r) * PITCH + (v) * SPAN))
 
 static inline int64_t packed_at(int64_t o, int64_t row, int64_t column, int64_t block) {
-    return (block * O + o) * FILTER + row * VECTORS * LANES + column * BLOCK;
+    return (block * O + o) * FILTER + row * VECTORS * SPAN + column * BLOCK;
 }
 
 static void list_entries(workspace *restrict own, const float *gradient, int64_t channel_stride, int64_t place_stride,
@@ -82,7 +66,7 @@ static void list_entries(workspace *restrict own, const float *gradient, int64_t
 
 static void add_to_weights(workspace *restrict own, int64_t block) {
     EACH(o, O) for (int top = 0; top < KH; top += ROWS) {
-        vector *stored = (vector *)(own->weight_sums + packed_at(o, top, 0, block)), sums[ROWS][VECTORS];
+        span *stored = (span *)(own->weight_sums + packed_at(o, top, 0, block)), sums[ROWS][VECTORS];
         EACH_VECTOR sums[r][v] = stored[r * VECTORS + v];
         for (const entry *e = own->entries[o], *end = e + own->count[o]; e < end; e++) {
             const float *patch = own->input + e->offset + top * PITCH, gradient = e->gradient;
@@ -95,7 +79,7 @@ static void add_to_weights(workspace *restrict own, int64_t block) {
 static void add_to_input(workspace *restrict own, int64_t block) {
     memset(own->input_sums, 0, sizeof own->input_sums);
     EACH(o, O) for (int top = 0; top < KH; top += ROWS) {
-        vector *stored = (vector *)(own->weights + packed_at(o, top, 0, block)), weights[ROWS][VECTORS];
+        span *stored = (span *)(own->weights + packed_at(o, top, 0, block)), weights[ROWS][VECTORS];
         EACH_VECTOR weights[r][v] = stored[r * VECTORS + v];
         for (const entry *e = own->entries[o], *end = e + own->count[o]; e < end; e++) {
             float *patch = own->input_sums + e->offset + top * PITCH, gradient = e->gradient;

@@ -18,7 +18,6 @@ _OVERWRITING: dict[Any, tuple[int, Any, str | None]] = {
     # It reads only the shape of the pooling's input.
     aten.max_pool2d_with_indices_backward.default: (1, aten.max_pool2d_with_indices_backward.grad_input, "grad_input"),
 }
-_UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 _MAKES_FRESH = (
     *_OVERWRITING,
     aten.addmm.default,
@@ -105,13 +104,9 @@ def drop_small_calls(tape: Tape) -> None:
 def _is_changed(value: Value, read_by: Readers) -> bool:
     """Whether any call may write to the value, itself or through a view."""
     return any(
-        call.may_change_input or (_returns_view(call) and any(_is_changed(view, read_by) for view in call.outputs))
+        call.may_change_input or (call.returns_view and any(_is_changed(view, read_by) for view in call.outputs))
         for call in read_by[value]
     )
-
-
-def _returns_view(call: Call) -> bool:
-    return call.is_view or call.function in _UNDECLARED_VIEWS
 
 
 def _only_drops_summed(view: Call, maker: Call | None, read_by: Readers, tape: Tape) -> bool:
@@ -180,7 +175,7 @@ def reuse_memory(tape: Tape) -> None:
         for value in call.inputs:
             last_read[owner.get(value, value)] = call
         for value in call.outputs:
-            owner[value] = owner.get(call.args[0], call.args[0]) if _returns_view(call) else value
+            owner[value] = owner.get(call.args[0], call.args[0]) if call.returns_view else value
     last_read.update({owner.get(value, value): None for value in (tape.loss, *tape.gradients)})
     trusted = {value for call in calls if call.function in _MAKES_FRESH for value in call.outputs}
 

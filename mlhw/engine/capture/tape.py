@@ -16,6 +16,7 @@ from mlhw.engine.loop.step import EagerStep
 aten = torch.ops.aten
 MAX_CALLS = 20_000
 READS_VALUES = "reads values out of a tensor to decide what to do"
+_UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
 class NotReplayableError(Exception):
@@ -36,6 +37,10 @@ class Value:
         if tensor.layout != torch.strided or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise NotReplayableError("the model uses sparse or other special tensors")
         return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor if constant else None)
+
+    def empty(self) -> torch.Tensor:
+        """A new tensor with this shape and layout."""
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype)
 
 
 @dataclass(eq=False)
@@ -58,9 +63,20 @@ class Call:
         return getattr(self.function, "is_view", False)
 
     @property
+    def returns_view(self) -> bool:
+        return self.is_view or self.function in _UNDECLARED_VIEWS
+
+    @property
     def may_change_input(self) -> bool:
         schema = getattr(self.function, "_schema", None)
         return schema is None or bool(schema.is_mutable)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of one of PyTorch's operators by name, with the defaults, which a recording leaves out."""
+        declared = self.function._schema.arguments  # type: ignore[attr-defined]
+        given = {argument.name: value for argument, value in zip(declared, self.args, strict=False)}
+        return {argument.name: argument.default_value for argument in declared} | given | self.kwargs
 
 
 class Convolution(NamedTuple):

@@ -234,6 +234,8 @@ class Tuner:
     def _replayed(self, eager: EagerStep) -> ReplayedStep | None:
         asked, schedule = self._options["capture"], self._trials.schedule
         passes = [name for name in PASSES if self._options[name]]
+        if "join_calls" in passes and not self._trials.step_is_tiny:
+            passes.remove("join_calls")  # a larger step spends next to nothing between its kernels
         self._options.update(dict.fromkeys(PASSES, False), capture=False)
         if not asked or (asked == AUTO and (schedule.world > 1 or self._spec.checkpointing)):
             return None

@@ -24,8 +24,8 @@ _TUNED_LOOP = {
     "fused_optimizer": True,
     "replay": "auto",
 }
-_OWN_KERNELS = "with convolution kernels that the GPUs lack"
-_CPU_ONLY_KERNELS = ("skip_zeros", "fuse_pooling")
+_OWN_KERNELS = "with compiled kernels that the GPUs lack"
+_CPU_ONLY_KERNELS = ("skip_zeros", "fuse_pooling", "join_calls")
 
 
 def runs_of(work: Workload) -> list[Run]:

@@ -22,7 +22,8 @@ def test_every_path_gives_the_cpus_losses(trained, device):
     assert run.status == "succeeded", run.notices
     unchecked = {case.path for case in self_test.cases_for(device)} - {r.labels["path"] for r in run.readings}
     assert len(unchecked) == sum(notice.code == "not_run" for notice in run.notices)
-    timed = {OPTIONS[name].title for name in ("skip_zeros", "fuse_pooling", "pick_kernels", "fit_threads")}
+    by_timing = ("skip_zeros", "fuse_pooling", "pick_kernels", "fit_threads", "join_calls")
+    timed = {OPTIONS[name].title for name in by_timing}
     lacking = {"Precision tf32", "Precision amp_bf16", "LSTM under bfloat16", "Two processes"}  # on some machines
     assert unchecked <= timed | lacking
 

@@ -7,11 +7,8 @@ import torch
 from pytest import approx
 from torch.nn import functional as F
 
-from mlhw import paths
 from mlhw.engine.benchmarks.self_test import step_losses
 from mlhw.engine.capture import (
-    kernels,
-    native,
     player,
     pooled_convolution,
     pooled_gradients,
@@ -27,23 +24,6 @@ FORCED = {"capture": True, "channels_last": True}
 CONVOLUTION = "self.conv = nn.Conv2d(1, 4, 3, padding=1)\nself.fc = nn.Linear(64, 10)"
 
 CHECKPOINT = "from torch.utils.checkpoint import checkpoint"
-
-
-@pytest.fixture
-def tuned_like_reference(prepared):
-    def check(steps=24, **job):  # past the short last batch of Digits
-        expected = step_losses(prepared(**job, preset="reference"), steps)
-        loop = prepared(**job, options=FORCED)
-        assert step_losses(loop, steps) == approx(expected, abs=1e-4)
-        return loop
-
-    return check
-
-
-@pytest.fixture
-def every_kernel_wins(monkeypatch, tmp_path):
-    monkeypatch.setattr(kernels, "winner", lambda times: list(times)[-1])
-    monkeypatch.setattr(paths, "cache_dir", lambda: tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -163,9 +143,10 @@ def test_a_wrong_rewrite_is_caught_before_training(tuned_like_reference, monkeyp
 
 
 def test_an_earlier_runs_proof_is_never_relied_on(prepared, monkeypatch):
-    assert prepared(options=FORCED).setup.options["capture"]
+    options = {**FORCED, "join_calls": False}
+    assert prepared(options=options).setup.options["capture"]
     monkeypatch.setitem(player._DIRECT, aten.relu_.default, torch.abs_)  # the tape itself is the same
-    assert not prepared(options=FORCED).setup.options["capture"]
+    assert not prepared(options=options).setup.options["capture"]
 
 
 def test_a_model_with_a_sparse_buffer_trains_without_a_replay(tuned_like_reference, own_model):
@@ -242,15 +223,6 @@ def test_a_kernel_that_does_not_compile_is_named_and_leaves_the_other_on(
     loop = tuned_like_reference(model="smallcnn", steps=3)
     assert loop.setup.options["skip_zeros"] and not loop.setup.options["fuse_pooling"]
     assert "pool at once" in loop.notices[0].text and "too_new" in loop.notices[0].text
-
-
-@pytest.fixture(params=["native", "haswell", "x86-64"])
-def instructions(request, monkeypatch):
-    """The kernels have a path for each width of vector. The narrowest is also Arm's."""
-    need(shutil.which("gcc"), "gcc is not installed")
-    if request.param != "native" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        pytest.skip("this CPU cannot run x86's instructions")
-    monkeypatch.setattr(native, "_FLAGS", [flag.replace("native", request.param) for flag in native._FLAGS])
 
 
 @pytest.mark.parametrize("kernel", [products.onednn_mm, products.onednn_mm_transposed, products.mm_as_convolution])

@@ -106,7 +106,7 @@ def test_the_tuned_presets_c_kernels_count_only_with_a_compiler_and_without_batc
 
 
 def test_the_limits_of_the_tuned_presets_kernels_are_the_engines():
-    assert (tuned._WORTH_TIMING, tuned._SMALL_MAP_PLACES) == (kernels._WORTH_TIMING, kernels._SMALL_MAP_PLACES)
+    assert (tuned._WORTH_TIMING, tuned._SMALL_MAP_PLACES) == (kernels.WORTH_TIMING, kernels._SMALL_MAP_PLACES)
     assert (tuned._WORTH_COMPILING, tuned._MAX_WEIGHTS) == (native._WORTH_COMPILING, native._MAX_WEIGHTS)
     assert (tuned._MAX_AREA, tuned._CHANNEL_MULTIPLE) == (native._MAX_KERNEL**2, pooled_convolution._CHANNEL_MULTIPLE)
 
