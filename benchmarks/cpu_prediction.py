@@ -134,7 +134,7 @@ def probed() -> dict[str, Any]:
     return asdict(measure_cpu(default_threads()))
 
 
-def measure(cases: list[Case], repeats: int, file: Path | None, limit_s: float) -> Rounds:
+def measure(cases: list[Case], presets: list[Preset], repeats: int, file: Path | None, limit_s: float) -> Rounds:
     """Probe the CPU and then time the case, each in a fresh process. What `file` already holds is kept."""
     rounds: Rounds = json.loads(file.read_bytes()) if file and file.exists() else {}
     deadline = time.monotonic() + limit_s
@@ -147,7 +147,7 @@ def measure(cases: list[Case], repeats: int, file: Path | None, limit_s: float) 
             if time.monotonic() > deadline:
                 sys.exit(f"Stopped at the time limit. Run it again to go on from {file}.")
             one = {"rates": fresh.submit(probed).result()}
-            done.append(one | {preset: fresh.submit(measured_step_s, case, preset).result() for preset in PRESETS})
+            done.append(one | {preset: fresh.submit(measured_step_s, case, preset).result() for preset in presets})
             if file:
                 file.write_text(json.dumps(rounds))
     return rounds
@@ -191,14 +191,15 @@ def _over_probes(errors: Array) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--list", choices=("held-out", "tuning"), default="held-out")
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
     parser.add_argument("--repeats", type=int, default=2, help="processes for each case, of which the median counts")
     parser.add_argument("--keep", type=Path, help="a file for the measurements, to go on from or to judge again")
     parser.add_argument("--minutes", type=float, default=inf, help="with --keep: start no case after this long")
     arguments = parser.parse_args()
     cases = cases_of(arguments.list)
     print(f"{snapshot().cpu_model}, {default_threads()} threads")
-    rounds = measure(cases, arguments.repeats, arguments.keep, arguments.minutes * 60)
-    met = [report(cases, rounds, preset) for preset in PRESETS]
+    rounds = measure(cases, arguments.presets, arguments.repeats, arguments.keep, arguments.minutes * 60)
+    met = [report(cases, rounds, preset) for preset in arguments.presets]
     sys.exit(not all(met))
 
 

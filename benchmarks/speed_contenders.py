@@ -21,6 +21,7 @@ from mlhw import datasets, paths
 from mlhw.engine import models
 from mlhw.machine.allotment import default_threads
 from mlhw.spec import RunSpec
+from mlhw.workloads.loop_options import OPTIONS
 
 
 class Images(Dataset[tuple[torch.Tensor, int]]):
@@ -145,15 +146,21 @@ def with_mlhw(workload: Workload, data: datasets.Loaded, turns: Turns, *, limit:
             turns.end(loss, train_s)
 
 
+def without_compiler(workload: Workload, data: datasets.Loaded, turns: Turns) -> None:
+    os.environ["PATH"] = ""
+    with_mlhw(workload, data, turns)
+
+
 CONTENDERS: dict[str, Any] = {
     "textbook": textbook,
     "compile": partial(textbook, compiled=True),
     "lightning": with_lightning,
     "jax": with_jax,
     "reference": partial(with_mlhw, preset="reference"),
-    "no-gcc": partial(with_mlhw, options={"skip_zeros": False}),
+    "no-gcc": without_compiler,
     "tuned": partial(with_mlhw, preset="tuned"),
     "limit": partial(with_mlhw, preset="reference", limit=True),
+    **{f"no-{name}": partial(with_mlhw, options={name: False}) for name in OPTIONS},
 }
 
 if __name__ == "__main__":

@@ -23,18 +23,23 @@ class Workload(NamedTuple):
     n_train: int  # an "epoch" here is a pass over this many rows
     epochs_per_round: int
     rounds: int
-    must_reach: float
+    target: tuple[float, str]  # tuned must reach this multiple of that contender's speed
 
     @property
     def n_steps(self) -> int:
         return math.ceil(self.n_train / BATCH_SIZE)
 
 
+_NEAR_THE_LIMIT = (0.65, "limit")
 WORKLOADS = {
-    "mlp": Workload("MLP on Digits", "mlp", "digits", 1347, 11, 15, 4.0),
-    "smallcnn": Workload("SmallCNN on MNIST", "smallcnn", "mnist", 32 * BATCH_SIZE, 1, 4, 3.0),
-    "resnet18": Workload("ResNet-18 on 32×32 images", "torchvision:resnet18", "mnist", 3 * BATCH_SIZE, 1, 5, 1.0),
-    "transformer": Workload("The small transformer on tokens", "transformer", "tokens", 5 * BATCH_SIZE, 1, 5, 1.0),
+    "mlp": Workload("MLP on Digits", "mlp", "digits", 1347, 11, 15, (1.0, "jax")),
+    "smallcnn": Workload("SmallCNN on MNIST", "smallcnn", "mnist", 32 * BATCH_SIZE, 1, 4, (4.5, "textbook")),
+    "resnet18": Workload(
+        "ResNet-18 on 32×32 images", "torchvision:resnet18", "mnist", 3 * BATCH_SIZE, 1, 5, _NEAR_THE_LIMIT
+    ),
+    "transformer": Workload(
+        "The small transformer on tokens", "transformer", "tokens", 5 * BATCH_SIZE, 1, 5, _NEAR_THE_LIMIT
+    ),
 }
 
 

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mlhw.engine.capture import block_products, native
-from mlhw.engine.capture.kernels import WORTH_TIMING, examples, fastest
+from mlhw.engine.capture.c_code import block_products, native
+from mlhw.engine.capture.kernels import examples, fastest
+from mlhw.engine.capture.products import WORTH_TIMING
 from mlhw.engine.capture.tape import Call, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo

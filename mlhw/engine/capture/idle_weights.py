@@ -10,10 +10,11 @@ from math import prod
 
 from torch import Tensor
 
-from mlhw.engine.capture import block_products, taps
-from mlhw.engine.capture.c_operators import OPTIMIZERS, is_plain_update, write_update
-from mlhw.engine.capture.c_program import Function, compiled
-from mlhw.engine.capture.native import dense
+from mlhw.engine.capture import taps
+from mlhw.engine.capture.c_code import block_products
+from mlhw.engine.capture.c_code.native import dense
+from mlhw.engine.capture.c_code.program import Function, compiled
+from mlhw.engine.capture.c_code.updates import is_plain_update, write_update
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 
 _FEWEST_IDLE = 100_000  # weights in one layer; fewer are updated from the cache in no time
@@ -22,7 +23,7 @@ _FEWEST_IDLE = 100_000  # weights in one layer; fewer are updated from the cache
 def skip_idle_weights(tape: Tape) -> int:
     """Returns in how many layers. Raises `NoCompilerError`, and then leaves the tape as it was."""
     update = tape.kernel_calls()[-1]
-    if update.function not in OPTIMIZERS or not is_plain_update(update):
+    if not is_plain_update(update):
         return 0
     read_by, made_by = tape.readers(), tape.makers()
     weights, gradients = update.args[:2]

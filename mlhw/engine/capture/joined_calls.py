@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from mlhw.engine.capture.c_operators import writer_for
-from mlhw.engine.capture.c_program import Function, code_of, compiled
+from mlhw.engine.capture.c_code.operators import writer_for
+from mlhw.engine.capture.c_code.program import Function, code_of, compiled
 from mlhw.engine.capture.player import TapeStep
 from mlhw.engine.capture.tape import Call, Tape, Value
 from mlhw.engine.devices import Backend

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from mlhw.engine.capture import block_products, products, taps
+from mlhw.engine.capture import products, taps
+from mlhw.engine.capture.c_code import block_products
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo, fastest_times, winner
 
 Kernel = Callable[..., Any]
-WORTH_TIMING = 2_000_000  # multiplications; below this, oneDNN's set-up costs more than it can save
 _SMALL_MAP_PLACES = 16  # in the output of one image
 _BUDGET_S = 0.04
 
@@ -31,7 +31,7 @@ def _alternatives(call: Call) -> list[Kernel]:
         return []
     if call.function in (aten.mm.default, aten.addmm.default, aten.bmm.default):
         left, right = call.args[-2:]
-        return _for_product(call) if prod(left.shape) * right.shape[-1] >= WORTH_TIMING else []
+        return _for_product(call) if prod(left.shape) * right.shape[-1] >= products.WORTH_TIMING else []
     if call.function in (aten.convolution.default, aten.convolution_backward.default):
         return _for_convolution(call)
     return []
@@ -57,7 +57,7 @@ def _for_convolution(call: Call) -> list[Kernel]:
     kernels: list[Kernel] = []
     if not is_forward and call.args[-1][-1]:
         kernels.append(bias_gradient_apart)
-    if convolution.is_plain_2d and convolution.multiplications >= WORTH_TIMING:
+    if convolution.is_plain_2d and convolution.multiplications >= products.WORTH_TIMING:
         if prod(convolution.output.shape[2:]) <= _SMALL_MAP_PLACES:
             kernels.append(products.convolution_by_matrices if is_forward else products.gradients_by_matrices)
         if taps.suits(convolution) and block_products.is_available():

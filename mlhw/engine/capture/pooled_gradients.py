@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mlhw.engine.capture import native
+from mlhw.engine.capture.c_code import native
 from mlhw.engine.capture.kernels import examples, fastest
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend

@@ -15,6 +15,8 @@ from torch.nn import functional
 
 from mlhw.engine.capture.tape import aten
 
+WORTH_TIMING = 2_000_000  # multiplications; below this, oneDNN's set-up costs more than it can save
+
 
 def onednn_mm(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     product: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")

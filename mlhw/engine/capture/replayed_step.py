@@ -8,11 +8,11 @@ import torch
 
 from mlhw.engine.capture import kernels, rewrites
 from mlhw.engine.capture.attention import pick_attention
+from mlhw.engine.capture.c_code.native import NoCompilerError
 from mlhw.engine.capture.cuda_graph import GraphStep
 from mlhw.engine.capture.idle_weights import skip_idle_weights
 from mlhw.engine.capture.joined_calls import join_calls
 from mlhw.engine.capture.merged_copies import merge_copies
-from mlhw.engine.capture.native import NoCompilerError
 from mlhw.engine.capture.player import TapeStep
 from mlhw.engine.capture.pooled_convolution import fuse_pooling
 from mlhw.engine.capture.pooled_gradients import skip_zeros

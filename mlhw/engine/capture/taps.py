@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mlhw.engine.capture.block_products import Blocks, Products, Sizes, Term
-from mlhw.engine.capture.native import convolution_sizes, dense
+from mlhw.engine.capture.c_code.block_products import Blocks, Products, Sizes, Term
+from mlhw.engine.capture.c_code.native import convolution_sizes, dense
 from mlhw.engine.capture.tape import Convolution
 
 _MOST_PLACES = 64  # on a larger map, few taps meet padding

@@ -4,7 +4,7 @@ The factors here have no unit. They were fitted to the tuning list of benchmarks
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import log, prod
 from operator import mul
 from typing import NamedTuple
@@ -83,15 +83,38 @@ def predict_cpu_step(profile: ModelProfile, job: Job, rates: CpuRates) -> StepPr
         doubt = _BUSY_DOUBT
         notes += (BUSY_NOTE,)
     time = TimeRange(step_s, step_s * _LOW / doubt, step_s * _HIGH * doubt)
-    own_kernels = bool(_chains_in_c(profile, job, rates))
+    own_kernels = bool(_chains_in_c(profile, job, rates) or _idle_weights(profile, job, rates))
+    own_kernels = own_kernels or _is_joined(profile, job, rates)
     return StepPrediction(time, bound, job.batch_size, notes, replayed=job.may_replay, own_kernels=own_kernels)
+
+
+def _is_channels_last(profile: ModelProfile, job: Job) -> bool:
+    return job.memory_format == "nhwc" and len(profile.input_shape) == 3
+
+
+def _builds_c(job: Job, rates: CpuRates) -> bool:
+    return job.may_replay and rates.has_compiler
 
 
 def _chains_in_c(profile: ModelProfile, job: Job, rates: CpuRates) -> list[tuned.PooledConvolution]:
     """The convolutions that a replay runs in its C kernels, with their pooling."""
-    if job.may_replay and job.memory_format == "nhwc" and len(profile.input_shape) == 3 and rates.has_compiler:
+    if _builds_c(job, rates) and _is_channels_last(profile, job):
         return list(tuned.pooled_convolutions(profile.pass_for(job.variant).ops, job.part_size))
     return []
+
+
+def _idle_weights(profile: ModelProfile, job: Job, rates: CpuRates) -> int:
+    if _builds_c(job, rates) and _is_channels_last(profile, job) and job.parts == 1:
+        return tuned.idle_weights(profile.pass_for(job.variant).ops, job.part_size)
+    return 0
+
+
+def _is_joined(profile: ModelProfile, job: Job, rates: CpuRates) -> bool:
+    if not _builds_c(job, rates):
+        return False
+    loads = partial(loads_of, batch=job.part_size, vector_floats=1, channels_last=False)
+    counted = calls_in_a_step(profile, job)
+    return tuned.is_joined([(load, each * count) for op, count in counted for load, each in loads(op)])
 
 
 @lru_cache(maxsize=256)
@@ -114,7 +137,7 @@ def _passes(profile: ModelProfile, job: Job, rates: CpuRates) -> Iterator[_Spent
     """The time of each operator's calls in one step."""
     counted, batch = calls_in_a_step(profile, job), job.part_size
     replayed = job.may_replay
-    channels_last = job.memory_format == "nhwc" and len(profile.input_shape) == 3
+    channels_last, is_joined = _is_channels_last(profile, job), _is_joined(profile, job, rates)
     has_onednn = replayed and tuned.ONEDNN in rates.costs_s
     chains = _chains_in_c(profile, job, rates)
     waiting_s = _WAITING * _uncached_s(sum(tensor_bytes(profile, job)), rates)
@@ -123,6 +146,9 @@ def _passes(profile: ModelProfile, job: Job, rates: CpuRates) -> Iterator[_Spent
     def priced(calls: Calls) -> _Spent:
         compute = bandwidth = launch = 0.0
         for load, count in calls:
+            if is_joined and (joined := tuned.as_joined(load)):
+                compute += count * (_kernel_s(joined, rates) - rates.costs_s[joined.kind][0]) * rates.threads
+                continue
             seconds = _kernel_s(load, rates)
             if has_onednn and (other := tuned.as_onednn(load)):
                 seconds = min(seconds, _kernel_s(other, rates))
@@ -138,6 +164,8 @@ def _passes(profile: ModelProfile, job: Job, rates: CpuRates) -> Iterator[_Spent
         spent = priced(usual)
         if has_onednn and channels_last and (matrices := tuned.as_matrices(op, batch)):
             spent = min(spent, priced(matrices), key=sum)
+        if _builds_c(job, rates) and (own := tuned.as_own_products(op, batch, channels_last=channels_last)):
+            spent = min(spent, priced(own), key=sum)
         for chain in chains:
             if (left := tuned.with_c_kernel(op, chain, batch, usual)) is not None:
                 share = min(1, chain.pool.calls / op.calls)  # a like layer elsewhere need not be pooled
@@ -172,14 +200,15 @@ def _update(profile: ModelProfile, job: Job, rates: CpuRates) -> _Spent:
     step_s, byte_s, _, _, tensor_s = rates.costs_s["fused_adam" if job.fused_optimizer else "adam"]
     if job.may_replay:
         step_s, tensor_s = rates.call_s, rates.call_s * _BARE_CALL
-    in_use_bytes = 4 * FLOAT_BYTES * profile.trainable_parameters  # with their gradients and two states
+    updated = profile.trainable_parameters - _idle_weights(profile, job, rates)
+    in_use_bytes = 4 * FLOAT_BYTES * updated  # with their gradients and two states
     if job.fused_optimizer:  # one pass, which computes while it waits
         traffic_s = adam.element_bytes * _IN_PLACE_WAITING * _streamed_s(in_use_bytes, rates)
         value_s = max(FLOAT_BYTES * byte_s, traffic_s)
     else:
         value_s = FLOAT_BYTES * byte_s + adam.element_bytes * _uncached_s(in_use_bytes, rates)
     return _Spent(
-        bandwidth=profile.trainable_parameters * value_s * update.element_bytes / adam.element_bytes,
+        bandwidth=updated * value_s * update.element_bytes / adam.element_bytes,
         launch=step_s + profile.trainable_tensors * tensor_s * update.kernels / adam.kernels,
     )
 

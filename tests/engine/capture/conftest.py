@@ -6,7 +6,8 @@ from pytest import approx
 
 from mlhw import paths
 from mlhw.engine.benchmarks.self_test import step_losses
-from mlhw.engine.capture import block_products, joined_calls, kernels, native
+from mlhw.engine.capture import joined_calls, kernels
+from mlhw.engine.capture.c_code import block_products, native
 from tests.support import need
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from mlhw.engine.capture import attention, taps
-from mlhw.engine.capture.block_products import own_addmm, own_mm
+from mlhw.engine.capture.c_code.block_products import own_addmm, own_mm
 from mlhw.engine.capture.tape import Call, Value
 
 pytestmark = pytest.mark.usefixtures("shared_cache", "gcc")

@@ -3,8 +3,8 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
-from mlhw.engine.capture.c_operators import writer_for
-from mlhw.engine.capture.c_program import Function, compiled
+from mlhw.engine.capture.c_code.operators import writer_for
+from mlhw.engine.capture.c_code.program import Function, compiled
 from mlhw.engine.capture.tape import Call, Value, aten
 
 

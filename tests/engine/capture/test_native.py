@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from mlhw import paths
-from mlhw.engine.capture import native
+from mlhw.engine.capture.c_code import native
 from mlhw.engine.capture.pooled_convolution import PooledConvolution
 from mlhw.engine.capture.pooled_gradients import PooledGradients
 from tests.support import need

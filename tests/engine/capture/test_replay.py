@@ -8,13 +8,7 @@ from pytest import approx
 from torch.nn import functional as F
 
 from mlhw.engine.benchmarks.self_test import step_losses
-from mlhw.engine.capture import (
-    player,
-    pooled_convolution,
-    pooled_gradients,
-    products,
-    rewrites,
-)
+from mlhw.engine.capture import player, pooled_convolution, pooled_gradients, products, rewrites
 from mlhw.engine.capture.tape import Value, aten
 from mlhw.engine.training.profiling import profile_steps
 from mlhw.workloads.loop_options import OPTIONS

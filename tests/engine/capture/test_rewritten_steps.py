@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mlhw.engine.capture import attention, joined_calls, merged_copies
-from mlhw.engine.capture.c_program import Function, compiled
+from mlhw.engine.capture.c_code.program import Function, compiled
 from mlhw.engine.capture.tape import Call, Tape, Value, aten
 
 pytestmark = pytest.mark.usefixtures("gcc")

@@ -10,7 +10,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.cpu_prediction import cases_of
-from mlhw.engine.capture import kernels, native, pooled_convolution
+from mlhw.engine.capture import kernels, pooled_convolution, products
+from mlhw.engine.capture.c_code import native
 from mlhw.engine.trace.step import build_weightless, profile_module
 from mlhw.lab.estimates import profiles
 from mlhw.predictor.cpu import loads, tuned
@@ -106,7 +107,7 @@ def test_the_tuned_presets_c_kernels_count_only_with_a_compiler_and_without_batc
 
 
 def test_the_limits_of_the_tuned_presets_kernels_are_the_engines():
-    assert (tuned._WORTH_TIMING, tuned._SMALL_MAP_PLACES) == (kernels.WORTH_TIMING, kernels._SMALL_MAP_PLACES)
+    assert (tuned._WORTH_TIMING, tuned._SMALL_MAP_PLACES) == (products.WORTH_TIMING, kernels._SMALL_MAP_PLACES)
     assert (tuned._WORTH_COMPILING, tuned._MAX_WEIGHTS) == (native._WORTH_COMPILING, native._MAX_WEIGHTS)
     assert (tuned._MAX_AREA, tuned._CHANNEL_MULTIPLE) == (native._MAX_KERNEL**2, pooled_convolution._CHANNEL_MULTIPLE)
 

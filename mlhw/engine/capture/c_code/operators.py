@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from mlhw.engine.capture import block_products
-from mlhw.engine.capture.c_program import VALUES_FOR_THREADS, Function
-from mlhw.engine.capture.kernels import WORTH_TIMING
+from mlhw.engine.capture.c_code import block_products
+from mlhw.engine.capture.c_code.program import VALUES_FOR_THREADS, Function
+from mlhw.engine.capture.c_code.updates import is_plain_update, write_update
+from mlhw.engine.capture.products import WORTH_TIMING
 from mlhw.engine.capture.tape import Call, Value, aten
 
 Writer = Callable[[Function, Call], None]
-OPTIMIZERS = (aten._fused_adam_.default, aten._fused_adamw_.default, aten._fused_sgd_.default)
 _MEAN = 1  # a loss's `reduction`
 
 # By the arguments' names in PyTorch. Each serves the operator's in-place form too.
@@ -32,50 +32,52 @@ _ELEMENTWISE = {
     "neg": "-self",
     "clone": "self",
 }
-_ADAM = """
-{first} += {gain1} * ({gradient} - {first});
-{second} = {beta2} * {second} + {gain2} * {gradient} * {gradient};
-{weight} = {kept} * {weight} - size * {first} / (__builtin_sqrtf({second}) * unbias + {eps});"""
-_SGD = "{weight} -= {lr} * {gradient};"
-_SGD_WITH_MOMENTUM = "{first} = {momentum} * {first} + {gradient}; {weight} -= {lr} * {first};"
 
 
 def writer_for(call: Call, labels: Value) -> Writer | None:
     """What writes the call as C, if it is small and of a known kind. Its results must be made constants first."""
-    function, values = call.function, call.inputs + call.outputs
-    if not all(prod(value.shape) and (value.dtype == torch.float32 or value is labels) for value in values):
+    values = call.inputs + call.outputs
+    sizes = [prod(value.shape) for value in values]
+    if not sizes or min(sizes) == 0 or any(value.dtype != torch.float32 and value is not labels for value in values):
         return None
-    if function in OPTIMIZERS:
-        return write_update if is_plain_update(call) else None
-    if function in (block_products.own_mm, block_products.own_addmm) or _is_small_product(call):
-        has_plain_bias = len(call.args) == 2 or call.args[0].strides == (1,)
-        return _product if has_plain_bias else None
-    is_small = all(prod(value.shape) <= VALUES_FOR_THREADS for value in values)
-    if not (is_small and values and getattr(function, "namespace", None) == "aten"):
+    if is_plain_update(call):
+        return write_update
+    if _is_plain_product(call):
+        return _product
+    if max(sizes) > VALUES_FOR_THREADS or getattr(call.function, "namespace", None) != "aten":
         return None
+    if labels in values and labels.dtype != torch.float32:
+        return _LOSSES.get(call.function) if _is_plain_loss(call) else None
     given = call.arguments
-    if function in (aten.nll_loss_forward.default, aten.nll_loss_backward.default):
-        is_usual = given["target"] is labels and given["weight"] is None and given["reduction"] == _MEAN
-        is_usual = is_usual and given["ignore_index"] < 0 and len(given["self"].shape) == 2
-        return (_loss if function is aten.nll_loss_forward.default else _loss_backward) if is_usual else None
-    if any(value.dtype != torch.float32 for value in values):
-        return None
-    if function in (aten._log_softmax.default, aten._log_softmax_backward_data.default):
-        is_usual = len(call.result.shape) == 2 and given["dim"] in (1, -1)
-        return (_log_softmax if function is aten._log_softmax.default else _log_softmax_backward) if is_usual else None
-    if function is aten.sum.dim_IntList:
+    if call.function in _SOFTMAXES:
+        return _SOFTMAXES[call.function] if len(call.result.shape) == 2 and given["dim"] in (1, -1) else None
+    if call.function is aten.sum.dim_IntList:
         return _sum if given["dim"] and given["self"].shape else None
     if _formula(call) and given.get("rounding_mode") is None and "out" not in given:
         return _elementwise if call.result or call.args[0].constant is not None else None
     return None
 
 
-def _is_small_product(call: Call) -> bool:
-    if call.function not in (aten.mm.default, aten.addmm.default, aten.bmm.default) or call.kwargs:
+def _is_plain_product(call: Call) -> bool:
+    """Whether it is a matrix product with at most a row of biases, and small unless it has the C kernel already."""
+    is_own = call.function in (block_products.own_mm, block_products.own_addmm)
+    if call.kwargs or not (is_own or call.function in (aten.mm.default, aten.addmm.default, aten.bmm.default)):
         return False
-    left, right = call.args[-2:]
-    has_row_bias = len(call.args) == 2 or call.args[0].shape == right.shape[1:]
-    return has_row_bias and call.result.strides[-1] == 1 and prod(left.shape) * right.shape[-1] < WORTH_TIMING
+    *biases, left, right = call.args
+    return (
+        all((bias.shape, bias.strides) == (right.shape[1:], (1,)) for bias in biases)
+        and call.result.strides[-1] == 1
+        and (is_own or prod(left.shape) * right.shape[-1] < WORTH_TIMING)
+    )
+
+
+def _is_plain_loss(call: Call) -> bool:
+    """Whether it is the mean over a batch, with every class counted alike."""
+    if call.function not in _LOSSES:
+        return False
+    given = call.arguments
+    is_mean = given["weight"] is None and given["reduction"] == _MEAN and given["ignore_index"] < 0
+    return is_mean and len(given["self"].shape) == 2
 
 
 def _product(function: Function, call: Call) -> None:
@@ -162,33 +164,8 @@ def _loss_backward(function: Function, call: Call) -> None:
     function.loop(call.result, body, {"result": call.result})
 
 
-def is_plain_update(call: Call) -> bool:
-    """Whether an optimizer's call has only the settings that mlhw's own loop gives it."""
-    given = call.arguments
-    unusual = ("amsgrad", "maximize", "nesterov", "dampening", "is_first_step", "grad_scale", "found_inf")
-    decays_apart = call.function is aten._fused_adamw_.default
-    return not any(map(given.get, unusual)) and (decays_apart or not given["weight_decay"])
-
-
-def write_update(function: Function, call: Call) -> None:
-    given = call.arguments
-    for index, weight in enumerate(given["self"]):
-        operands = {**given, "weight": weight, "gradient": given["grads"][index]}
-        if call.function is not aten._fused_sgd_.default:
-            _adam(function, operands, index)
-        elif given["momentum"]:
-            function.loop(weight, _SGD_WITH_MOMENTUM, {**operands, "first": given["momentum_buffer_list"][index]})
-        else:
-            function.loop(weight, _SGD, operands)
-
-
-def _adam(function: Function, given: dict[str, Any], index: int) -> None:
-    lr, beta1, beta2 = (function.number(given[name], "double") for name in ("lr", "beta1", "beta2"))
-    steps = function.element(given["state_steps"][index])
-    function.statements.append(f"""{{
-const float size = {lr} / (1 - __builtin_pow({beta1}, {steps}));
-const float unbias = 1 / __builtin_sqrt(1 - __builtin_pow({beta2}, {steps}));""")
-    state = {"first": given["exp_avgs"][index], "second": given["exp_avg_sqs"][index]}
-    gains = {"gain1": 1 - given["beta1"], "gain2": 1 - given["beta2"], "kept": 1 - given["lr"] * given["weight_decay"]}
-    function.loop(given["weight"], _ADAM, given | state | gains)
-    function.statements.append("}")
+_SOFTMAXES: dict[Any, Writer] = {
+    aten._log_softmax.default: _log_softmax,
+    aten._log_softmax_backward_data.default: _log_softmax_backward,
+}
+_LOSSES: dict[Any, Writer] = {aten.nll_loss_forward.default: _loss, aten.nll_loss_backward.default: _loss_backward}

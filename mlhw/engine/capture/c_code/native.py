@@ -5,6 +5,7 @@ import hashlib
 import platform
 import shutil
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -46,7 +47,7 @@ def suits(convolution: Convolution) -> bool:
 
 
 def convolution_sizes(
-    source: tuple[int, ...], weight: tuple[int, ...], stride: list[int], padding: list[int]
+    source: tuple[int, ...], weight: tuple[int, ...], stride: Sequence[int], padding: Sequence[int]
 ) -> dict[str, int]:
     """The macros that the kernels share."""
     (_, channels, height, width), (n_out, _, rows, columns) = source, weight

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mlhw.engine.capture import native
+from mlhw.engine.capture.c_code import native
 
 SOURCE = Path(__file__).with_suffix(".c")
 Sizes = tuple[int, ...]

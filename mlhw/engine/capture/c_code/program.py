@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mlhw.engine.capture import block_products, native
+from mlhw.engine.capture.c_code import block_products, native
 from mlhw.engine.capture.tape import Call, Value
 
 VALUES_FOR_THREADS = 2**15  # as in PyTorch, which runs a smaller loop on one thread
@@ -63,7 +63,7 @@ class Function:
             for name, operand in operands.items()
             if f"{{{name}}}" in body
         }
-        dims = sorted((dim for dim, size in enumerate(over.shape) if size != 1), key=lambda dim: -over.strides[dim])
+        dims = sorted(range(len(over.shape)), key=lambda dim: (over.shape[dim] == 1, -over.strides[dim]))
         if prod(over.shape) > VALUES_FOR_THREADS and not adds_up:
             self.statements.append("#pragma omp parallel for num_threads(threads)")
         loops = "".join(f"EACH(i{dim}, {over.shape[dim]}) " for dim in dims)

@@ -1,0 +1,1 @@
+"""Building C for this CPU: the compiler, the kernel for matrix products, and code that is written from a tape."""
