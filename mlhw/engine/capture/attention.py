@@ -39,14 +39,14 @@ class ShortAttention:
         self._scale = width**-0.5 if given["scale"] is None else given["scale"]
         self._future = torch.full((n_queries, n_keys), -torch.inf).triu(1) if given["is_causal"] else None
         self._output, self._gradients = forward.result[0], backward.result
-        self.probabilities = Value.like(torch.empty(n_samples, n_heads, n_queries, n_keys, device="meta"))
+        self.probabilities = Value.like(torch.empty(n_samples, n_heads, n_keys, n_queries, device="meta").mT)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         if self._future is not None:
             mask = self._future if mask is None else mask + self._future
         mask = None if mask is None else mask.expand(self.probabilities.shape)
         probabilities, output = self.probabilities.empty(), self._output.empty()
-        plans = [_plan(query, key.mT, probabilities, self._scale), _plan(probabilities, value, output)]
+        plans = [_plan(key, query.mT, probabilities.mT, self._scale), _plan(probabilities, value, output)]
         self._run("forward", plans, query, key, value, mask, probabilities, output)
         return output, probabilities
 
@@ -54,10 +54,10 @@ class ShortAttention:
         self, gradient: Tensor, query: Tensor, key: Tensor, value: Tensor, probabilities: Tensor
     ) -> tuple[Tensor, ...]:
         of_query, of_key, of_value = results = tuple(recorded.empty() for recorded in self._gradients)
-        of_scores = query.new_empty(torch.get_num_threads(), 1, *probabilities.shape[2:])
+        of_scores = query.new_empty(torch.get_num_threads(), 1, *probabilities.mT.shape[2:]).mT
         plans = [
             _plan(probabilities.mT, gradient, of_value),
-            _plan(gradient, value.mT, of_scores),
+            _plan(value, gradient.mT, of_scores.mT),
             _plan(of_scores, key, of_query, self._scale),
             _plan(of_scores.mT, query, of_key, self._scale),
         ]

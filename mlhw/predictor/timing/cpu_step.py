@@ -147,7 +147,8 @@ def _passes(profile: ModelProfile, job: Job, rates: CpuRates) -> Iterator[_Spent
         compute = bandwidth = launch = 0.0
         for load, count in calls:
             if is_joined and (joined := tuned.as_joined(load)):
-                compute += count * (_kernel_s(joined, rates) - rates.costs_s[joined.kind][0]) * rates.threads
+                shared_s = _kernel_s(joined, rates) - rates.costs_s[joined.kind][0]
+                compute += count * shared_s * rates.threads  # one thread does it all
                 continue
             seconds = _kernel_s(load, rates)
             if has_onednn and (other := tuned.as_onednn(load)):

@@ -10,9 +10,11 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.cpu_prediction import cases_of
-from mlhw.engine.capture import kernels, pooled_convolution, products
+from mlhw.engine.capture import attention, idle_weights, joined_calls, kernels, pooled_convolution, products, taps
 from mlhw.engine.capture.c_code import native
+from mlhw.engine.capture.c_code.program import VALUES_FOR_THREADS
 from mlhw.engine.trace.step import build_weightless, profile_module
+from mlhw.engine.tuning.trials import TINY_STEP_FLOPS
 from mlhw.lab.estimates import profiles
 from mlhw.predictor.cpu import loads, tuned
 from mlhw.predictor.job import Job, Variant
@@ -23,6 +25,7 @@ from scripts.ship_profiles import shipped_jobs
 RATES = CpuRates(**json.loads(Path(__file__).with_name("epyc_rates.json").read_bytes()))
 TUNED = {"replay": "auto", "fused_optimizer": True, "memory_format": "auto"}
 MNIST = Job(model="smallcnn", input_shape=(1, 28, 28), n_classes=10, batch_size=64)
+RESNET = MNIST.but(model="torchvision:resnet18", input_shape=(3, 32, 32))
 
 
 def traced(factory, *shape):
@@ -97,27 +100,44 @@ def test_attention_with_dropout_is_not_fused(dropout):
     assert depends_on("attention", traced(model, 16, 32), Job(model="test")) == (dropout == 0)
 
 
-def test_the_tuned_presets_c_kernels_count_only_with_a_compiler_and_without_batch_norm():
+def test_the_tuned_presets_c_kernels_count_only_with_a_compiler_and_where_they_suit():
     def gain(job):
         profile, job = profiles.profile_for(job), job.but(**TUNED)
         return step_s(profile, job, replace(RATES, has_compiler=False)) / step_s(profile, job)
 
     assert gain(MNIST) > 1.5
-    assert gain(MNIST.but(model="torchvision:resnet18", input_shape=(3, 32, 32))) == 1
+    assert gain(MNIST.but(model="mlp", input_shape=(1, 8, 8))) > 1.5
+    assert gain(RESNET) > 1.1
+    assert not list(tuned.pooled_convolutions(profiles.profile_for(RESNET).pass_for(RESNET.variant).ops, 64))
+
+
+def test_resnets_idle_weights_are_those_of_its_last_stage():
+    ops = profiles.profile_for(RESNET).pass_for(RESNET.variant).ops
+    assert tuned.idle_weights(ops, 64) == 3 * 512 * 512 * 8 + 256 * 512 * 5
+
+
+@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (7, 1), (8, 2)])
+def test_a_convolution_by_taps_has_the_engines_count_of_products(side, stride):
+    plans = taps.plans_for((1, 16, side, side), (16, 16, 3, 3), [stride], [1])
+    assert tuned._meetings(3, side, plans.output_shape[-1]) ** 2 == len(plans.output._terms)
 
 
 def test_the_limits_of_the_tuned_presets_kernels_are_the_engines():
     assert (tuned._WORTH_TIMING, tuned._SMALL_MAP_PLACES) == (products.WORTH_TIMING, kernels._SMALL_MAP_PLACES)
     assert (tuned._WORTH_COMPILING, tuned._MAX_WEIGHTS) == (native._WORTH_COMPILING, native._MAX_WEIGHTS)
     assert (tuned._MAX_AREA, tuned._CHANNEL_MULTIPLE) == (native._MAX_KERNEL**2, pooled_convolution._CHANNEL_MULTIPLE)
+    assert (tuned._TAP_PLACES, tuned._TAP_CHANNELS) == (taps._MOST_PLACES, taps._FEWEST_CHANNELS)
+    assert (tuned._FEWEST_IDLE, tuned._KEYS_A_WIDTH) == (idle_weights._FEWEST_IDLE, attention._MOST_KEYS_A_WIDTH)
+    assert (tuned._TINY_STEP_FLOPS, tuned._MOST_JOINED_CALLS) == (TINY_STEP_FLOPS, joined_calls._MOST_CALLS)
+    assert tuned._MOST_JOINED_VALUES == VALUES_FOR_THREADS
 
 
 def test_only_a_replay_takes_onednns_products_and_only_where_torch_has_them():
     job = Job(model="transformer", input_shape=(64,), n_classes=4, batch_size=64)
-    profile = profiles.profile_for(job)
-    assert depends_on(tuned.ONEDNN, profile, job.but(**TUNED)) and not depends_on(tuned.ONEDNN, profile, job)
-    without = replace(RATES, costs_s={kind: costs for kind, costs in RATES.costs_s.items() if kind != tuned.ONEDNN})
-    assert step_s(profile, job.but(**TUNED), without) > step_s(profile, job.but(**TUNED))
+    profile, rates = profiles.profile_for(job), replace(RATES, has_compiler=False)
+    without = replace(rates, costs_s={kind: costs for kind, costs in RATES.costs_s.items() if kind != tuned.ONEDNN})
+    assert step_s(profile, job.but(**TUNED), without) > step_s(profile, job.but(**TUNED), rates)
+    assert step_s(profile, job, without) == step_s(profile, job, rates)
 
 
 def test_a_model_that_asks_about_its_values_is_not_expected_to_be_replayed():
