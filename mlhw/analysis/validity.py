@@ -41,6 +41,7 @@ def cautions(series: Sequence[Series], contrasts: Sequence[Contrast]) -> list[Ca
         _noticed("paused", series, unfair=False),
         _noticed("throttled", series),
         _fallback(series),
+        _releases(series),
         _accuracy(contrasts),
         _guessing(series),
         _unsteady(series),
@@ -252,6 +253,14 @@ def _other_places(contrasts: Sequence[Contrast]) -> Iterator[Caution]:
         if not pair.same_place and len({side.setting("places") for side in pair.sides} - {None}) > 1:
             values = joined((setting_among("places", side, pair.sides) for side in pair.sides), "against")
             yield Caution("places", phrase("warning.places", values=values), unfair=False)
+
+
+def _releases(series: Sequence[Series]) -> Iterator[Caution]:
+    """A CPU's replayed step gains from one release to the next, so such runs are neither repeats nor rivals."""
+    replayed = [run for one in series if one.spec.device_kind == "cpu" and one.uses("capture") for run in one.runs]
+    found = {run.machine.versions["mlhw"] for run in replayed if run.machine and "mlhw" in run.machine.versions}
+    if len(found) > 1:
+        yield Caution("releases", phrase("warning.releases", versions=joined(sorted(found), "and")))
 
 
 def _library_versions(contrasts: Sequence[Contrast]) -> Iterator[Caution]:

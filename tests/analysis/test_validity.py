@@ -107,3 +107,10 @@ def test_the_default_threads_of_a_cpu_with_smt_are_no_fault(threads, nproc, warn
 @pytest.mark.parametrize("code", ["compiler", "remeasured", "paused"])
 def test_what_spoils_no_time_is_said_but_is_not_unfair(code):
     assert [caution.unfair for caution in only([run(**noticed(code)), run(device="cuda")]).cautions] == [False]
+
+
+@pytest.mark.parametrize(("replayed", "codes"), [(True, ["releases"]), (False, [])])
+def test_repeats_from_two_releases_are_unfair_if_their_steps_were_replayed(replayed, codes):
+    machines = [Machine(name="here", allotted_cores=2, versions={"mlhw": version}) for version in ("0.1.0", "0.2.0")]
+    runs = [run(setup={"options": {"capture": replayed}}, more={"machine": machine}) for machine in machines]
+    assert [caution.code for caution in only(runs).unfair] == codes
