@@ -116,7 +116,9 @@ def report(workload: str, races: list[dict[str, Contender]]) -> list[str]:
     missed = []
     targets = {"tuned": WORKLOADS[workload].target, "reference": (1 / (1 + REFERENCE_COST), "textbook")}
     for name, (least, other) in targets.items():
-        if name in races[0] and other in races[0]:
+        if name in races[0] and other not in races[0]:
+            missed.append(f"{name} on {workload} was not judged, since {other} did not race")
+        elif name in races[0]:
             ratio = speed_ratio(races, name, other)
             print(f"{name} against {other}: {ratio.mean:.2f}× ({ratio.interval or 'one race'}); target {least:.2f}×")
             if ratio.mean < least:

@@ -15,7 +15,7 @@ static void softmax(float (*restrict scores)[QUERIES]) {
     float most[QUERIES], sums[QUERIES] = {0};
     EACH(i, QUERIES) most[i] = -__FLT_MAX__;
     EACH_SCORE most[i] = scores[j][i] > most[i] ? scores[j][i] : most[i];
-    EACH_SCORE sums[i] += scores[j][i] = exp_below_1(scores[j][i] - most[i]);
+    EACH_SCORE sums[i] += scores[j][i] = exp_of_nonpositive(scores[j][i] - most[i]);
     EACH(i, QUERIES) sums[i] = sums[i] == 0 ? 0 : 1 / sums[i]; /* if every key is hidden, PyTorch gives zeros */
     EACH_SCORE scores[j][i] *= sums[i];
 }

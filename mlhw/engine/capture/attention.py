@@ -4,7 +4,7 @@ PyTorch's saves memory by computing them again in the backward pass, which short
 """
 
 import ctypes
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from mlhw.engine.measuring import Memo
 _FORWARD = aten._scaled_dot_product_flash_attention_for_cpu.default
 _BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 _MOST_KEYS_A_WIDTH = 4  # so the probabilities take at most four times the queries' memory
+_MOST_QUERIES = 2**14  # the kernel keeps two numbers for each on its stack
 _SOURCE = Path(__file__).with_suffix(".c")
 
 
@@ -35,7 +36,8 @@ class ShortAttention:
     def __init__(self, forward: Call, backward: Call) -> None:
         given = forward.arguments
         (n_samples, n_heads, n_queries, width), n_keys = given["query"].shape, given["key"].shape[-2]
-        self._sizes = {"SAMPLES": n_samples, "HEADS": n_heads, "QUERIES": n_queries, "KEYS": n_keys}
+        sizes = {"SAMPLES": n_samples, "HEADS": n_heads, "QUERIES": n_queries, "KEYS": n_keys}
+        self._library = native.library(_SOURCE, sizes)
         self._scale = width**-0.5 if given["scale"] is None else given["scale"]
         self._future = torch.full((n_queries, n_keys), -torch.inf).triu(1) if given["is_causal"] else None
         self._output, self._gradients = forward.result[0], backward.result
@@ -64,10 +66,6 @@ class ShortAttention:
         self._run("backward", plans, gradient, query, key, value, probabilities, of_scores, *results)
         return results
 
-    @cached_property
-    def _library(self) -> ctypes.CDLL:
-        return native.library(_SOURCE, self._sizes)
-
     def _run(self, name: str, plans: list[int], *tensors: Tensor | None) -> None:
         described = [_Tensor() if tensor is None else _Tensor(tensor.data_ptr(), tensor.stride()) for tensor in tensors]
         getattr(self._library, name)(
@@ -86,7 +84,7 @@ def _plan(left: Tensor, right: Tensor, result: Tensor, scale: float = 1.0) -> in
 
 def pick_attention(tape: Tape, backend: Backend) -> int:
     """Use it in each layer where it measures faster, and return in how many."""
-    memo, read_by = Memo(backend, "attention"), tape.readers()
+    memo, read_by = Memo(backend, "attention", _SOURCE.read_text()), tape.readers()
     changed = 0
     for forward in tape.kernel_calls():
         if forward.function is not _FORWARD:
@@ -94,7 +92,10 @@ def pick_attention(tape: Tape, backend: Backend) -> int:
         readers = read_by[forward.result[1]]
         if [call.function for call in readers] != [_BACKWARD] or not _suits(forward, backward := readers[0]):
             continue
-        short, given = ShortAttention(forward, backward), forward.arguments
+        try:
+            short, given = ShortAttention(forward, backward), forward.arguments
+        except native.NoCompilerError:  # then it is one kernel less to pick from
+            break
         inputs = [given[name] for name in ("query", "key", "value", "attn_mask")]
         layouts = [(value.shape, value.strides) for value in forward.inputs]
         if memo.recall(f"{layouts} {given['is_causal']}", partial(_is_faster, short, given, backend)):
@@ -111,6 +112,7 @@ def _suits(forward: Call, backward: Call) -> bool:
         all(tensor.dtype == torch.float32 for tensor in forward.inputs)
         and query.shape[:2] == key.shape[:2] == value.shape[:2]  # heads that share their keys are left alone
         and all(result is not None and result.strides[-1] == 1 for result in (forward.result[0], *backward.result))
+        and query.shape[-2] <= _MOST_QUERIES
         and n_keys <= _MOST_KEYS_A_WIDTH * width
         and prod(query.shape) * n_keys >= WORTH_TIMING
         and block_products.is_available()

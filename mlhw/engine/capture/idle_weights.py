@@ -15,13 +15,16 @@ from mlhw.engine.capture.c_code import block_products
 from mlhw.engine.capture.c_code.native import dense
 from mlhw.engine.capture.c_code.program import Function, compiled
 from mlhw.engine.capture.c_code.updates import is_plain_update, write_update
+from mlhw.engine.capture.kernels import examples, fastest
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
+from mlhw.engine.devices import Backend
+from mlhw.engine.measuring import Memo
 
 _FEWEST_IDLE = 100_000  # weights in one layer; fewer are updated from the cache in no time
 
 
-def skip_idle_weights(tape: Tape) -> int:
-    """Returns in how many layers. Raises `NoCompilerError`, and then leaves the tape as it was."""
+def skip_idle_weights(tape: Tape, backend: Backend) -> int:
+    """Do so wherever it measures faster, and return in how many layers. Raises `NoCompilerError`."""
     update = tape.kernel_calls()[-1]
     if not is_plain_update(update):
         return 0
@@ -29,28 +32,47 @@ def skip_idle_weights(tape: Tape) -> int:
     weights, gradients = update.args[:2]
     layers = {}
     for index, gradient in enumerate(gradients):
-        if read_by[gradient] == [update] and (plans := _plans_if_idle(made_by.get(gradient), weights[index])):
+        plans = _plans_if_idle(made_by.get(gradient), weights[index]) if read_by[gradient] == [update] else None
+        if plans and _is_faster(made_by[gradient], backend):
             layers[index] = plans
     if not layers:
         return 0
 
-    block_products.kernel()
-    # The gradient keeps its memory, and so its zeros.
-    kept = {index: gradients[index].empty().zero_() for index in layers}
+    kept = {index: gradients[index].empty().zero_() for index in layers}  # a gradient's zeros are never written again
     function = Function()
     for index, plans in layers.items():
-        tensors = [[_live(each[index].constant, plans)] if each else [] for each in (weights, *update.args[2:])]
-        tensors.insert(1, [_live(kept[index], plans)])
-        write_update(function, replace(update, args=tuple(tensors), kwargs={**update.kwargs, "weight_decay": 0.0}))
-    added = compiled([function])
+        write_update(function, _update_of_live(update, index, kept[index], plans))
+    updates = compiled([function])
 
+    decays = []
     for index, plans in layers.items():
         _compute_into(tape, made_by[gradients[index]], kept[index], plans)
         if decay := update.kwargs["lr"] * update.kwargs["weight_decay"]:
-            added.insert(0, Call(aten.mul_.Scalar, (weights[index], 1 - decay)))
-    others = tuple([value for index, value in enumerate(each) if index not in layers] for each in update.args)
-    tape.replace(update, *added, *([replace(update, args=others)] if others[0] else []))
+            decays.append(Call(aten.mul_.Scalar, (weights[index], 1 - decay)))
+    if len(layers) < len(weights):
+        others = tuple([value for index, value in enumerate(each) if index not in layers] for each in update.args)
+        updates.append(replace(update, args=others))
+    tape.replace(update, *decays, *updates)
     return len(layers)
+
+
+def _is_faster(backward: Call, backend: Backend) -> bool:
+    """Whether the weight's gradient takes less time by taps. The shorter update is a gain on top of that."""
+
+    def time_both() -> bool:
+        args = examples([*backward.args[:-1], [False, True, False]])
+        return fastest(backward.function, {"taps": taps.gradients_by_taps}, args, backend) == "taps"
+
+    sizes = [arg.shape if isinstance(arg, Value) else arg for arg in backward.args]
+    return bool(Memo(backend, "idle weights", block_products.SOURCE.read_text()).recall(str(sizes), time_both))
+
+
+def _update_of_live(update: Call, index: int, gradient: Tensor, plans: taps.Plans) -> Call:
+    """The optimizer's call for the live part of one weight, without its decay."""
+    weights, _, *states = update.args
+    live_states = [[_live(state[index].constant, plans)] if state else [] for state in states]
+    args = [_live(weights[index].constant, plans)], [_live(gradient, plans)], *live_states
+    return replace(update, args=args, kwargs={**update.kwargs, "weight_decay": 0.0})
 
 
 def _plans_if_idle(maker: Call | None, weight: Value) -> taps.Plans | None:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
 from torch.utils._pytree import tree_map_only
 
 from mlhw.engine.capture.c_code.operators import writer_for
@@ -27,7 +26,7 @@ def join_calls(tape: Tape, batch: Batch, backend: Backend) -> int:
     """Join them if the step then measures faster, which trains it. Returns how many runs of C the step now has."""
     calls = tape.kernel_calls()
     # A tensor that is reshaped in place would start the next step in its new shape.
-    if len(calls) > _MOST_CALLS or any(torch.Tag.inplace_view in getattr(call.function, "tags", ()) for call in calls):
+    if len(calls) > _MOST_CALLS or any(call.reshapes_in_place for call in calls):
         return 0
     joined = _Joined(tape)
     if not joined.functions:
@@ -41,7 +40,8 @@ def join_calls(tape: Tape, batch: Batch, backend: Backend) -> int:
 
     if not Memo(backend, "joined calls", code_of(joined.functions), len(calls)).recall("is faster", is_faster):
         return 0
-    vars(tape).update(vars(joined.tape()))
+    faster = joined.tape()
+    tape.calls, tape.loss, tape.gradients = faster.calls, faster.loss, faster.gradients
     return len(joined.functions)
 
 

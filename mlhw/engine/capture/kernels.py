@@ -67,7 +67,7 @@ def _for_convolution(call: Call) -> list[Kernel]:
 
 def pick_kernels(tape: Tape, backend: Backend) -> int:
     """Swap in each kernel that is clearly faster, and return how many calls changed."""
-    memo = Memo(backend, "kernels")
+    memo = Memo(backend, "kernels", block_products.SOURCE.read_text())
     changed = 0
     for call in tape.kernel_calls():
         if others := {kernel.__name__: kernel for kernel in _alternatives(call)}:

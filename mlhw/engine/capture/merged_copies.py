@@ -16,7 +16,9 @@ from mlhw.engine.capture.tape import Call, Tape, Value, aten
 _PADS_WITH_ZEROS = (aten.select_backward.default, aten.slice_backward.default)
 _COPIES = (aten.clone.default, aten.cat.default, aten.stack.default, *_PADS_WITH_ZEROS)
 _FEWEST_VALUES = 2**14  # a smaller copy costs no more than its call
-_MOST_VALUES = 2**30  # they are numbered in 32 bits
+_MOST_VALUES = 2**24  # following them takes about eight times their memory
+_MOST_DEPTH = 32
+_MOST_PARTS = 8  # of one tensor; a loop over time steps has hundreds, which are not worth following
 
 
 class _Place(NamedTuple):
@@ -29,12 +31,13 @@ class _Place(NamedTuple):
 def merge_copies(tape: Tape) -> int:
     """Returns how many chains it merged."""
     chains = _Chains(tape)
+    positions = {call: position for position, call in enumerate(tape.kernel_calls())}
     merged: set[Call] = set()
     count = 0
     for last in reversed(tape.kernel_calls()):
         if last in merged or not chains.copies(last) or not _FEWEST_VALUES <= prod(last.result.shape) <= _MOST_VALUES:
             continue
-        chain = sorted(chains.ending_in(last), key=tape.calls.index)
+        chain = sorted(chains.ending_in(last), key=positions.__getitem__)
         if sum(map(chains.copies, chain)) < 2 or tape.writes_between(chain[0], last):
             continue
         made = {call.result for call in chain}
@@ -60,28 +63,31 @@ class _Chains:
     def __init__(self, tape: Tape) -> None:
         self._read_by, self._made_by = tape.readers(), tape.makers()
         self._kept = {tape.loss, *tape.gradients}
+        # For the parts of a tensor, autograd pads each one's gradient with zeros and adds them up.
+        self._parts: dict[Value, int] = {}
+        for call in tape.kernel_calls():
+            if call.function in _PADS_WITH_ZEROS:
+                self._parts[call.result] = 1
+            elif call.function is aten.add.Tensor and not call.kwargs and all(arg in self._parts for arg in call.args):
+                self._parts[call.result] = sum(self._parts[arg] for arg in call.args)
 
     def copies(self, call: Call) -> bool:
-        return call.function in _COPIES or (call.function is aten.add.Tensor and self._is_padded(call))
+        if call.function is aten.add.Tensor:
+            return 0 < self._parts.get(call.result, 0) <= _MOST_PARTS
+        return call.function in _COPIES
 
-    def ending_in(self, call: Call) -> list[Call]:
+    def ending_in(self, call: Call, depth: int = 0) -> list[Call]:
         """The call and those that move values for it alone. The chain starts at copies, whose shapes are the finest."""
         chain = [call]
         for value in call.inputs:
             maker = self._made_by.get(value)
             if maker is None or maker.result is not value or self._read_by[value] != [call] or value in self._kept:
                 continue
-            if self.copies(maker) or maker.returns_view:
-                earlier = self.ending_in(maker)
+            if depth < _MOST_DEPTH and (self.copies(maker) or maker.returns_view):
+                earlier = self.ending_in(maker, depth + 1)
                 if any(map(self.copies, earlier)):
                     chain += earlier
         return chain
-
-    def _is_padded(self, call: Call | None) -> bool:
-        """Whether the call pads with zeros, or adds two such results, as autograd does for the parts of a tensor."""
-        if call and call.function is aten.add.Tensor and not call.kwargs:
-            return all(self._is_padded(self._made_by.get(value)) for value in call.args)
-        return call is not None and call.function in _PADS_WITH_ZEROS
 
 
 def _places(chain: list[Call], sources: list[Value]) -> list[_Place] | None:

@@ -55,12 +55,13 @@ def capture(eager: EagerStep, batch: Batch, passes: Collection[str]) -> Captured
             try:
                 used[name] = rewrite(tape, eager.backend) > 0 or used.get(name, False)
             except NoCompilerError as error:
-                not_compiled[name] = error
+                if not used.get(name):
+                    not_compiled[name] = error
 
     with_compiler("skip_zeros", skip_zeros)
     with_compiler("fuse_pooling", fuse_pooling)
     rewrites.drop_small_calls(tape)
-    with_compiler("skip_zeros", lambda tape, _: skip_idle_weights(tape))
+    with_compiler("skip_zeros", skip_idle_weights)
     merge_copies(tape)
     rewrites.reuse_memory(tape)
     if "pick_kernels" in passes:

@@ -68,7 +68,7 @@ def _is_plain_view(call: Call, read_by: Readers) -> bool:
     if not (call.is_view and isinstance(call.result, Value) and len(call.inputs) == 1):
         return False
     users = read_by[call.result] + read_by[call.args[0]]
-    return not any(torch.Tag.inplace_view in getattr(user.function, "tags", ()) for user in users)
+    return not any(user.reshapes_in_place for user in users)
 
 
 def _drop_unused_views(tape: Tape) -> None:

@@ -67,6 +67,10 @@ class Call:
         return self.is_view or self.function in _UNDECLARED_VIEWS
 
     @property
+    def reshapes_in_place(self) -> bool:
+        return torch.Tag.inplace_view in getattr(self.function, "tags", ())
+
+    @property
     def may_change_input(self) -> bool:
         schema = getattr(self.function, "_schema", None)
         return schema is None or bool(schema.is_mutable)

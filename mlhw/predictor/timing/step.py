@@ -32,7 +32,7 @@ class StepPrediction:
     notes: tuple[str, ...] = ()
     replayed: bool = False  # a recorded step, so on a GPU a CUDA graph
     input_wait: float | None = None  # the share of the time spent waiting for a measured loader
-    own_kernels: bool = False  # a CPU's step has convolution kernels that no GPU has
+    own_kernels: bool = False  # a CPU's step has compiled kernels that no GPU has
     parts: StepParts | None = None
 
     @property

@@ -1,5 +1,7 @@
 """Whole steps whose calls were joined, merged or left out train as the plain loop does."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -70,14 +72,14 @@ def test_without_a_compiler_a_small_step_is_still_replayed(tuned_like_reference,
 def test_compiled_code_reads_a_batch_that_comes_in_another_layout(shared_cache):
     source, result = Value.like(torch.empty(3, 5)), Value.like(torch.empty(3, 5), constant=True)
     function = Function()
-    function.loop(result, "{result} = {source} * {factor};", {"result": result, "source": source, "factor": 2})
+    function.loop(result, "$result = $source * $factor;", {"result": result, "source": source, "factor": 2})
     batch = torch.randn(5, 3).t()
     compiled([function])[0].function(batch)
     assert torch.equal(result.constant, batch * 2)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd_momentum"])
-def test_weights_that_only_meet_padding_are_left_out_and_still_decay(prepared, own_model, optimizer):
+def test_weights_that_only_meet_padding_are_left_out_and_still_decay(prepared, every_kernel_wins, own_model, optimizer):
     model = own_model("return self.fc(self.deeper(self.deep(self.first(x).tanh()).tanh()).flatten(1))", ON_ONE_PIXEL)
     job = {"model": model, "optimizer": optimizer}
     reference, tuned = prepared(**job, preset="reference"), prepared(**job, options={"capture": True})
@@ -91,7 +93,7 @@ def test_weights_that_only_meet_padding_are_left_out_and_still_decay(prepared, o
         assert (ours - theirs).norm() < 1e-3 * theirs.norm()
 
 
-def test_a_filter_that_serves_twice_is_updated_whole(tuned_like_reference, own_model):
+def test_a_filter_that_serves_twice_is_updated_whole(tuned_like_reference, every_kernel_wins, own_model):
     forward = """
         wide = self.first(F.interpolate(x, 12)).tanh()
         return self.fc(self.deep(wide[:, :, :1, :1]).flatten(1)[:, :96] + self.deep(wide).mean((2, 3))[:, :96])
@@ -105,6 +107,26 @@ def test_a_transformer_gets_short_attention_and_one_copy_of_its_heads(tuned_like
     functions = [call.function for call in calls_of(loop)]
     assert not loop.notices and not {attention._FORWARD, attention._BACKWARD} & set(functions)
     assert aten.select_backward.default not in functions
+
+
+def test_attention_that_cannot_be_built_leaves_the_replay_on(
+    tuned_like_reference, every_kernel_wins, monkeypatch, tmp_path
+):
+    (broken := tmp_path / "broken.c").write_text("not C")
+    monkeypatch.setattr(attention, "_SOURCE", broken)
+    loop = tuned_like_reference(model="transformer", dataset="tokens", seq_len=16, steps=2)
+    assert attention._FORWARD in [call.function for call in calls_of(loop)]
+
+
+def test_a_loop_over_a_thousand_time_steps_is_left_alone():
+    step, whole = (Value.like(torch.empty(shape, device="meta")) for shape in ((64, 8), (64, 1000, 8)))
+    calls, total = [], None
+    for place in range(1000):
+        calls.append(Call(aten.select_backward.default, (step, whole.shape, 1, place), result=replace(whole)))
+        if total:
+            calls.append(Call(aten.add.Tensor, (total, calls[-1].result), result=replace(whole)))
+        total = calls[-1].result
+    assert merged_copies.merge_copies(Tape(step, step, calls, total, [])) == 0
 
 
 def merged_result(moves, *sources):

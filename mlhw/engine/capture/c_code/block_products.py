@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Sequence
 from functools import cache
 from itertools import product
-from operator import mul
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,8 +90,13 @@ def stacked(shape: Sizes, depth: int, strides: tuple[Sizes, Sizes, Sizes], scale
     *stack, m, n = shape
     left, right, result = strides
     places = product(*map(range, stack))
-    groups = [[Term(*(sum(map(mul, place, each)) for each in strides))] for place in places]
+    groups = [[Term(*(_offset(place, each) for each in strides))] for place in places]
     return Products(Blocks(m, n, depth, left[-2:], right[-2:], result[-2]), groups, scale)
+
+
+def _offset(place: Sizes, strides: Sizes) -> int:
+    """Where the matrix at this place in a stack starts."""
+    return sum(index * stride for index, stride in zip(place, strides[:-2], strict=True))
 
 
 def own_mm(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

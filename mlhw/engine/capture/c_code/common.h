@@ -23,7 +23,7 @@ typedef float vector __attribute__((vector_size(LANES * 4), aligned(4), may_alia
 typedef void products(const void *plan, int64_t n_threads, const float *a, const float *b, const float *bias, float *c);
 
 /* e^x for x of at most 0, to within 3 parts in 10^7. Unlike the C library's, it lets a loop be vectorised. */
-static inline float exp_below_1(float x) {
+static inline float exp_of_nonpositive(float x) {
     union { float value; uint32_t bits; } shifted = {x * 1.44269504f + 0x1.8p23f}, power;
     const float n = shifted.value - 0x1.8p23f; /* x / ln 2, rounded, which is also in the low bits */
     const float r = x - n * 0.693359375f + n * 2.12194440e-4f;

@@ -93,8 +93,9 @@ def _formula(call: Call) -> str | None:
 def _elementwise(function: Function, call: Call) -> None:
     """The operands are read first. gcc 12 vectorises a read within a choice wrongly for some sizes."""
     result, formula, given = call.result or call.args[0], _formula(call) or "", call.arguments
-    reads = "".join(f"const float {name} = {{{name}}}; " for name in given if name in re.findall(r"\w+", formula))
-    function.loop(result, f"{reads}{{result}} = {formula};", {**given, "result": result})
+    operands = {name: given[name] for name in re.findall(r"[a-z_]+", formula)}
+    reads = "".join(f"const float {name} = ${name}; " for name in operands)
+    function.loop(result, f"{reads}$result = {formula};", {**operands, "result": result})
 
 
 def _sum(function: Function, call: Call) -> None:
@@ -106,8 +107,8 @@ def _sum(function: Function, call: Call) -> None:
         shape.insert(dim, 1)
         strides.insert(dim, 0)
     sums = replace(result, shape=tuple(shape), strides=tuple(strides))
-    function.loop(sums, "{sums} = 0;", {"sums": sums})
-    function.loop(source, "{sums} += {source};", {"sums": sums, "source": source}, adds_up=True)
+    function.loop(sums, "$sums = 0;", {"sums": sums})
+    function.loop(source, "$sums += $source;", {"sums": sums, "source": source}, adds_up=True)
 
 
 def _log_softmax(function: Function, call: Call) -> None:
@@ -121,7 +122,7 @@ EACH(i, {rows}) {{
     EACH(j, {columns}) most[i] = {score} > most[i] ? {score} : most[i];
     EACH(j, {columns}) {result} = {score} - most[i];
 }}
-EACH(i, {rows * columns}) {flat}[i] = exp_below_1({flat}[i]);
+EACH(i, {rows * columns}) {flat}[i] = exp_of_nonpositive({flat}[i]);
 EACH(i, {rows}) {{
     float sum = 0;
     EACH(j, {columns}) sum += {result};
@@ -135,7 +136,7 @@ def _log_softmax_backward(function: Function, call: Call) -> None:
     gradient, output, result = (function.element(value, "i", "j") for value in (*call.args[:2], call.result))
     (rows, columns), flat = call.result.shape, function.tensor(call.result)
     function.statements.append(f"""EACH(i, {rows}) EACH(j, {columns}) {result} = {output};
-EACH(i, {rows * columns}) {flat}[i] = exp_below_1({flat}[i]);
+EACH(i, {rows * columns}) {flat}[i] = exp_of_nonpositive({flat}[i]);
 EACH(i, {rows}) {{
     float sum = 0;
     EACH(j, {columns}) sum += {gradient};
@@ -160,7 +161,7 @@ def _loss(function: Function, call: Call) -> None:
 def _loss_backward(function: Function, call: Call) -> None:
     gradient, _, labels = call.args[:3]
     share = f"-{function.element(gradient)} / {labels.shape[0]}"
-    body = f"const float share = {share}; {{result}} = i1 == {function.element(labels, 'i0')} ? share : 0;"
+    body = f"const float share = {share}; $result = i1 == {function.element(labels, 'i0')} ? share : 0;"
     function.loop(call.result, body, {"result": call.result})
 
 

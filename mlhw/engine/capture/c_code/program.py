@@ -7,6 +7,7 @@ serves every run of the same shapes.
 import ctypes
 from collections.abc import Mapping, Sequence
 from math import prod
+from string import Template
 from typing import Any
 
 import torch
@@ -56,18 +57,17 @@ class Function:
         return name
 
     def loop(self, over: Value, body: str, operands: Mapping[str, Any], *, adds_up: bool = False) -> None:
-        """Run `body` for each value of `over`, in its memory's order. It names tensors and numbers as `{operand}`."""
+        """Run `body` for each value of `over`, in its memory's order. It names tensors and numbers as `$operand`."""
         indices = [f"i{dim}" for dim in range(len(over.shape))]
-        spelled = {
-            name: self.element(operand, *indices) if isinstance(operand, Value) else self.number(operand)
-            for name, operand in operands.items()
-            if f"{{{name}}}" in body
-        }
+        template, spelled = Template(body), {}
+        for name in template.get_identifiers():
+            operand = operands[name]
+            spelled[name] = self.element(operand, *indices) if isinstance(operand, Value) else self.number(operand)
         dims = sorted(range(len(over.shape)), key=lambda dim: (over.shape[dim] == 1, -over.strides[dim]))
         if prod(over.shape) > VALUES_FOR_THREADS and not adds_up:
             self.statements.append("#pragma omp parallel for num_threads(threads)")
         loops = "".join(f"EACH(i{dim}, {over.shape[dim]}) " for dim in dims)
-        self.statements.append(f"{loops}{{ {body.format(**spelled)} }}")
+        self.statements.append(f"{loops}{{ {template.substitute(spelled)} }}")
 
     def product(self, left: Value, right: Value, bias: Value | None, result: Value) -> None:
         plan = block_products.stacked(result.shape, left.shape[-1], (left.strides, right.strides, result.strides))

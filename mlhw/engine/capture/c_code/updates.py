@@ -7,11 +7,11 @@ from mlhw.engine.capture.tape import Call, aten
 
 _OPTIMIZERS = (aten._fused_adam_.default, aten._fused_adamw_.default, aten._fused_sgd_.default)
 _ADAM = """
-{first} += {gain1} * ({gradient} - {first});
-{second} = {beta2} * {second} + {gain2} * {gradient} * {gradient};
-{weight} = {kept} * {weight} - size * {first} / (__builtin_sqrtf({second}) * unbias + {eps});"""
-_SGD = "{weight} -= {lr} * {gradient};"
-_SGD_WITH_MOMENTUM = "{first} = {momentum} * {first} + {gradient}; {weight} -= {lr} * {first};"
+$first += $gain1 * ($gradient - $first);
+$second = $beta2 * $second + $gain2 * $gradient * $gradient;
+$weight = $kept * $weight - size * $first / (__builtin_sqrtf($second) * unbias + $eps);"""
+_SGD = "$weight -= $lr * $gradient;"
+_SGD_WITH_MOMENTUM = "$first = $momentum * $first + $gradient; $weight -= $lr * $first;"
 
 
 def is_plain_update(call: Call) -> bool:
