@@ -47,3 +47,6 @@ else:
             live.await_forecast(RunSpec())
     answer.show_choices(found, question, prices.running.years)
     detail.show_detail(found, question, prices)
+terminal = st.expander("The same question in a terminal", icon=":material/terminal:", key="terminal", on_change="rerun")
+if terminal.open:
+    terminal.code(for_terminal(estimates.advise_command(question)), "bash", wrap_lines=True)

@@ -47,4 +47,4 @@ with saved:
             links.link("compare", f"All {len(every):,}, in Compare", ":material/more_horiz:")
 with arriving:
     st.subheader("Bring results back")
-    imports.uploader("A bundle from Colab, a cluster or another machine", "studies-import")
+    imports.uploader("A bundle or a log from Colab, a cluster or another machine", "studies-import")

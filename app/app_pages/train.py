@@ -6,10 +6,10 @@ from mlhw import workloads
 from mlhw.errors import MlhwError
 from mlhw.lab import machines, runs, studies
 from ui.common import errors, launch, links, live
-from ui.train import forecast, form, own_script
+from ui.train import forecast, form, own_script, typed_script
 
 WORTH_A_PROBE_S = 600
-JOBS = BUILT_IN, OWN_SCRIPT = ("A model and a dataset", "My own script")
+JOBS = BUILT_IN, OWN_SCRIPT = ("A model and a dataset", typed_script.OPTION)
 
 # Beside the title, so that Launch stays on the first screen.
 with st.container(horizontal=True, vertical_alignment="center", gap="medium"):

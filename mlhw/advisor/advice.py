@@ -15,7 +15,7 @@ from mlhw.advisor.offers import SET_UP_S, Offer, cpu_offers, own_offers, purchas
 from mlhw.advisor.price_ages import age_text
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.question import HOURS_IN_A_WEEK, Question, Workload
-from mlhw.advisor.reasons import SET_UP_TEXT, takes
+from mlhw.advisor.reasons import SET_UP_TEXT, takes, unspent_budget
 from mlhw.advisor.remedies import Remedy, remedies_for
 from mlhw.advisor.rentals import weekly_rental
 from mlhw.advisor.tutorial.guide import guide, rule_of_thumb
@@ -154,11 +154,12 @@ def assembled(
     cards = [offer for offer in offers if offer.kind == "buy" and not offer.split]
     plans = () if (question.n_gpus or 1) > 1 else _builds(question, work, here.prices, decision)
     dropped = [f"PyTorch no longer runs on your {own.title}." for own in here.own_gpus if own.torch_support == "no"]
+    unspent = unspent_budget(offers, decision.break_even, question) if decision.action == "own" else []
     return Advice(
         recommendation=f"{decision.headline} {decision.reason}",
         summary=work.summary,
         assumptions=(),
-        notes=(*notes, *here.notes, *dropped, *(_rate_note() if offers else ())),
+        notes=(*unspent, *notes, *here.notes, *dropped, *(_rate_note() if offers else ())),
         decision=decision,
         work=work,
         cheapest_card=min(cards, key=lambda offer: offer.upfront_usd, default=None),

@@ -7,6 +7,7 @@ from typing import Literal
 from mlhw import money
 from mlhw.advisor import reasons
 from mlhw.advisor.offers import (
+    IN_HAND,
     SET_UP_S,
     WEEKS_IN_A_YEAR,
     BreakEven,
@@ -70,7 +71,7 @@ def decide(offers: Sequence[Offer], question: Question, years: float, launch_pri
     else:
         paid, reason = None, ""
 
-    in_hand = [offer for offer in timely if offer.kind in ("cpu", "own")]
+    in_hand = [offer for offer in timely if offer.kind in IN_HAND]
     in_hand.sort(key=lambda offer: (offer.retuned, offer.time.job_s))  # what needs no other loop comes first
     for offer in in_hand:
         keeps_up = rented is None or same_work_h(hours, rented, offer) <= HOURS_IN_A_WEEK

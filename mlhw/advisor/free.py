@@ -6,7 +6,7 @@ from mlhw import money
 from mlhw.advisor.answers import GpuAnswer, Timing
 from mlhw.advisor.decision import CPU_ONCE_S, OWN_ONCE_S, PREDICTED, WORTHWHILE_SPEEDUP, Decision, chosen
 from mlhw.advisor.language_records import Plan
-from mlhw.advisor.offers import SET_UP_S, Offer, runs_on, same_work_h, with_article
+from mlhw.advisor.offers import IN_HAND, SET_UP_S, Offer, is_free, runs_on, same_work_h, with_article
 from mlhw.advisor.price_ages import age_text
 from mlhw.advisor.prices import FreeGpu, Prices
 from mlhw.advisor.question import Question, Workload
@@ -45,10 +45,10 @@ def free_offers(
 
 def free_first(decision: Decision, offers: Sequence[Offer], question: Question, prices: Prices) -> Decision:
     """The decision for the best free offer, unless there is none or the hardware in hand will do as well."""
-    free = next((offer for offer in offers if offer.terms == "free"), None)
+    free = next((offer for offer in offers if is_free(offer)), None)
     if free is None or _is_settled_at_home(decision):
         return decision
-    in_hand = (offer for offer in offers if offer.kind in ("cpu", "own"))
+    in_hand = (offer for offer in offers if offer.kind in IN_HAND)
     if any(mine.time.job_s < WORTHWHILE_SPEEDUP * (free.time.job_s + SET_UP_S) for mine in in_hand):
         return decision
     host = next(host for host in prices.free if host.provider == free.provider)
@@ -75,17 +75,16 @@ def longer_than_a_session(
     decision: Decision, answers: Mapping[str, GpuAnswer], work: Workload, question: Question, prices: Prices
 ) -> list[str]:
     """A tip for a single run that outlasts a free session, but not a week's quota."""
-    is_unpaid = decision.action in ("cpu", "own") or (decision.choice is not None and decision.choice.terms == "free")
-    if is_unpaid or not question.free or question.hours_per_week:
+    if decision.action in IN_HAND or is_free(decision.choice) or not question.free or question.hours_per_week:
         return []
     for answer, time in _times_on_free_gpus(answers, work, prices):
         for host in prices.free:
             in_a_week = host.gpu == answer.name and host.session_h and time.job_s <= 3600 * (host.weekly_h or 0)
             if in_a_week and not time.host_mib and not hosts_for(answer.name, time, question, prices):
                 return [
-                    f"{title_of(_offer(host, answer, time))} would take about {duration(time.job_s, 2)}, which may "
-                    f"outlast its session of {hours_text(host.longest_h, exact=True)}. It would do if you resume from "
-                    "checkpoints."
+                    f"{title_of(_offer(host, answer, time))} would take about {duration(time.job_s, 2)} (up to "
+                    f"{duration(time.job_high_s, 2)}), which may outlast its session of "
+                    f"{hours_text(host.longest_h, exact=True)}. It would do if you resume from checkpoints."
                 ]
     return []
 
@@ -116,7 +115,7 @@ def _offer(host: FreeGpu, answer: GpuAnswer, time: Timing) -> Offer:
 
 def _is_settled_at_home(decision: Decision) -> bool:
     """Whether the decision is for hardware in hand, and the job short enough to wait for there."""
-    if decision.action not in ("cpu", "own"):
+    if decision.action not in IN_HAND:
         return False
     patience_s = CPU_ONCE_S if decision.action == "cpu" else OWN_ONCE_S
     return decision.choice is None or decision.choice.time.job_s <= patience_s

@@ -21,6 +21,8 @@ LAUNCH_PRICE_MARGIN = 0.2
 SPEED_DOUBT = 0.2
 WORTH_RETUNING = 1.3  # times as fast
 
+IN_HAND = ("cpu", "own")  # the kinds of offer, and of decision, that use what the asker has
+
 Terms = Literal["on demand", "spot", "marketplace", "free"]
 
 
@@ -46,6 +48,11 @@ class Offer(Record):
     def work_usd(self) -> float:
         """The cost of one run among many, which share the set-up."""
         return self.usd_per_hour * self.time.job_s / 3600
+
+
+def is_free(offer: Offer | None) -> bool:
+    """Whether it is a notebook's free GPU."""
+    return offer is not None and offer.terms == "free"
 
 
 def needs(offer: Offer) -> str:

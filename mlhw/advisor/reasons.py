@@ -43,13 +43,34 @@ def why_rent(rent: Offer, deal: BreakEven | None, question: Question, *, cards_t
         on_sale = "on sale" if question.budget_usd is None else "on sale within the budget"
         lack = f"Any card {on_sale} would take months" if cards_too_slow else f"No card that holds it is {on_sale}"
         return f"{run}. {lack}."
+    return f"{run}. {_when_buying_pays(deal)}"
+
+
+def unspent_budget(offers: Sequence[Offer], deal: BreakEven | None, question: Question) -> list[str]:
+    """For an owner who came with a budget and is told to keep their card: what it would buy, and when that pays."""
+    mine_s = min(offer.time.job_s for offer in offers if offer.kind == "own")
+    cards = [offer for offer in offers if offer.kind == "buy" and offer.within_budget]
+    fastest = min(cards, key=lambda card: card.time.job_s, default=None)
+    if question.budget_usd is None or fastest is None:
+        return []
+    keep = f"You need not spend your {money.price(question.budget_usd)}"
+    if fastest.time.job_s >= mine_s:
+        return [f"{keep}: no card within it is faster than yours."]
+    price = f"{money.price(fastest.upfront_usd)} ({fastest.price_note})"
+    text = (
+        f"{keep}. The fastest card safely within it, {with_article(fastest.title)} at {price}, takes {takes(fastest)}."
+    )
+    return [f"{text} {_when_buying_pays(deal)}" if deal and deal.saving_usd <= 0 else text]
+
+
+def _when_buying_pays(deal: BreakEven) -> str:
     card = f"Buying {with_article(deal.buy.title)} for {money.price(deal.buy.upfront_usd)}"
     if deal.buy.split:
         card += f", with {needs(deal.buy)}," if deal.buy.time.changes else ", with its batch accumulated,"
     if deal.hours_per_week_needed is None or not can_pay_off(deal):
-        return f"{run}. {card} would not pay off in {deal.years:g} years, even running day and night."
+        return f"{card} would not pay off in {deal.years:g} years, even running day and night."
     needed = f"{hours_text(deal.hours_per_week_needed)} a week on a rented {deal.rent.title}"
-    return f"{run}. {card} pays off only above {needed}, for {deal.years:g} years."
+    return f"{card} pays off only above {needed}, for {deal.years:g} years."
 
 
 def why_buy(buy: Offer, deal: BreakEven | None, hours: float) -> str:

@@ -1,7 +1,9 @@
 """From a question and a script's trace to the job to predict. The script decides most of it, and flags the rest."""
 
 import math
+import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from mlhw.advisor.assumptions import BATCH_SIZE, EPOCHS, SAMPLES, assumed_terms
@@ -10,9 +12,13 @@ from mlhw.errors import InputError
 from mlhw.predictor.job import Job
 from mlhw.predictor.profiles import ModelProfile, ScriptFacts
 from mlhw.results import Run
+from mlhw.spec import MAX_EPOCHS
+from mlhw.units import counted
 
 _DECIDED_BY_SCRIPT = ("model", "dataset", "target", "image_size", "seq_len", "classes", "pretraining", "inference")
 _OPEN_TO_FLAGS = ("batch_size", "precision", "optimizer", "accumulation", "checkpointing", "compile", "cuda_graphs")
+# As argparse, transformers, Lightning and Hydra spell it. --warmup-epochs and the like do not match.
+_EPOCHS_ARGUMENT = re.compile(r"(?:^|\s)(?:--)?(?:\w+\.)*(?:(?:n|num|max|num[-_]train)[-_]?)?epochs[ =](\d{1,6})(?!\S)")
 _IN_THE_SCRIPT = "Change it in the script or its own arguments instead."
 
 
@@ -31,8 +37,11 @@ def facts_of(profile: ModelProfile) -> ScriptFacts:
     return profile.script
 
 
-def script_workload(question: Question, profile: ModelProfile, run: Run | None) -> Workload:
-    """The work that a question comes to. `run` is a measurement of the same script, which adds its input's time."""
+def script_workload(question: Question, profile: ModelProfile, run: Run | None, args: Sequence[str] = ()) -> Workload:
+    """The work that a question comes to. `run` is a measurement of the same script, which adds its input's time.
+
+    `args` are the script's own, where no run has them.
+    """
     facts, own = facts_of(profile), own_job(profile, run)
     stated: dict[str, Any] = {field: getattr(question, field) for field in _OPEN_TO_FLAGS}
     stated = {field: value for field, value in stated.items() if value is not None}
@@ -48,7 +57,7 @@ def script_workload(question: Question, profile: ModelProfile, run: Run | None) 
         job=job,
         title=profile.model,
         samples=question.samples or _epoch_samples(facts, run, own.batch_size) or SAMPLES,
-        epochs=question.epochs or (len(run.epochs) if run else 0) or EPOCHS,
+        epochs=question.epochs or _epochs_of_script(run, args) or EPOCHS,
         dataset_gb=question.dataset_gb,
         optimizer_title=(names or "its own update of the weights") if job.optimizer == own.optimizer else None,
     )
@@ -75,7 +84,9 @@ def own_job(profile: ModelProfile, run: Run | None) -> Job:
     return Job.parse(values)
 
 
-def assumed_for_script(question: Question, work: Workload, profile: ModelProfile, run: Run | None) -> list[str]:
+def assumed_for_script(
+    question: Question, work: Workload, profile: ModelProfile, run: Run | None, args: Sequence[str] = ()
+) -> list[str]:
     """What neither the question nor the script settled, as phrases."""
     facts, phrases = facts_of(profile), []
     if question.batch_size is None and not facts.has_loader:
@@ -84,7 +95,8 @@ def assumed_for_script(question: Question, work: Workload, profile: ModelProfile
     if question.samples is None and not _epoch_samples(facts, run, work.job.batch_size):
         phrases.append(f"{work.samples:,} samples, since the length of its epoch is unknown (--samples)")
     if question.epochs is None and not (run and run.epochs):
-        phrases.append(f"{work.epochs} epochs (--epochs)")
+        source = ", from the script's arguments" if _epochs_of_script(run, args) else ""
+        phrases.append(f"{counted(work.epochs, 'epoch')}{source} (--epochs)")
     if work.job.input_sample_s is None:
         phrases.append("that its data arrives in time")
     return [*phrases, *assumed_terms(question)]
@@ -99,6 +111,14 @@ def why_unchangeable(facts: ScriptFacts, kind: str) -> str | None:
     if kind == "checkpointing" and not facts.one_backward and not facts.checkpointing:
         return "Not predicted for a step with several backward passes"
     return "Change the script's model, and ask again" if kind == "model" else None
+
+
+def _epochs_of_script(run: Run | None, args: Sequence[str]) -> int | None:
+    """The epochs that a whole run took, or else those that the script's arguments ask for."""
+    if run and run.epochs:
+        return len(run.epochs)
+    asked = _EPOCHS_ARGUMENT.findall(" ".join(run.spec.script.args if run and run.spec.script else args))
+    return int(asked[-1]) if asked and 1 <= int(asked[-1]) <= MAX_EPOCHS else None
 
 
 def _epoch_samples(facts: ScriptFacts, run: Run | None, batch_size: int) -> int | None:

@@ -1,33 +1,36 @@
 """An advice as the terminal shows it: the answer first, and then the detail."""
 
 from mlhw import lab
+from mlhw.advisor.question import Question
 from mlhw.cli.output import out, say, table
-from mlhw.lab import exchange
+from mlhw.lab import estimates, exchange
 from mlhw.report import tables
 from mlhw.safe_text import for_terminal
 
 
-def show(advice: "lab.Advice", *, names_a_gpu: bool, everything: bool) -> None:
+def show(advice: "lab.Advice", question: Question, *, everything: bool) -> None:
     _say(advice.decision.headline, "bold")
     _say(advice.decision.reason)
     for note in advice.notes:
         _say(f"- {note}")
-    if advice.decision.action not in ("cpu", "own") and exchange.has_free_notebook(advice):
+    if exchange.has_free_notebook(advice):
         _say("- --notebook FOLDER writes a notebook for the free GPU, and --no-free leaves such GPUs out.")
     if advice.fine_tune:
         _show_fine_tune(advice)
     elif advice.running:
         _show_running(advice)
     else:
-        _show_training(advice, about_a_gpu=names_a_gpu or advice.decision.action != "cpu")
+        _show_training(advice, about_a_gpu=bool(question.gpu) or advice.decision.action != "cpu")
     if advice.decision.break_even and advice.decision.action in ("rent", "buy"):
         _say(f"\n{tables.break_even_sentence(advice.decision.break_even)}")
     if everything:
         _show_the_rest(advice)
     elif advice.gpus:
         grid = ", the grid's settings" if advice.fine_tune else ""
-        count = len(advice.running.gpus if advice.running else advice.gpus)
-        _say(f"\n--all lists all {count} GPUs{grid} and the builds; --gpu NAME looks at one.", "dim")
+        every = f"{len(advice.running.gpus)} GPUs and Macs" if advice.running else f"{len(advice.gpus)} GPUs"
+        _say(f"\n--all lists all {every}{grid} and the builds; --gpu NAME looks at one.", "dim")
+    if advice.fine_tune and (afterwards := estimates.running_after(question)):
+        say(f"Then run it, with any adapter merged in: {estimates.advise_command(afterwards)}")
 
 
 def _show_job(advice: "lab.Advice") -> None:

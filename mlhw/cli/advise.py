@@ -11,7 +11,7 @@ from mlhw.advisor.language.settings import OF_BOTH, OF_FINE_TUNING, OF_RUNNING
 from mlhw.advisor.question import Question
 from mlhw.cli import advice_views
 from mlhw.cli.flags import JsonFlag, given, spec_option, with_flags
-from mlhw.cli.output import print_json, say, say_aside
+from mlhw.cli.output import print_json, say, say_aside, waiting
 from mlhw.errors import InputError
 from mlhw.lab import exchange
 from mlhw.spec import Script
@@ -70,19 +70,20 @@ def advise(
     if script is not None:
         fields = {"path": script, "args": args or (), "module": module, "python": python, "folder": folder}
         settings["script"] = Script.parse(fields)
-    found = lab.advise(**given(settings | {"time_limit": time_limit}))
-    written = _write_notebook(found, settings, notebook.expanduser()) if notebook else None
+    with waiting("Predicting. A new script or model is traced first, and this CPU is timed once."):
+        found = lab.advise(**given(settings | {"time_limit": time_limit}))
+    question = Question.parse(given({field: settings[field] for field in Question.model_fields}))
+    written = _write_notebook(found, question, settings.get("script"), notebook.expanduser()) if notebook else None
     if as_json:
         print_json(found)
     else:
-        advice_views.show(found, names_a_gpu=bool(settings["gpu"]), everything=everything)
+        advice_views.show(found, question, everything=everything)
     if written:
         say_aside(written)
 
 
-def _write_notebook(advice: "lab.Advice", settings: dict[str, Any], folder: Path) -> str:
-    question = Question.parse(given({field: settings[field] for field in Question.model_fields}))
-    notebook = exchange.free_notebook(advice, question, settings.get("script"))
+def _write_notebook(advice: "lab.Advice", question: Question, script: Script | None, folder: Path) -> str:
+    notebook = exchange.free_notebook(advice, question, script)
     first = next(iter(notebook.files))
     if (folder / first).exists():
         raise InputError(f"{folder / first} exists, and may hold your edits. Remove it, or name another folder.")

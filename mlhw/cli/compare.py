@@ -7,7 +7,7 @@ import typer
 
 from mlhw import lab, units
 from mlhw.cli.flags import JsonFlag
-from mlhw.cli.output import err, out, print_json, say, say_aside, table
+from mlhw.cli.output import out, print_json, say, say_aside, table, waiting
 from mlhw.safe_text import for_terminal
 
 if TYPE_CHECKING:
@@ -32,10 +32,11 @@ def compare(
         print_json(comparisons.compare(baseline, candidate))
     else:
         _print_comparison(comparisons.compare(baseline, candidate))
+        say(f"\nFor its report: mlhw report {','.join(run.id for run in runs)} -o report.html")
 
 
 def report(
-    study: Annotated[str, typer.Argument(help="A study or saved comparison, by name or id.")],
+    study: Annotated[str, typer.Argument(help="A study or saved comparison, by name or id; or runs, as ID,ID.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="FILE.html, or FILE.md with its figures and CSV in FILE_files/.")
     ],
@@ -46,22 +47,34 @@ def report(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a study's report. No browser or network is needed."""
+    """Write the report of a study, or of any runs. No browser or network is needed."""
     from mlhw.lab.studies import comparisons, reports
 
     gpus = [name for name in gpu if name.lower() != "none"] if gpu else None
-    with err.status("Writing the report…"):
+    with waiting("Writing the report…"):
         found, saved = reports.findings_of(study, gpus, output, lang)
         files = reports.write(found, saved, output, lang)
+    if saved and study != saved.id:
+        _note_namesakes(saved)
     for reason in dict.fromkeys(reason for one in found.experiments for reason in one.unpredicted):
         say_aside(reason)
     if as_json:
         written = {"file": files[0], "files": files, "verdicts": comparisons.verdicts(found)}
-        print_json({"id": saved.id, "name": saved.name, "runs": saved.runs, **written})
+        ids = saved.runs if saved else [run.id for run in found.runs]
+        print_json({"id": saved and saved.id, "name": saved and saved.name, "runs": ids, **written})
     else:
         print_verdicts(found)
         beside = f", with {len(files) - 1} files in {files[1].parent}" if len(files) > 1 else ""
         say(f"Wrote {files[0]}{beside}.")
+
+
+def _note_namesakes(saved: "lab.SavedStudy") -> None:
+    """A script that was given other arguments on Colab makes a second study of its name, which the report lacks."""
+    if others := [other.id for other in lab.list_studies() if other.name == saved.name and other.id != saved.id]:
+        say_aside(
+            f"This is the newest study called {saved.name}. The runs of {units.and_joined(others)}, of the same name "
+            "but other settings, are not in it. To report on any runs together, give their ids, as ID,ID."
+        )
 
 
 def print_verdicts(found: "Findings") -> None:

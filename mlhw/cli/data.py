@@ -1,7 +1,7 @@
 """`mlhw data`: list, download, add, inspect and remove datasets."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from mlhw.cli.flags import JsonFlag
 from mlhw.cli.following import downloads
 from mlhw.cli.output import out, print_json, say, say_aside, table
 from mlhw.spec import RunSpec, help_for
+from mlhw.workloads.defaults import usual_epochs
 
 if TYPE_CHECKING:
     from mlhw.datasets import Inspection
@@ -91,6 +92,15 @@ def say_notes(specs: Iterable[RunSpec]) -> None:
         notes = notes_for(specs, progress=progress)
     for note in notes:
         say_aside(note)
+
+
+def job_of(stated: dict[str, Any]) -> RunSpec:
+    """The job that a command's flags mean, with the epochs that the Train page would offer. Says its data's notes."""
+    from mlhw.datasets import describe_for
+
+    spec = RunSpec.parse(stated)
+    say_notes([spec])
+    return spec if "epochs" in stated else spec.but(epochs=usual_epochs(describe_for(spec)))
 
 
 def _show(found: "Inspection", as_json: bool) -> None:

@@ -1,6 +1,8 @@
 """The flags that several commands share."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from inspect import Parameter, signature
 from typing import Annotated, Any, get_args
 
@@ -8,6 +10,7 @@ import typer
 
 from mlhw.errors import InputError
 from mlhw.spec import OptionValue, Record, RunSpec, help_for
+from mlhw.workloads.defaults import USUAL_EPOCHS_TEXT
 
 Command = Callable[..., None]
 
@@ -25,11 +28,11 @@ DetachFlag = Annotated[bool, typer.Option("--detach", help="Queue and return at 
 LoopOptions = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Override one loop option.")]
 
 
-def spec_option(field: str, *flags: str, record: type[Record] = RunSpec) -> Any:
+def spec_option(field: str, *flags: str, record: type[Record] = RunSpec, **settings: Any) -> Any:
     """A flag whose help text, with the default that it shows, is that of a record's field."""
-    default = record.model_fields[field].default
+    default = USUAL_EPOCHS_TEXT if (record, field) == (RunSpec, "epochs") else record.model_fields[field].default
     shown = f" [default: {default}]" if default and isinstance(default, str | int | float) else ""
-    return typer.Option(*flags, help=help_for(field, record) + shown, show_default=False)
+    return typer.Option(*flags, help=help_for(field, record) + shown, show_default=False, **settings)
 
 
 def with_flags(record: type[Record], *, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
@@ -55,8 +58,17 @@ def _parameter(record: type[Record], field: str) -> Parameter:
     word = field.replace("_", "-")
     can_be_off = declared == bool | None or record.model_fields[field].default is True
     spelling = f"--{word}/--no-{word}" if can_be_off else f"--{word}"
-    flag = Annotated[kind | None, spec_option(field, spelling, record=record)]  # type: ignore[valid-type]
+    parsing = {"parser": _amount, "metavar": "FLOAT"} if field == "budget" else {}
+    flag = Annotated[kind | None, spec_option(field, spelling, record=record, **parsing)]  # type: ignore[valid-type]
     return Parameter(field, Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+
+
+def _amount(typed: str) -> float:
+    """An amount of money. A shell takes the $2 of $2000 for a variable, and leaves 000, which must not pass for 0."""
+    if not re.match(r"0\d", typed):
+        with suppress(ValueError):
+            return float(typed)
+    raise typer.BadParameter(f"{typed[:30]!r}. Write the number alone, as in --budget 2000, with no $ or comma.")
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

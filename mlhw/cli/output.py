@@ -9,6 +9,7 @@ from rich.console import Console
 from mlhw.safe_text import for_terminal
 
 if TYPE_CHECKING:
+    from rich.status import Status
     from rich.table import Table
 
 # Markup is off, so that a name such as "[red]" stays text. Style with `rich.text.Text` or `style=`.
@@ -24,6 +25,11 @@ def say(text: str, style: str | None = None) -> None:
 def say_aside(text: str, style: str | None = None) -> None:
     """As `say`, but on standard error, where it stays out of a JSON document or a pipe."""
     err.print(for_terminal(text), style=style, soft_wrap=True)
+
+
+def waiting(text: str) -> "Status":
+    """Show in a terminal what a block is doing. It hardly moves, since the block may be timing the CPU."""
+    return err.status(text, refresh_per_second=0.5)
 
 
 def table(

@@ -7,7 +7,6 @@ from mlhw import units
 from mlhw.cli import following
 from mlhw.cli.output import print_json, say, say_aside
 from mlhw.errors import InputError
-from mlhw.jobs.slurm import client
 from mlhw.lab.exchange import carried_scripts, colab
 from mlhw.lab.studies import plans, saved_studies, slurm, study_files
 from mlhw.results import SavedStudy
@@ -21,7 +20,7 @@ def to_slurm(
 ) -> SavedStudy | None:
     """Submit the study to Slurm and return it. A dry run prints the batch script, and returns None."""
     if not dry_run and (reason := slurm.unavailable()):
-        raise InputError(reason if client.installed() else f"{reason} --dry-run prints the script all the same.")
+        raise InputError(f"{reason} --dry-run prints the script all the same.")
     plan = (source if isinstance(source, Study) else slurm.load_study(source, options)).but(**changes)
     draft = slurm.draft_submission(plan, options)
     devices = " and ".join(dict.fromkeys(spec.device for spec in draft.runs))
@@ -61,6 +60,7 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
     else:
         say(f"Wrote {', '.join(files)} to {folder}.")
         say(f"At colab.research.google.com, upload {stem}.ipynb and choose Runtime > Run all.")
+        say(f"Then add what it downloads: mlhw import {colab.bundle_name(plan)}")
 
 
 def _describe(carried: carried_scripts.Carried, archive: str) -> None:

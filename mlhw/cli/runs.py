@@ -26,8 +26,7 @@ def run(
     **settings: Any,
 ) -> None:
     """Train a model and time it."""
-    spec = RunSpec.parse({**given(settings), "options": parse_options(option)})
-    data.say_notes([spec])
+    spec = data.job_of({**given(settings), "options": parse_options(option)})
     with following.downloads() as progress:
         queued = lab.submit(spec, name=name, progress=progress)
     if detach:

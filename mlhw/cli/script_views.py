@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from mlhw import paths, units
+from mlhw import units
+from mlhw.advisor.question import PRECISION_TEXT
 from mlhw.spec import Script
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def findings(run: "Run", script: Script) -> Iterator[Fact]:
         yield "Models" if len(steps.models) > 1 else "Model", ", ".join(models)
         optimizers = ", ".join(steps.optimizers) or "none was seen"
         yield "Optimizers" if len(steps.optimizers) > 1 else "Optimizer", optimizers
-        yield "Precision", (setup.precision or "") if setup else ""
+        yield "Precision", precision_of(run)
         yield "Batch", _batch(steps)
         yield "Also", ", ".join(_features(steps, setup.loader_workers if setup else None))
     if setup:
@@ -62,13 +63,10 @@ def findings(run: "Run", script: Script) -> Iterator[Fact]:
         yield "Wall time", units.duration(run.wall_s)
 
 
-def next_steps(run: "Run") -> Iterator[str]:
-    if (output := paths.output_path(run.id)).is_file():
-        yield f"The script's own output is in {output}"
-    if run.active:
-        yield f"To see how it goes: mlhw show {run.id}"
-    elif run.script_steps:
-        yield f"For its time and memory on other hardware: mlhw advise --run {run.id}"
+def precision_of(run: "Run") -> str:
+    """The precision that a run used, in the advisor's words."""
+    used = run.setup.precision if run.setup else None
+    return next((title for name, title in PRECISION_TEXT.items() if name == used), used or "")
 
 
 def _epoch(run: "Run", steps: "ScriptSteps") -> str:

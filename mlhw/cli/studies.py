@@ -29,6 +29,7 @@ def study(
     file_or_name: Annotated[str, typer.Argument(help=f"A TOML file, a script, or one of {_BUILT_IN}.")],
     args: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="A script's arguments, after --.")] = None,
     python: Annotated[str | None, spec_option("python", record=Script)] = None,
+    folder: Annotated[str | None, spec_option("folder", record=Script)] = None,
     steps: Annotated[int | None, spec_option("steps", record=Script)] = None,
     name: Annotated[str | None, typer.Option(help="Another name, which also makes it a separate study.")] = None,
     device: Annotated[list[str] | None, typer.Option(help="Use this device instead of the plan's. Repeatable.")] = None,
@@ -67,7 +68,7 @@ def study(
         raise InputError("--git-url is for the Colab notebook. Add --colab FOLDER, or leave it out.")
     if colab and (slurm or dry_run or device):
         raise InputError("--colab only writes files, and takes no --slurm, --dry-run or --device.")
-    source = _source(file_or_name, given({"args": args, "python": python, "steps": steps}))
+    source = _source(file_or_name, given({"args": args, "python": python, "folder": folder, "steps": steps}))
     if slurm:
         started = remote_studies.to_slurm(source, changes, SlurmOptions.parse(asked), dry_run=dry_run, as_json=as_json)
         if started:
@@ -201,9 +202,9 @@ def import_(
         return
     out.print(f"Imported {units.counted(len(added.imported), 'run')}; skipped {len(added.skipped)} already here.")
     if len(added.studies) == 1:
-        say(f"For the verdict: mlhw report {added.studies[0]} -o report.html")
+        say(f"For its report: mlhw report {added.studies[0]} -o report.html")
     elif len(ids) == 1:
-        out.print(f"To see it: mlhw show {ids[0]}")
+        say(f"To see it: mlhw show {ids[0]}\nTo compare it with a run of yours: mlhw compare YOURS {ids[0]}")
 
 
 def _print_log(file: Path, stated: dict[str, Any], *, as_json: bool) -> None:

@@ -1,19 +1,21 @@
 """Show runs in the terminal and as JSON."""
 
 import math
+import shlex
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from mlhw import lab, units
+from mlhw import lab, paths, units
 from mlhw.cli import script_views
 from mlhw.cli.output import out, print_json, say, table
 from mlhw.lab import benchmarks
 from mlhw.lab import runs as lab_runs
 from mlhw.safe_text import shortened
 from mlhw.spec import SCRIPT_DATA, Script
+from mlhw.workloads import is_users_code
 
 if TYPE_CHECKING:
     from mlhw.lab.runs.listing import Captions
@@ -110,6 +112,7 @@ def print_run(run: "lab.Run", *, as_json: bool) -> None:
     _print_doubt(run)
     if run.spec.task == "train" and not run.active:
         _print_bottleneck(run)
+    _print_next_steps(run)
 
 
 def print_readings(runs: Sequence["lab.Run"]) -> None:
@@ -161,9 +164,33 @@ def _print_script(run: "lab.Run", script: Script) -> None:
         say("\n".join(notice.text for notice in run.notices))
     if not run.active:
         _print_bottleneck(run)
-    if onward := list(script_views.next_steps(run)):
+    _print_next_steps(run)
+
+
+def _print_next_steps(run: "lab.Run") -> None:
+    if onward := list(_next_steps(run)):
         out.print()
         say("\n".join(onward))
+
+
+def _next_steps(run: "lab.Run") -> Iterator[str]:
+    """What the Run page's buttons offer, as commands."""
+    from mlhw.lab.runs.commands import study_command
+
+    spec, is_ours = run.spec, run.source is None
+    if spec.script and (output := paths.output_path(run.id)).is_file():
+        yield f"The script's own output is in {output}"
+    if run.active:
+        yield f"To see how it goes: mlhw show {run.id}"
+        return
+    if run.script_steps or (is_ours and run.epochs and not spec.script):
+        model = ["--model", spec.model] if is_users_code(spec.model) and not spec.script else []
+        advise = shlex.join(["mlhw", "advise", "--run", run.id, *model])
+        yield f"For its time and memory on other hardware, and whether to rent or buy: {advise}"
+    if spec.script and run.script_steps and not run.study_id and (study := study_command(spec.script)):
+        yield f"For a report, from repeats here, on Slurm or on Colab: {study}"
+    if lab_runs.why_no_weights(run) is None:
+        yield f"To keep the trained model: mlhw weights {run.id} -o my-model"
 
 
 def _print_epochs(run: "lab.Run") -> None:
@@ -241,4 +268,4 @@ def _facts(run: "lab.Run") -> Iterable[tuple[str, str]]:
     if run.setup:
         threads = units.counted(run.setup.threads, "thread") if run.setup.threads else None
         place = f"on {run.machine.name}" if run.machine else None
-        yield "Device", ", ".join(part for part in (run.setup.device_name, threads, run.setup.precision, place) if part)
+        yield "Device", ", ".join(filter(None, (run.setup.device_name, threads, script_views.precision_of(run), place)))

@@ -114,3 +114,9 @@ def test_history_lists_a_scripts_step_and_arguments(open_page):
     (row,) = open_page("history").dataframe[0].value.to_dict("records")
     assert (row["Job"], row["Step"]) == ("train.py --lr 0.1", 250)
     assert "Best accuracy" not in row
+
+
+def test_studies_gives_a_scripts_commands_for_each_place(open_page):
+    app = drawn(named(open_page("studies", plan="My own script").text_input, "Its arguments").set_value("--lr 1"))
+    assert code_of(app) == [f"mlhw study train.py {flags}-- --lr 1" for flags in ("", "--slurm ", "--colab to-colab ")]
+    assert not app.button

@@ -53,7 +53,7 @@ def _figures(advice: Advice, choice: estimates.Offer, prices: Prices) -> None:
         metric("Time", units.duration(choice.time.job_s, 2), tables.range_text(choice.time))
         if choice.kind == "buy" and choice.gpu:
             metric("Price", money.price(choice.upfront_usd), prices.cards[choice.gpu].label)
-        elif choice.terms == "free":
+        elif estimates.is_free(choice):
             metric("One run", "Free", choice.price_note)
         else:
             metric("One run", money.price(choice.run_usd), choice.price_note or "electricity")

@@ -20,12 +20,20 @@ def show_answer(advice: Advice, tune: FineTuneAdvice, question: Question) -> Non
         paragraph(advice.decision.reason)
         bullets(advice.notes)
         offer_notebook(advice, question)
+        if estimates.running_after(question):
+            label = "Then run it, with any adapter merged in"
+            st.button(label, icon=":material/arrow_forward:", type="tertiary", on_click=_turn_to_running)
     fits: dict[str, dict[str, str]] = defaultdict(dict)
     for plan in tune.grid:
         fits[plan.gpu][estimates.METHOD_TITLES[plan.method]] = plan.fit
     fit_grid.show(tables.grid_rows(advice), fits.values())
     caption(f"Times are for the whole job. {tables.GRID_CAPTION} A card that is not for rent has no cost.")
     answer.show_terms(advice, question, task=tasks.FINE_TUNE)
+
+
+def _turn_to_running() -> None:
+    """A link would not do: one to the same page leaves its fields as they are. The hours were those of fine-tuning."""
+    st.session_state.update(task=tasks.RUN, hours="")
 
 
 def show_detail(advice: Advice, tune: FineTuneAdvice, question: Question, prices: Prices) -> None:

@@ -12,7 +12,7 @@ _LABELS = {"ipynb": "Notebook", "whl": "Package", "zip": "Script"}
 
 
 def offer_notebook(advice: Advice, question: Question) -> None:
-    if advice.decision.action in ("cpu", "own") or not exchange.has_free_notebook(advice):
+    if not exchange.has_free_notebook(advice):
         return
     try:
         notebook = exchange.free_notebook(advice, question)

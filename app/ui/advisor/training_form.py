@@ -47,7 +47,7 @@ def ask(run_id: str | None) -> Question:
         problem = error
     is_language, assumed = "method" in stated, shared_fields.assumed_by(usual)
     if is_language:
-        assumed["checkpointing"] = False
+        assumed["checkpointing"] = False  # unless it is ticked, it is chosen for each GPU
     with fields.numbers() as numbers:
         with main:
             stated |= _main_fields(numbers, usual, assumed, is_language=is_language)
@@ -96,11 +96,8 @@ def _is_language_model(stated: Values) -> bool:
 
 
 def _for_a_language_model(stated: Values) -> Values:
-    """To train one is to train every weight. Unless it is ticked, checkpointing is chosen for each GPU."""
-    return stated | {
-        "method": None if stated["inference"] else "full",
-        "checkpointing": stated["checkpointing"] or None,
-    }
+    """To train one is to train every weight."""
+    return stated | {"method": None if stated["inference"] else "full"}
 
 
 def _dataset_fields(run_id: str | None) -> Values:
@@ -174,9 +171,11 @@ def _other_fields(numbers: Numbers, assumed: Values, *, inference: bool) -> Valu
         stated = shared_fields.optimizer(assumed) | shared_fields.accumulation(numbers, assumed.get("accumulation"))
         options = looks("dataset_gb", "Unknown", "gb")
         stated["dataset_gb"] = numbers.decimal("Dataset (GB)", 0, 10**9, None, above=True, unit="GB", **options)
-    recomputes = assumed.get("checkpointing", False)
-    stated |= shared_fields.tick("Gradient checkpointing", "checkpointing", "recompute", default=recomputes)
-    for label, field, key in (("torch.compile", "compile", "compiled"), ("CUDA graphs", "cuda_graphs", "graphs")):
+    for label, field, key in (
+        ("Gradient checkpointing", "checkpointing", "recompute"),
+        ("torch.compile", "compile", "compiled"),
+        ("CUDA graphs", "cuda_graphs", "graphs"),
+    ):
         usual = assumed.get(field, False)
         ticked = shared_fields.tick(label, field, key, default=usual)
         stated |= {} if ticked[field] == usual else ticked  # to say no to graphs also turns off mlhw's own replay

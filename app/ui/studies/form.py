@@ -1,6 +1,7 @@
-"""Three ways to a study plan: a built-in one, a grid filled in here, or a TOML file."""
+"""The ways to a study plan: a built-in one, a grid filled in here, a TOML file, or the commands for a script."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 import streamlit as st
@@ -11,8 +12,10 @@ from mlhw.lab import data, machines, studies
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study
 from mlhw.workloads import titles
+from mlhw.workloads.defaults import USUAL_EPOCHS_TEXT, usual_epochs
 from ui.auth import access
 from ui.common import fields, names
+from ui.train import typed_script
 
 _TITLES = {"lab": "Lab study", "batch-size": "Batch size", "model-size": "Model size", "ladder": "Tuning ladder"}
 _EXAMPLE = """\
@@ -27,7 +30,12 @@ repeats = 3"""
 
 def ask() -> Study | None:
     """Draw the form, and return its plan once there is one. Raises `InputError` for a malformed or forbidden one."""
-    sources = {"Built in": _built_in, "Your own grid": _grid, "From a file": _from_file}
+    sources: dict[str, Callable[[], Study | None]] = {
+        "Built in": _built_in,
+        "Your own grid": _grid,
+        "From a file": _from_file,
+        typed_script.OPTION: _script,
+    }
     source = st.segmented_control(
         "Plan",
         list(sources),
@@ -72,6 +80,18 @@ def _from_file() -> Study | None:
     return plan
 
 
+def _script() -> None:
+    script = typed_script.ask(with_whole=False)
+    for place, flags in (
+        ("**Here.** It is measured three times on every device.", []),
+        ("**On Slurm**, from the login node. For a GPU, add `--gpus 1` after `--slurm`.", ["--slurm"]),
+        ("**On Colab.** This writes a notebook, whose bundle you import below.", ["--colab", "to-colab"]),
+    ):
+        st.markdown(place)
+        typed_script.show_command(["mlhw", "study", script.path, *script.interpreter, *flags, *script.last_words])
+    st.caption("With the same arguments, the runs from all three form one study. It is listed below, with its report.")
+
+
 def _grid() -> Study:
     name = st.text_input("Name", "My study", MAX_NAME_CHARS, **fields.kept("grid", "name"))
     offered = {entry.name: entry.title for entry in data.list_datasets()}
@@ -98,7 +118,9 @@ def _grid() -> Study:
             "threads": _numbers("CPU threads", list(range(1, cores + 1)), f"All {cores}"),
             "widths": _numbers("MLP widths", [32, 128, 512, 2048], "One layer of 128"),
         }
-        epochs = numbers.whole("Epochs", 1, MAX_EPOCHS, 10, key="grid-epochs")
+        epochs = numbers.whole(
+            "Epochs", 1, MAX_EPOCHS, None, key="grid-epochs", placeholder="As on Train", help=f"{USUAL_EPOCHS_TEXT}."
+        )
         about = "Three or more give each speed-up a 95% interval."
         repeats = numbers.whole("Repeats", 1, 100, 3, key="grid-repeats", help=about)
     if not (name.strip() and models and datasets):
@@ -125,7 +147,7 @@ def _whole_numbers(typed: list[str]) -> list[int]:
     return sorted({int(text) for text in typed})
 
 
-def _valid_pairs(models: list[str], datasets: list[str], epochs: int) -> list[RunSpec]:
+def _valid_pairs(models: list[str], datasets: list[str], epochs: int | None) -> list[RunSpec]:
     jobs = []
     for dataset in datasets:
         info = data.inspect_dataset(dataset).info
@@ -137,7 +159,7 @@ def _valid_pairs(models: list[str], datasets: list[str], epochs: int) -> list[Ru
             elif model.learns != "both" and model not in suited and not info.streamed:
                 st.caption(f"Left out: {title}, whose target is {'a quantity' if info.is_regression else 'a class'}.")
             else:
-                jobs.append(RunSpec.parse({"model": name, "dataset": dataset, "epochs": epochs}))
+                jobs.append(RunSpec.parse({"model": name, "dataset": dataset, "epochs": epochs or usual_epochs(info)}))
     if not jobs:
         raise InputError("None of these models can learn from these datasets.")
     return jobs

@@ -12,6 +12,7 @@ from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study, help_for
 from mlhw.workloads import titles
 from mlhw.workloads.dataset_info import DatasetInfo
+from mlhw.workloads.defaults import usual_epochs
 from mlhw.workloads.loop_options import OPTIONS, PRESETS
 from mlhw.workloads.registry import REGISTRY, needs_quantity
 from ui.auth import access
@@ -19,8 +20,6 @@ from ui.common import fields, names
 from ui.common.dataset_picker import choose_dataset, ignored
 from ui.common.plain_text import caption
 
-# Below this many samples an epoch is over in moments, and the lab study's 15 are needed to learn anything.
-SMALL_DATASET = 10_000
 MOST_REPEATS = 100
 MOST_NAME_CHARS = MAX_NAME_CHARS - 30  # leaves room for a run's device and loop
 CHOSEN_MODEL = "train-chosen-model"
@@ -129,7 +128,7 @@ def _explain_replaced_model(model: str) -> None:
 
 
 def _epochs(numbers: fields.Numbers, data: DatasetInfo) -> int:
-    usual = 15 if data.n_train < SMALL_DATASET else 5
+    usual = usual_epochs(data)
     return numbers.whole("Epochs", 1, MAX_EPOCHS, usual, key="train-epochs", help=help_for("epochs"), width=150)
 
 

@@ -1,19 +1,15 @@
 """The commands that measure or predict a user's own script, and its latest runs. The page itself never runs one."""
 
-import shlex
-from collections.abc import Sequence
-
 import streamlit as st
 
 from mlhw import units
-from mlhw.errors import InputError
 from mlhw.lab import runs
 from mlhw.results import RunRow
 from mlhw.safe_text import for_markdown
 from mlhw.spec import SCRIPT_DATA
-from ui.common import badges, errors, fields, links, live
+from ui.common import badges, errors, links, live
+from ui.train import typed_script
 
-USUAL_SCRIPT = "train.py"
 LATEST_SHOWN = 6
 LATEST_SEARCHED = 200
 
@@ -27,43 +23,23 @@ def show() -> None:
 
 
 def _commands() -> None:
-    st.markdown("Any PyTorch training script, unmodified. The dashboard never runs one, so copy a command below.")
-    with st.container(horizontal=True):
-        script = st.text_input("Script", placeholder=USUAL_SCRIPT, width=220, **fields.kept("script", "path"))
-        about = "As you would type them after the script. Variables such as $HOME are not expanded."
-        typed = st.text_input("Its arguments", placeholder="None", help=about, **fields.kept("script", "args"))
-    with st.expander("Advanced", icon=":material/tune:", key="script-advanced"):
-        about = "The interpreter of the script's own environment, which need not have mlhw."
-        python = st.text_input("Python", placeholder="mlhw's own", help=about, **fields.kept("script", "python"))
-        whole = st.checkbox("Let it run to its end, and write its files as usual", **fields.kept("script", "whole"))
-    path, args = _path(script or ""), _words(typed or "")
-    interpreter = ["--python", python.strip()] if python and python.strip() else []
-    measure = ["mlhw", "measure", *interpreter, *(["--whole"] if whole else []), path, *args]
-    advise = ["mlhw", "advise", "--script", path, *interpreter, *(["--", *args] if args else [])]
-
-    st.markdown("**Measure it here.** " + ("It runs to its end." if whole else "It takes a few steps and stops."))
-    st.code(_command(measure), "bash", wrap_lines=True)
+    script = typed_script.ask(with_whole=True)
+    measure = [
+        "mlhw",
+        "measure",
+        *script.interpreter,
+        *(["--whole"] if script.whole else []),
+        script.path,
+        *script.args,
+    ]
+    st.markdown(
+        "**Measure it here.** " + ("It runs to its end." if script.whole else "It takes a few steps and stops.")
+    )
+    typed_script.show_command(measure)
     st.markdown("**Predict it on a GPU** that you do not have.")
-    st.code(_command(advise), "bash", wrap_lines=True)
-
-
-def _path(typed: str) -> str:
-    path = typed.strip().strip('"') or USUAL_SCRIPT
-    if path.startswith(("-", "python ", "python3 ")) or ".py " in path:
-        raise InputError(f"Under Script, type only its file, such as {USUAL_SCRIPT}. The rest goes in Its arguments.")
-    return path
-
-
-def _words(typed: str) -> list[str]:
-    try:
-        return shlex.split(typed)
-    except ValueError:
-        raise InputError("The arguments end inside a quotation, or in a backslash. Close or remove it.") from None
-
-
-def _command(words: Sequence[str]) -> str:
-    """The words quoted for a shell, which may still expand the ~/ at the start of one."""
-    return " ".join(f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word) for word in words)
+    typed_script.show_command(["mlhw", "advise", "--script", script.path, *script.interpreter, *script.last_words])
+    label = "Writing a report? Make a study of it, here, on Slurm or on Colab"
+    links.link("studies", label, ":material/science:", plan=typed_script.OPTION)
 
 
 def _latest() -> None:

@@ -8,7 +8,7 @@ from mlhw.advisor.advice import Choice
 from mlhw.advisor.decision import PREDICTED, Decision
 from mlhw.advisor.language.plans import Planner, timing_of
 from mlhw.advisor.language_records import Plan
-from mlhw.advisor.offers import Offer, several, with_article
+from mlhw.advisor.offers import IN_HAND, Offer, is_free, several, with_article
 from mlhw.advisor.question import METHOD_TITLES, in_a_sentence
 from mlhw.advisor.reasons import takes
 from mlhw.predictor.catalog import find_gpu
@@ -32,7 +32,7 @@ def led_by_the_fit(
             reason += " Shorten its sequences, or choose a smaller model."
         decision = decision.but(headline=f"{headline}.", reason=f"{reason} {PREDICTED}")
     elif is_named:
-        headline = _on_the_card(planner, asked, remedy) + _beside_a_rental(_rival(decision), asked, remedy)
+        headline = _on_the_card(planner, asked, remedy) + _beside_another(_rival(decision), asked, remedy)
         decision = decision.but(headline=f"{headline}.", reason=f"{decision.headline} {decision.reason}")
     elif decision.choice:
         size = remedy.micro_batch if remedy else asked.job.part_size
@@ -47,8 +47,7 @@ def led_by_the_fit(
 
 def free_by_another_way(decision: Decision, grid: Sequence[Plan], planner: Planner) -> str | None:
     """A sentence for where the advice is to pay, and a free GPU would do by another method or with more changes."""
-    question, rival = planner.question, _rival(decision)
-    if decision.action in ("cpu", "own") or question.hours_per_week or (rival and rival.terms == "free"):
+    if decision.action in IN_HAND or planner.question.hours_per_week or is_free(decision.choice):
         return None
     plan = free.free_plan(grid, planner.search.job.method)
     if plan is None:
@@ -60,8 +59,8 @@ def free_by_another_way(decision: Decision, grid: Sequence[Plan], planner: Plann
 
 
 def _rival(decision: Decision) -> Offer | None:
-    """The free GPU if that is advised, and else the best rental."""
-    return decision.choice if decision.choice and decision.choice.terms == "free" else decision.rent
+    """The free GPU or the card to buy if that is advised, and else the best rental."""
+    return decision.choice if is_free(decision.choice) or decision.action == "buy" else decision.rent
 
 
 def _needs_quantised_experts(asked: FineTunePrediction, remedy: Plan | None) -> bool:
@@ -86,8 +85,8 @@ def _on_the_card(planner: Planner, asked: FineTunePrediction, remedy: Plan | Non
         offer = planner.offer(gpu, time)
         verdict = "fits" if asked.fit == "yes" else "may just fit"
         is_rented = offer is not None and offer.kind == "rent"
-        is_free = is_rented and bool(free.hosts_for(gpu.name, time, planner.question, planner.here.prices))
-        outcome = _outcome(time.job_s, offer.run_usd if offer and is_rented else None, is_free=is_free)
+        is_unpaid = is_rented and bool(free.hosts_for(gpu.name, time, planner.question, planner.here.prices))
+        outcome = _outcome(time.job_s, offer.run_usd if offer and is_rented else None, is_unpaid=is_unpaid)
         return f"{method} {verdict} {card} at batch {job.part_size:,}, {outcome}"
     if remedy.method == job.method:
         text, changes = f"{method} fits {card}", remedy.changes
@@ -99,25 +98,28 @@ def _on_the_card(planner: Planner, asked: FineTunePrediction, remedy: Plan | Non
         text += f", with {and_joined(changes) if len(changes) <= _MOST_CHANGES_NAMED else f'{len(changes)} changes'}"
     if remedy.host_mib:
         text += f", using {memory(remedy.host_mib)} of RAM"
-    return f"{text}, {_outcome(remedy.job_s, None if remedy.owned else remedy.run_usd, is_free=remedy.free)}"
+    return f"{text}, {_outcome(remedy.job_s, None if remedy.owned else remedy.run_usd, is_unpaid=remedy.free)}"
 
 
-def _outcome(job_s: float | None, rented_usd: float | None, *, is_free: bool) -> str:
-    if is_free:
+def _outcome(job_s: float | None, rented_usd: float | None, *, is_unpaid: bool) -> str:
+    if is_unpaid:
         return f"in about {duration(job_s, 2)} (free, in a notebook)"
     return f"in about {duration(job_s, 2)}" + (f" ({money.about_price(rented_usd)}, rented)" if rented_usd else "")
 
 
-def _beside_a_rental(rent: Offer | None, asked: FineTunePrediction, remedy: Plan | None) -> str:
-    """The free GPU or the best rental, which does the same work by the method asked about."""
+def _beside_another(other: Offer | None, asked: FineTunePrediction, remedy: Plan | None) -> str:
+    """The free GPU, the rental or the card to buy, which does the same work by the method asked about."""
     is_same_method = remedy.method == asked.job.method if remedy else asked.fit != "no"
-    if rent is None or (is_same_method and (rent.gpu, rent.time.n_gpus) == (asked.gpu.name, asked.job.n_gpus)):
+    if other is None or (is_same_method and (other.gpu, other.time.n_gpus) == (asked.gpu.name, asked.job.n_gpus)):
         return ""
-    if rent.terms == "free":
-        return f"; {in_a_sentence(asked.job.method)} on {free.title_of(rent)} takes {takes(rent)}"
-    rented = f"a rented {rent.title}" if rent.time.n_gpus == 1 else f"renting {rent.title}"
-    if remedy and not is_same_method:
-        rented = (
-            f"{in_a_sentence(asked.job.method)} on {'a rented' if rent.time.n_gpus == 1 else 'rented'} {rent.title}"
-        )
-    return f"; {rented} takes {takes(rent)}, for {money.about_price(rent.run_usd)}"
+    by_method = f"{in_a_sentence(asked.job.method)} on "
+    if is_free(other):
+        return f"; {by_method}{free.title_of(other)} takes {takes(other)}"
+    names_method = remedy is not None and not is_same_method
+    if other.kind == "buy":
+        card = f"{by_method if names_method else ''}{with_article(other.title)}"
+        return f"; {card}, which is worth buying, takes {takes(other)}"
+    rented = f"a rented {other.title}" if other.time.n_gpus == 1 else f"renting {other.title}"
+    if names_method:
+        rented = f"{by_method}{'a rented' if other.time.n_gpus == 1 else 'rented'} {other.title}"
+    return f"; {rented} takes {takes(other)}, for {money.about_price(other.run_usd)}"

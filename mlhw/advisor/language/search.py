@@ -26,7 +26,6 @@ _SAVERS = (
     *("offload", "sharding", "optimizer", "precision", "kbit_upcast", "double_quant"),
     *("chunked_loss", "checkpointing", "attention", "accumulation"),
 )
-_NOT_ON_A_MAC = ("offload", "optimizer", "chunked_loss", "attention")
 _SHARDINGS = ("none", "zero2", "zero3")
 _SMALLER_OPTIMIZERS = {
     "adam": ("adamw_8bit", "paged_adamw_8bit"),
@@ -57,7 +56,7 @@ class Search:
     def settled(self, gpu: GpuSpec) -> FineTunePrediction:
         """The job with the mildest of its open settings that fit this GPU or, if none do, with the leanest."""
         job, fields = self._in_precision_for(gpu), [field for field in _SAVERS if field in self.free - {"precision"}]
-        return predict_fine_tune(self.model, self._fitted(job, gpu, fields) or _leanest(job, gpu, fields), gpu)
+        return predict_fine_tune(self.model, self._fitted(job, gpu, fields) or self._leanest(job, gpu, fields), gpu)
 
     def mildest(self, gpu: GpuSpec, *, offload: bool) -> FineTunePrediction | None:
         """The job with the mildest changes that make it fit, by the same method. None if there are none.
@@ -79,7 +78,7 @@ class Search:
 
     def leanest(self, gpu: GpuSpec) -> FineTunePrediction:
         """The job with every change that saves memory, short of offloading."""
-        return predict_fine_tune(self.model, _leanest(self._in_precision_for(gpu), gpu, _SAVERS[1:]), gpu)
+        return predict_fine_tune(self.model, self._leanest(self._in_precision_for(gpu), gpu, _SAVERS[1:]), gpu)
 
     def _in_precision_for(self, gpu: GpuSpec) -> FineTune:
         if "precision" not in self.free or gpu.has_bf16:
@@ -89,17 +88,34 @@ class Search:
     def _fitted(self, job: FineTune, gpu: GpuSpec, fields: Sequence[str]) -> FineTune | None:
         """Give each field, from the harshest on, its mildest value with which the rest can still make the job fit."""
         for place, field in enumerate(fields):
-            options = [_varied(job, **{field: value}) for value in _leaner(field, job, gpu)]
+            options = [_varied(job, **{field: value}) for value in self._leaner(field, job, gpu)]
             if field == "checkpointing" and field in self.free and gathers_weights(job):
                 options = options[-1:]  # every part fetches all the weights, so large parts save more than this costs
             if field == "accumulation":  # there may be many, and the smaller the part the less it takes
                 options = options[bisect_left(options, True, key=lambda option: self._fits(option, gpu)) :]
             rest = fields[place + 1 :]
-            found = next((option for option in options if self._fits(_leanest(option, gpu, rest), gpu)), None)
+            found = next((option for option in options if self._fits(self._leanest(option, gpu, rest), gpu)), None)
             if found is None:
                 return None
             job = found
         return job
+
+    def _leanest(self, job: FineTune, gpu: GpuSpec, fields: Iterable[str]) -> FineTune:
+        for field in fields:
+            job = _varied(job, **{field: self._leaner(field, job, gpu)[-1]})
+        return job
+
+    def _leaner(self, field: str, job: FineTune, gpu: GpuSpec) -> Sequence[Any]:
+        """The job's own value of a setting, and then each that saves more memory than the last."""
+        own = getattr(job, field)
+        if field == "checkpointing" and job.offload == "activations":
+            return (True,)  # transformers offloads only what checkpointing keeps
+        if field == "kbit_upcast" and job.method == "qlora" and offloads_weights(job):
+            return (False,)  # FSDP, which does the offloading, needs one dtype throughout
+        others = [value for value in _savings(field, job, gpu) if value != own]
+        if gpu.is_mac:  # only there is a setting refused, and asking costs a copy of the job
+            others = [value for value in others if not why_not_on(self.model, _varied(job, **{field: value}), gpu)]
+        return (own, *others)
 
     def _fits(self, job: FineTune, gpu: GpuSpec) -> bool:
         prediction = predict_fine_tune(self.model, job, gpu)
@@ -120,29 +136,11 @@ def fits(prediction: FineTunePrediction) -> bool:
     return prediction.fit == "yes"
 
 
-def _leanest(job: FineTune, gpu: GpuSpec, fields: Iterable[str]) -> FineTune:
-    for field in fields:
-        job = _varied(job, **{field: _leaner(field, job, gpu)[-1]})
-    return job
-
-
-def _leaner(field: str, job: FineTune, gpu: GpuSpec) -> Sequence[Any]:
-    """The job's own value of a setting, and then each that saves more memory than the last."""
-    own = getattr(job, field)
-    if field == "checkpointing" and job.offload == "activations":
-        return (True,)  # transformers offloads only what checkpointing keeps
-    if field == "kbit_upcast" and job.method == "qlora" and offloads_weights(job):
-        return (False,)  # FSDP, which does the offloading, needs one dtype throughout
-    return (own, *(value for value in _savings(field, job, gpu) if value != own))
-
-
 def _savings(field: str, job: FineTune, gpu: GpuSpec) -> Sequence[Any]:
-    if gpu.is_mac and field in _NOT_ON_A_MAC:
-        return ()
     match field:
         case "accumulation":
             return [parts for parts in _divisors(job.batch_size) if parts > job.accumulation]
-        case "attention" if job.attention == "eager":
+        case "attention" if job.attention == "eager" and not gpu.is_mac:  # there it is eager anyway
             return ["sdpa"]
         case "checkpointing" | "chunked_loss":
             return [True]

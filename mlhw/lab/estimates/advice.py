@@ -70,10 +70,11 @@ def advise(
     check_script_question(question)
     own_gpus(question, snapshot())  # a mistyped GPU is refused before the wait for a trace
     if script is not None:
-        profile = script_profiles.trace(_script_of(script, args, python), run, time_limit)
-    else:
-        assert run is not None
-        profile = script_profiles.profile_of_run(run, may_trace=True, time_limit_s=time_limit)
+        named = _script_of(script, args, python)
+        profile = script_profiles.trace(named, run, time_limit)
+        return answer_for_script(question, profile, run, measure=True, args=named.args)
+    assert run is not None
+    profile = script_profiles.profile_of_run(run, may_trace=True, time_limit_s=time_limit)
     return answer_for_script(question, profile, run, measure=True)
 
 
@@ -84,9 +85,11 @@ def _script_of(script: str | PathLike[str] | Script, args: Sequence[str], python
     return named.but(args=[*named.args, *map(str, args)], python=os.fspath(python) if python else named.python)
 
 
-def answer_for_script(question: Question, profile: ModelProfile, run: Run | None, *, measure: bool) -> Advice:
+def answer_for_script(
+    question: Question, profile: ModelProfile, run: Run | None, *, measure: bool, args: Sequence[str] = ()
+) -> Advice:
     machine = snapshot()
-    work = script_work.script_workload(question, profile, run)
+    work = script_work.script_workload(question, profile, run, args)
     notes = script_runs.notes_on(run, profile) if run else []
     cpu = this_cpu.answer_from_script(profile, work, run, machine) if run else None
     try:
@@ -103,7 +106,7 @@ def answer_for_script(question: Question, profile: ModelProfile, run: Run | None
         notes=notes,
     )
     found = advice_for(question, work, profile, here, {})
-    assumed = script_work.assumed_for_script(question, work, profile, run)
+    assumed = script_work.assumed_for_script(question, work, profile, run, args)
     return _with_doubts(found.but(assumptions=assumed), question, machine)
 
 

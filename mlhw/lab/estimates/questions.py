@@ -1,5 +1,6 @@
 """From a question to the work that it is about: look up its stored run, its model and its dataset."""
 
+import re
 from collections import Counter
 
 from mlhw import datasets, workloads
@@ -12,13 +13,16 @@ from mlhw.errors import InputError
 from mlhw.lab.estimates import script_profiles
 from mlhw.lab.runs import history
 from mlhw.machine.snapshot import snapshot
-from mlhw.predictor.catalog import GpuSpec, assumed_of_chip, find_gpu, gpu_of_card, gpu_of_mac, name_of_mac
+from mlhw.predictor.catalog import GpuSpec, assumed_of_chip, find_gpu, gpu_of_card, gpu_of_mac, gpus, name_of_mac
 from mlhw.results import Machine, Run
 from mlhw.spec import RunSpec
 from mlhw.workloads.dataset_info import DatasetInfo
 from mlhw.workloads.language import names
 from mlhw.workloads.language.shape import LanguageModel
 from mlhw.workloads.registry import Model
+
+_SIZE_ALONE = re.compile(r"(?:an? )?(\d{1,3}) ?gi?b?(?: (?:card|gpu|vram|of vram))?", re.IGNORECASE)
+_MOST_CARDS_LISTED = 12
 
 
 def language_model_of(question: Question) -> LanguageModel | None:
@@ -43,6 +47,7 @@ def own_gpus(question: Question, machine: Machine) -> list[GpuSpec]:
             "--gpu names a GPU, so leave it out. This CPU is judged anyway, except for language models, which are not "
             "predicted on a CPU."
         )
+    _refuse_a_size_alone(question.gpu or "")
     named = find_gpu(question.gpu) if question.gpu else None
     if named and not named.vram_gb:
         raise InputError(f"The {named.name} is an integrated GPU with no memory of its own, so it cannot be judged.")
@@ -57,6 +62,15 @@ def own_gpus(question: Question, machine: Machine) -> list[GpuSpec]:
         *(gpu for gpu in installed if counts[gpu.name] >= (question.n_gpus or 1)),
     ]
     return list({gpu.name: gpu for gpu in found if gpu}.values())
+
+
+def _refuse_a_size_alone(typed: str) -> None:
+    """People know their card as "a 12 GB card", but those of one size differ several times over in speed."""
+    if size := _SIZE_ALONE.fullmatch(typed.strip()):
+        alike = [gpu for gpu in gpus() if gpu.vram_gb == int(size[1]) and gpu.supported]
+        listed = ", ".join(gpu.title for gpu in sorted(alike, key=lambda gpu: not gpu.buyable)[:_MOST_CARDS_LISTED])
+        among = f" Among those with {size[1]} GB are: {listed}." if listed else ""
+        raise InputError(f"Cards of {size[1]} GB differ in speed, so name yours, as nvidia-smi shows it.{among}")
 
 
 def _describes_better(named: GpuSpec, installed: GpuSpec) -> bool:

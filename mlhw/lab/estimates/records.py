@@ -5,7 +5,7 @@ from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GpuAnswer, Timing
 from mlhw.advisor.language_records import FineTuneAdvice, RunningAdvice
 from mlhw.advisor.models import offered_models
-from mlhw.advisor.offers import Offer
+from mlhw.advisor.offers import Offer, is_free
 from mlhw.advisor.price_ages import age_text
 from mlhw.advisor.prices import (
     FreeGpu, Prices, Rental, edits_path, load_prices, part_key, reset_prices, set_card_prices, set_free,

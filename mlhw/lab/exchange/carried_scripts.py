@@ -1,5 +1,6 @@
 """Take a plan's scripts to another machine: the files that go with them, and their paths there. None is run."""
 
+import ast
 import io
 import os
 import zipfile
@@ -16,16 +17,19 @@ from mlhw.workloads.scripts import located
 FOLDER = "script"  # there, beside the plan
 MAX_DATA_MIB = 200  # more is too slow to upload through a browser
 MAX_FOLDER_FILES = 50_000
+# What a path in the code must look like to be taken for data. Any other may be a checkpoint, a log or a secret.
+_DATA_FOLDERS = ("data", "dataset", "datasets")
+_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx", ".npy", ".npz", ".h5", ".hdf5")
 
 
 class Carried(NamedTuple):
     plan: Study  # with each script as it lies under `FOLDER`, and no interpreter
     files: dict[str, Path]  # by their paths under `FOLDER`
-    left_out: dict[str, Path]  # what the arguments name and is too large, or a folder elsewhere; by the same paths
+    left_out: dict[str, Path]  # what is named and is too large, or a folder elsewhere; by the same paths
 
 
 def carry(plan: Study) -> Carried:
-    """Find each script's local modules and settings files, and the files and folders that its arguments name."""
+    """Find each script's local modules and settings files, and the data that its arguments and its code name."""
     scripts = [located(job.script.but(python=None)) if job.script else None for job in plan.experiments]
     if not any(scripts):
         return Carried(plan, {}, {})
@@ -69,6 +73,9 @@ class _Luggage:
         for arg in script.args:
             flag, equals, value = arg.rpartition("=")
             args.append(flag + equals + self._argument(value, folder))
+        for data in _data_in_code(script):
+            if data.is_relative_to(self._root) and not folder.is_relative_to(data):
+                self._take(data, data, is_inside=True)
         path = script.path if script.module else os.path.relpath(script.path, folder)
         return script.but(path=path, args=args, folder=str(Path(FOLDER, self._name(folder))))
 
@@ -94,6 +101,7 @@ class _Luggage:
             raise InputError(f"Two of the script's files would be called {place.name} there. Rename {path}.")
         # A folder elsewhere may be anything, such as a shared scratch disk.
         found = _files_in(path) if is_inside or path.is_file() else None
+        found = found and [file for file in found if self._name(place / file.relative_to(path)) not in self.files]
         size = sum(file.stat().st_size for file in found or ())
         if found is None or self._data_bytes + size > MAX_DATA_MIB * 2**20:
             self.left_out[self._name(place)] = path
@@ -116,6 +124,22 @@ def _sources(script: Script) -> list[Path]:
     launched = [] if script.name == script.path else [_folder_of(script) / script.name]
     firsts = [file for file in (*own_files(script), *launched) if os.path.isfile(file)]  # noqa: PTH113
     return [file for first in firsts for file in local_files(first)]
+
+
+def _data_in_code(script: Script) -> Iterator[Path]:
+    """The tables, arrays and data folders that the code names by a relative path, which means the same there."""
+    for file in (source for source in _sources(script) if source.suffix == ".py"):
+        try:
+            nodes = ast.walk(ast.parse(file.read_bytes()))
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            continue
+        for text in (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)):
+            named = Path(os.path.normpath(text))
+            if named.is_absolute() or any(part.startswith((".", "~")) and part != ".." for part in named.parts):
+                continue
+            path = _normal(_folder_of(script) / named)
+            if named.suffix in _DATA_SUFFIXES or (set(named.parts) & set(_DATA_FOLDERS) and os.path.isdir(path)):  # noqa: PTH112
+                yield path
 
 
 def _files_in(path: Path) -> list[Path] | None:

@@ -58,7 +58,7 @@ def notebook(plan: Study, git_url: str | None = None, *, gpu_only: bool = False)
         f"DEVICES = {devices!r}  # 'all' is the CPU and the GPU; ['cuda'] leaves out the slow CPU runs\n"
         f"OWN_FILES = {own_files!r}\n"
         f"STUDY = {study_id(plan)!r}\n"
-        f"BUNDLE = {file_stem(plan) + '-colab.zip'!r}\n"
+        f"BUNDLE = {bundle_name(plan)!r}\n"
         f"PLAN = (\n{plan_lines})\n"
     )
     steps = ["install", "run", "save"]
@@ -103,6 +103,11 @@ def file_stem(plan: Study) -> str:
 def script_archive_name(plan: Study) -> str:
     """The zip with the plan's scripts and their files, for which its notebook asks."""
     return f"{file_stem(plan)}-script.zip"
+
+
+def bundle_name(plan: Study) -> str:
+    """The bundle that the plan's notebook saves."""
+    return f"{file_stem(plan)}-colab.zip"
 
 
 def installed_git_url() -> str | None:

@@ -6,7 +6,7 @@ from mlhw import workloads
 from mlhw.advisor import free
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.language_records import Plan
-from mlhw.advisor.offers import Offer
+from mlhw.advisor.offers import IN_HAND, Offer, is_free
 from mlhw.advisor.question import Question
 from mlhw.errors import InputError
 from mlhw.lab import estimates
@@ -26,8 +26,9 @@ class FreeNotebook(NamedTuple):
 
 
 def has_free_notebook(advice: Advice) -> bool:
-    """Whether the advice is on training that one session of a free GPU can do."""
-    return advice.work.job.training and (_free_plan(advice) or _free_offer(advice)) is not None
+    """Whether one session of a free GPU can do the training, and the advice is not to use hardware in hand."""
+    is_wanted = advice.work.job.training and advice.decision.action not in IN_HAND
+    return is_wanted and (_free_plan(advice) or _free_offer(advice)) is not None
 
 
 def free_notebook(advice: Advice, question: Question, script: Script | None = None) -> FreeNotebook:
@@ -48,7 +49,7 @@ def free_notebook(advice: Advice, question: Question, script: Script | None = No
 
 
 def _free_offer(advice: Advice) -> Offer | None:
-    return None if advice.fine_tune else next((offer for offer in advice.offers if offer.terms == "free"), None)
+    return None if advice.fine_tune else next((offer for offer in advice.offers if is_free(offer)), None)
 
 
 def _free_plan(advice: Advice) -> Plan | None:

@@ -1,7 +1,8 @@
-"""The shell command that repeats a run."""
+"""The shell commands that repeat a run."""
 
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mlhw.spec import RunSpec, Script
@@ -24,7 +25,7 @@ def command_for(spec: RunSpec) -> str:
 
 
 def flags_for(settings: Mapping[str, Any]) -> list[str]:
-    """Fields of a spec as the words of a command line."""
+    """Fields of a record as the words of a command line."""
     words = []
     for field, value in settings.items():
         flag = "--" + field.replace("_", "-")
@@ -34,8 +35,10 @@ def flags_for(settings: Mapping[str, Any]) -> list[str]:
         elif isinstance(value, tuple | list):
             for each in value:
                 words += [flag, str(each)]
+        elif isinstance(value, bool):
+            words.append(flag if value else flag.replace("--", "--no-", 1))
         else:
-            words += [flag] if value is True else [flag, str(value)]
+            words += [flag, str(value)]
     return words
 
 
@@ -46,6 +49,17 @@ def _script_command(spec: RunSpec, script: Script) -> str:
     if script.args[:1] == ("--",):  # the command drops one
         script = script.but(args=("--", *script.args))
     return shlex.join(["mlhw", "measure", *flags, *command_words(script)])
+
+
+def study_command(script: Script) -> str | None:
+    """The command that makes a study of a measured script, from this folder. A module needs a study file."""
+    if script.module or not script.path.endswith(".py"):
+        return None
+    file, here = Path(script.path), Path.cwd()
+    is_here = script.folder == str(here) and file.is_relative_to(here)
+    settings = {"python": script.python, "folder": None if is_here else script.folder}
+    words = [str(file.relative_to(here) if is_here else file), *flags_for({k: v for k, v in settings.items() if v})]
+    return shlex.join(["mlhw", "study", *words, *(["--", *script.args] if script.args else [])])
 
 
 def _benchmark_settings(spec: RunSpec) -> dict[str, Any]:

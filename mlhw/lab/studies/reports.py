@@ -28,31 +28,43 @@ _FORMATS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "ma
 def write_report(study: str, path: str | Path, *, lang: str = "en", gpus: Sequence[str] | None = None) -> list[Path]:
     """Write FILE.html, or FILE.md with its figures and CSV in FILE_files/. Returns the files, the report first.
 
-    `study` is an id or a name. `gpus` are catalogue GPUs to add as predictions; by default a T4, if none was measured.
+    `study` is a study's id or name, or the ids of runs with commas between them. `gpus` are catalogue GPUs to add as
+    predictions; by default a T4, if none was measured.
     """
     return write(*findings_of(study, gpus, path, lang), path, lang)
 
 
-def findings_of(study: str, gpus: Sequence[str] | None, path: str | Path, lang: str) -> tuple[Findings, SavedStudy]:
+def findings_of(
+    study: str, gpus: Sequence[str] | None, path: str | Path, lang: str
+) -> tuple[Findings, SavedStudy | None]:
     """A study's findings, with predictions. The path and the language are checked first, as that can take seconds."""
     language(lang)
     _format_of(Path(path))
-    saved = saved_studies.get_study(study)
-    runs = history.get_runs(saved.runs)
+    runs, saved = _runs_of(study)
     if all(run.active and not _has_results(run) for run in runs):
         cause = "has no results yet. Wait for its first run" if runs else "has no runs left. Run it again"
-        raise InputError(f"{saved.name} {cause}, then ask for the report.")
+        raise InputError(f"{saved.name if saved else study} {cause}, then ask for the report.")
     found = comparisons.analyse(runs, saved)
-    chosen = saved.options.gpus if gpus is None else gpus
+    chosen = saved.options.gpus if saved and gpus is None else gpus
     wanted = predicted_gpus.default_gpus(found) if chosen is None else chosen
     return predicted_gpus.with_predictions(found, wanted, trace=not queueing.queue()), saved
+
+
+def _runs_of(study: str) -> tuple[list[Run], SavedStudy | None]:
+    try:
+        saved = saved_studies.get_study(study)
+    except InputError as no_study:
+        if "," not in study and not any(row.id.startswith(study) for row in history.list_runs(search=study)):
+            raise no_study from None
+        return list({run.id: run for run in comparisons.side_runs(study)}.values()), None
+    return history.get_runs(saved.runs), saved
 
 
 def _has_results(run: Run) -> bool:
     return bool(run.epochs or run.fit or run.summary or run.script_steps or readings.readings_of(run))
 
 
-def write(found: Findings, study: SavedStudy, path: str | Path, lang: str) -> list[Path]:
+def write(found: Findings, study: SavedStudy | None, path: str | Path, lang: str) -> list[Path]:
     file = paths.expand(path)
     if _format_of(file) == "html":
         contents = {file.name: html(found, study, language(lang)).encode()}

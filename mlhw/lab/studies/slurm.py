@@ -7,7 +7,6 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +32,6 @@ MARGIN = 3
 START_MINUTES = 10  # importing torch from a network file system alone can take minutes
 UNPREDICTED_MINUTES = 120
 BRIEF_SCRIPT_MINUTES = 20  # to load its data, compile its model and take a few steps
-_NO_SUBMITIT = "Slurm needs mlhw's `slurm` extra, which is not installed: pip install submitit."
 
 
 class TimeLimit(NamedTuple):
@@ -61,9 +59,7 @@ class Submission(NamedTuple):
 
 def unavailable() -> str | None:
     """Why nothing can be submitted from here; None if it can."""
-    if not client.installed():
-        return "This machine has no sbatch. Run mlhw on the cluster's login node."
-    return None if find_spec("submitit") else _NO_SUBMITIT
+    return None if client.installed() else "This machine has no sbatch. Run mlhw on the cluster's login node."
 
 
 def find_cluster() -> Cluster:
@@ -100,8 +96,6 @@ def preview_submission(plan: Study, options: SlurmOptions) -> Submission:
 
 def sbatch_script(study: Study, options: SlurmOptions) -> str:
     """A plain script for `sbatch`. Nothing is queued or fetched. Its runs enter this home by themselves."""
-    if not find_spec("submitit"):
-        raise InputError(_NO_SUBMITIT)
     from mlhw.jobs.slurm import submission
 
     planned, options = _runs_and_options(study, options)

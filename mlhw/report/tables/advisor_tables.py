@@ -9,7 +9,7 @@ from mlhw.advisor import free
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import GPU_COUNTS, CpuAnswer, GpuAnswer, Timing, is_worth_sharing
 from mlhw.advisor.builds import BuildPlan
-from mlhw.advisor.offers import BreakEven, Offer, can_pay_off, needs, same_work_h, with_article
+from mlhw.advisor.offers import IN_HAND, BreakEven, Offer, can_pay_off, is_free, needs, same_work_h, with_article
 from mlhw.advisor.prices import Prices
 from mlhw.advisor.reasons import hours_text
 from mlhw.advisor.remedies import COMBINATION
@@ -80,7 +80,7 @@ def cheapest_card_sentence(advice: Advice) -> str:
 def price_text(offer: Offer) -> str:
     if offer.kind == "buy":
         return f"{money.price(offer.upfront_usd)} ({offer.price_note})"
-    if offer.terms == "free":
+    if is_free(offer):
         return f"free at {offer.provider} ({offer.price_note})"
     if offer.kind == "rent":
         return f"{money.price(offer.usd_per_hour)} an hour at {offer.provider} ({offer.price_note})"
@@ -89,7 +89,7 @@ def price_text(offer: Offer) -> str:
 
 def offer_title(offer: Offer) -> str:
     title = "this CPU" if offer.kind == "cpu" else offer.title
-    if offer.terms == "free":
+    if is_free(offer):
         title = free.title_of(offer)
     if offer.retuned:
         title += ", with a tuned loop"
@@ -102,9 +102,9 @@ def shortlist(advice: Advice) -> list[tuple[str, Offer]]:
     """The few offers worth a look, each with the reason why it is listed."""
     decision = advice.decision
     whole = [offer for offer in advice.offers if offer.within_budget and not offer.split and offer.time.n_gpus == 1]
-    if decision.action in ("cpu", "own"):
+    if decision.action in IN_HAND:
         whole = []  # no need to shop around
-    rentals = [offer for offer in whole if offer.kind == "rent" and offer.terms != "free"]
+    rentals = [offer for offer in whole if offer.kind == "rent" and not is_free(offer)]
     cards = [offer for offer in whole if offer.kind == "buy"]
     named = [("Recommended", decision.choice), ("Best to rent", decision.rent), ("Best to buy", decision.buy)]
     for why, pool, best, by in (
@@ -131,7 +131,7 @@ def shortlist_rows(advice: Advice) -> Rows:
             "Choice": offer_title(offer),
             "Time": duration(offer.time.job_s, 2) + (" (measured)" if offer.time.provenance == "measured" else ""),
             "Range": range_text(offer.time),
-            "One run": "free" if offer.terms == "free" else money.price(offer.run_usd),
+            "One run": "free" if is_free(offer) else money.price(offer.run_usd),
             "Price": price_text(offer),
         }
         for why, offer in shortlist(advice)
@@ -166,7 +166,7 @@ def every_gpu_rows(advice: Advice, prices: Prices) -> list[dict[str, Any]]:
     unit, unit_s = next(((name, size) for name, size in _TIME_UNITS if fast_s >= 3 * size), ("s", 1))
     rentals = [offer for offer in advice.offers if offer.kind == "rent" and offer.time.n_gpus == 1]
     own = money.currency()
-    rates = {offer.gpu: own.from_usd(offer.usd_per_hour) for offer in rentals if offer.terms != "free"}
+    rates = {offer.gpu: own.from_usd(offer.usd_per_hour) for offer in rentals if not is_free(offer)}
     rows = []
     for answer in answers:
         gpu, price = find_gpu(answer.name), prices.cards.get(answer.name)

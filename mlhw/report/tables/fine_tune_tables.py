@@ -177,6 +177,10 @@ def fine_tune_sentence(advice: Advice) -> str:
     tokens_per_s = tune.remedy.tokens_per_s if tune.remedy and tune.remedy.method == tune.method else tune.tokens_per_s
     if tokens_per_s and advice.focus:
         text += f", at about {figure(tokens_per_s, 2)} a second on the {find_gpu(advice.focus.name).title}"
+    job = advice.work.job
+    at_once = tune.remedy.micro_batch if tune.remedy else job.part_size
+    if tokens_per_s and at_once < job.batch_size:
+        text += f'. "At batch {at_once:,}" is what the GPU holds at once; a step still has {job.batch_size:,} samples'
     if tune.active_parameters < advice.parameters:
         text += f". A token of text passes through {tune.active_parameters:,} parameters"
     return f"{text}."

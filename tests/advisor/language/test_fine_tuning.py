@@ -34,6 +34,16 @@ def test_the_answer_leads_with_the_own_card_and_a_rental_for_the_same_work():
     assert {(offer.gpu, offer.time.job_s) for offer in found.offers if offer.kind == "own"} == {(mine.gpu, mine.job_s)}
 
 
+def test_an_owners_budget_gets_an_answer_whether_it_is_spent_or_not():
+    kept = lab.advise(LLAMA, gpu="rtx 3060", owned=True, budget=2000)
+    cards = [offer for offer in kept.offers if offer.kind == "buy" and offer.within_budget]
+    fastest = min(cards, key=lambda card: card.time.job_s)
+    assert kept.notes[0].startswith("You need not spend your $2,000") and fastest.upfront_usd <= 2000
+    assert f"{fastest.title} at {money.price(fastest.upfront_usd)}" in kept.notes[0] and "hours a week" in kept.notes[0]
+    spent = lab.advise(LLAMA, gpu="rtx 3060", owned=True, budget=2000, hours_per_week=60).decision
+    assert spent.action == "buy" and f"{spent.choice.title}, which is worth buying, takes" in spent.headline
+
+
 def test_the_card_in_this_machine_is_the_one_in_question(monkeypatch):
     machine = Machine(name="desk", gpus=(Gpu(index=0, name="NVIDIA GeForce RTX 3060", memory_mib=12288),))
     for module in (advice, questions):

@@ -39,6 +39,23 @@ def test_what_follows_two_dashes_is_the_scripts_and_the_rest_is_the_question(fil
 
 
 @pytest.mark.parametrize(
+    ("args", "epochs"),
+    [
+        ("--lr 1 --epochs 20", 20),
+        ("--num_train_epochs=4", 4),
+        ("trainer.max_epochs=9", 9),
+        ("--warmup-epochs 7", 3),
+        ("--epochs 0.5", 3),
+        ("--epochs 0", 3),
+    ],
+)
+def test_the_epochs_in_a_scripts_own_arguments_count(file, traced, args, epochs):
+    found = lab.advise(script=file, args=args.split())
+    assert found.work.epochs == lab.advise(run=measured(file, *args.split()).id).work.epochs == epochs
+    assert any("from the script's arguments" in phrase for phrase in found.assumptions) == (epochs != 3)
+
+
+@pytest.mark.parametrize(
     ("settings", "said"),
     [
         ({"model": "mlp"}, "--model does not apply to a script"),

@@ -134,6 +134,15 @@ def test_code_above_the_script_keeps_its_place_and_large_data_is_left_out(mine, 
     assert carried.plan.experiments[0].script == Script(path="fit.py", args=["../data"], folder="script/tools")
 
 
+def test_data_that_only_the_code_names_goes_too_but_no_checkpoint_or_secret(mine, tmp_path):
+    named = ["./data", "tables/train.csv", "best.pt", "token.txt", ".private/x.csv", "../far.csv", f"{mine}/whole.csv"]
+    for name in named[1:]:
+        paths.write_atomically(mine / name, "")
+    paths.write_atomically(mine / "fit.py", f"names = {[*named, 'absent.npz', 'nets', 'data/rows.txt']!r}\n")
+    carried = carried_scripts.carry(study_of(Script(path=str(mine / "fit.py"))))
+    assert (list(carried.files), carried.left_out) == (["fit.py", "data/rows.txt", "tables/train.csv"], {})
+
+
 def test_under_torchrun_the_launched_script_goes_and_stays_off_colabs_one_gpu(mine):
     plan = study_of(Script(path="torchrun", args=["--nproc_per_node=2", f"{mine}/train.py"], folder=str(mine)))
     carried = carried_scripts.carry(plan)
