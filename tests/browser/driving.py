@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from playwright.sync_api import Locator, Page
+from playwright.sync_api import Locator, Page, expect
 
 from mlhw import paths
 
@@ -105,3 +105,26 @@ def choose(page: Page, label: str, option: str) -> None:
     box.click()
     box.fill(option)
     page.get_by_role("option", name=option).first.click()
+
+
+def fill(page: Page, label: str, value: object) -> None:
+    """Type into a field, and send it."""
+    field = page.get_by_role("textbox", name=label, exact=True)
+    field.fill(str(value))
+    field.press("Enter")
+
+
+def go_to(page: Page, title: str) -> None:
+    """Open a page from the sidebar."""
+    page.get_by_test_id("stSidebarNav").get_by_role("link", name=title).click()
+    expect(page.get_by_role("heading", name=title, level=1)).to_be_visible()
+    settle(page)
+
+
+def downloaded_report(page: Page) -> str:
+    """The HTML report of the comparison that is open."""
+    settle(page)
+    button(page, "Download").click()
+    with page.expect_download() as download:
+        button(page, "Report (HTML)").click()
+    return Path(download.value.path()).read_text(encoding="utf-8")
