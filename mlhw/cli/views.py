@@ -183,14 +183,14 @@ def _next_steps(run: "lab.Run") -> Iterator[str]:
     if run.active:
         yield f"To see how it goes: mlhw show {run.id}"
         return
-    if run.script_steps or (is_ours and run.epochs and not spec.script):
-        model = ["--model", spec.model] if is_users_code(spec.model) and not spec.script else []
-        advise = shlex.join(["mlhw", "advise", "--run", run.id, *model])
-        yield f"For its time and memory on other hardware, and whether to rent or buy: {advise}"
     if spec.script and run.script_steps and not run.study_id and (study := study_command(spec.script)):
         yield f"For a report, from repeats here, on Slurm or on Colab: {study}"
     if lab_runs.why_no_weights(run) is None:
         yield f"To keep the trained model: mlhw weights {run.id} -o my-model"
+    if run.script_steps or (is_ours and run.epochs and not spec.script):
+        model = ["--model", spec.model] if is_users_code(spec.model) and not spec.script else []
+        advise = shlex.join(["mlhw", "advise", "--run", run.id, *model])
+        yield f"For its time and memory on other hardware, and whether to rent or buy: {advise}"
 
 
 def _print_epochs(run: "lab.Run") -> None:

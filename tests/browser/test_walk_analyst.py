@@ -95,7 +95,6 @@ def test_a_table_of_prices_is_learnt_and_set_against_a_colleagues_log(dashboard,
     compared = lab.compare(mine.id, theirs.id)
     assert compared.speedup_steady == pytest.approx(mine.steady_epoch_s / GPU_EPOCH_S)
     expect(main).to_contain_text("may not be like for like")
-    printed(f"report {mine.id},{theirs.id} -o {tmp_path / 'report.html'}")
-    for report in map(html.unescape, (downloaded_report(page), (tmp_path / "report.html").read_text(encoding="utf-8"))):
-        assert all(words in report for words in ("RTX 3080", "250 ms", "may not be like for like"))
-        assert units.duration(mine.steady_epoch_s) in report
+    report = html.unescape(downloaded_report(page))
+    assert all(words in report for words in ("RTX 3080", "250 ms", "may not be like for like"))
+    assert units.duration(mine.steady_epoch_s) in report

@@ -39,8 +39,7 @@ def test_a_run_leads_to_advice_and_a_scripts_also_to_a_report():
     own, script = stored(made_up.run()), stored(made_up.script(0.1, "--lr", "0.1"))
     assert last_command(printed(f"show {own}")) == f"advise --run {own}"
     said = printed(f"show {script}")
-    assert f"mlhw advise --run {script}" in said
-    assert last_command(said).startswith("study /home/ana/train.py") and said.endswith("-- --lr 0.1\n")
+    assert last_command(said) == f"advise --run {script}" and "mlhw study /home/ana/train.py -- --lr 0.1\n" in said
 
 
 @pytest.mark.parametrize("typed_in", ["mine", "."])
