@@ -1,5 +1,6 @@
 """The dashboard's entry point: who may enter, and which pages there are."""
 
+import gc
 from pathlib import Path
 
 # Plotly takes these three from `sys.modules` without importing them, and fails on one that another tab's thread is
@@ -35,6 +36,13 @@ SECTIONS = {
     ),
 }
 
+
+@st.cache_resource(show_spinner=False)
+def freeze_once() -> None:
+    """Keep what the first page loaded from the garbage collector, which takes tenths of a second to look through it."""
+    gc.freeze()
+
+
 # The icon is a file because Streamlit would fetch a Material one from Google.
 st.set_page_config(page_icon=str(HERE / "icon.svg"), layout="wide", initial_sidebar_state=230)
 # The menu that holds the themes is shown only if it has an item of ours.
@@ -58,3 +66,4 @@ if admitted:
         page.run()
 else:
     login.ask()
+freeze_once()

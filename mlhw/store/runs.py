@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -19,6 +19,17 @@ _OWN_COLUMNS = ("status", "error", "name", "note")  # fields that are kept in a 
 _DERIVED = ("provenance", "created_at", "first_epoch_s", "steady_epoch_s", "best_accuracy", "wall_s", "study_id")
 _TITLE = sa.case((runs.c.name != "", runs.c.name), else_=runs.c.default_title).label("title")
 _ROW = sa.select(*(_TITLE if field == "title" else runs.c[field] for field in RunRow._fields))
+
+
+class RunKind(NamedTuple):
+    """What some stored runs have in common, and how many they are."""
+
+    task: str
+    model: str
+    dataset: str
+    device: str
+    device_name: str | None
+    n_runs: int
 
 
 def insert(connection: sa.Connection, run: Run, **queue_columns: Any) -> None:
@@ -109,7 +120,15 @@ def rows(*, statuses: Sequence[Status] = (), limit: int | None = None) -> list[R
     if statuses:
         query = query.where(runs.c.status.in_(statuses))
     with transaction(write=False) as connection:
-        return [RunRow._make(row) for row in connection.execute(query)]
+        return list(map(RunRow._make, connection.execute(query).all()))
+
+
+def kinds() -> list[RunKind]:
+    """Each kind of run that is stored, oldest first. Far quicker than listing the runs."""
+    alike = runs.c["task", "model", "dataset", "device", "device_name"]
+    query = sa.select(*alike, sa.func.count()).group_by(*alike).order_by(sa.func.min(runs.c.seq))
+    with transaction(write=False) as connection:
+        return list(map(RunKind._make, connection.execute(query).all()))
 
 
 def scores(among: Sequence[RunRow]) -> dict[str, Scores]:

@@ -1,5 +1,7 @@
 """Bring in runs from elsewhere: bundles, and logs, which are shown as they were read before they are stored."""
 
+from __future__ import annotations  # or these would load the readers with the page
+
 from dataclasses import dataclass
 from typing import Any
 

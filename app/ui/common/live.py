@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from time import monotonic
 
 import streamlit as st
 
@@ -13,13 +14,11 @@ from ui.common.plain_text import caption
 
 EAGER_S = 3
 YOUNG_S = 8
+LONGEST_REST_S = 14  # three polls, less what a poll may be early by
 
 
 def pace_s(watched: Sequence[Run]) -> float:
-    """Seconds between two polls: few just after a launch, until there is an epoch to show, and more as runs go on.
-
-    On two cores, each redraw of the charts holds the run up for some tenths of a second.
-    """
+    """Seconds between two polls: few just after a launch, until there is an epoch to show, and more as runs go on."""
     now = datetime.now(UTC)
     fresh = [run for run in watched if (now - run.created_at).total_seconds() < EAGER_S and not run.spec.script]
     if fresh and not any(run.epochs for run in fresh):
@@ -33,6 +32,22 @@ def pace_s(watched: Sequence[Run]) -> float:
 def _has_long_to_go(run: Run) -> bool:
     """Whether epochs are still to come. A script's few timed steps are over too soon to be worth a redraw."""
     return run.spec.script.whole if run.spec.script else len(run.epochs) < run.spec.epochs
+
+
+def growth_check(drawn: Run) -> Callable[[int], bool]:
+    """For a run that is being drawn now, a test of whether a later count of its epochs is worth a redraw yet.
+
+    On two cores, a redraw of the charts holds the run up for some tenths of a second. So the page rests until the curve
+    has grown by half, or for `LONGEST_REST_S`. The first epoch does not wait. Nor does the last, whose redraw would
+    otherwise fall in a second try.
+    """
+    age_s = (datetime.now(UTC) - drawn.started_at).total_seconds() if drawn.started_at and drawn.epochs else 0.0
+    rests_until = monotonic() + min(age_s / 2, LONGEST_REST_S)
+
+    def is_worth_drawing(n_epochs: int) -> bool:
+        return n_epochs != len(drawn.epochs) and (n_epochs == drawn.spec.epochs or monotonic() >= rests_until)
+
+    return is_worth_drawing
 
 
 def redraw_on_change(marker: Callable[[], object], seen: object, *, every_s: float = 2.0) -> None:

@@ -15,8 +15,8 @@ from ui.common import live
 
 
 def follow(run: Run) -> None:
-    """Draw a run's bar, which moves by itself. The page costs far more, and is redrawn for a new epoch or status."""
-    pace_s = live.pace_s([run])
+    """Draw a run's bar, which moves by itself. The page costs far more, and is redrawn for a new status or epochs."""
+    pace_s, has_grown = live.pace_s([run]), live.growth_check(run)
 
     def bar(drawing_page: bool) -> None:
         try:
@@ -28,6 +28,8 @@ def follow(run: Run) -> None:
             st.rerun()
         if not drawing_page and (_stage(latest), live.pace_s([latest])) != (_stage(run), pace_s):
             st.rerun()
+        if has_grown(len(latest.epochs)):
+            st.rerun()
         doing = "No progress, so the time left is unknown." if stall_of(latest) else describe(latest)
         st.progress(fraction_done(latest), message_for_markdown(waiting or doing))
 
@@ -36,8 +38,8 @@ def follow(run: Run) -> None:
 
 def _stage(run: Run) -> object:
     if script := run.spec.script:  # a redraw would fall among a brief run's timed steps
-        return run.status, len(run.epochs), script.whole and run.script_steps is None, stall_of(run)
-    return run.status, len(run.epochs), len(run.readings), run.setup is None, stall_of(run)
+        return run.status, script.whole and run.script_steps is None, stall_of(run)
+    return run.status, len(run.readings), run.setup is None, stall_of(run)
 
 
 def _within_epoch(run: Run) -> float:

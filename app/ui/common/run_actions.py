@@ -79,7 +79,7 @@ def _name_comparisons(run_ids: Sequence[str]) -> None:
         st.warning("\n".join(lines), title=title, icon=":material/warning:")
 
 
-def _lost(loss: studies.Loss) -> str:
+def _lost(loss: "studies.Loss") -> str:
     n_lost, n_held = len(loss.deleted), len(loss.study.runs)
     if n_lost == n_held:
         return "every run"

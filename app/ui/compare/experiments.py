@@ -111,19 +111,22 @@ def _needs_trace(spec: RunSpec) -> bool:
 
 
 def _progress(compared: Sequence[Run]) -> None:
-    """Draw the runs' bar, which moves by itself. The page costs far more, and is redrawn for a new epoch or status."""
+    """Draw the runs' bar, which moves by itself. The page costs far more, and is redrawn for a new status or epochs."""
     active = [run for run in compared if run.active]
-    seen = {(run.id, run.status, len(run.epochs)) for run in active}
     ids, pace_s = {run.id for run in compared}, live.pace_s(compared)
+    has_grown = {run.id: live.growth_check(run) for run in active}
     running = next((run for run in active if run.status == "running"), None)
     current = running or active[0]
-    ended = len(compared) - len(seen)
+    ended = len(compared) - len(active)
 
-    def stage() -> object:
-        return {(row.id, row.status, row.epochs_done) for row in runs.queue() if row.id in ids}, live.pace_s(compared)
+    def is_stale() -> bool:
+        rows = [row for row in runs.queue() if row.id in ids]
+        if {(row.id, row.status) for row in rows} != {(run.id, run.status) for run in active}:
+            return True
+        return live.pace_s(compared) != pace_s or any(has_grown[row.id](row.epochs_done) for row in rows)
 
     def bar(drawing_page: bool) -> None:
-        if not drawing_page and live.changed(stage, (seen, pace_s)):
+        if not drawing_page and live.changed(is_stale, False):
             st.rerun()
         with errors.shown():
             latest = current if drawing_page else runs.get_run(current.id)

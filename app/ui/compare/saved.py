@@ -18,7 +18,8 @@ from ui.common import links, names
 # Ten thousand options would take seconds to draw. History can search them all.
 LATEST_RUNS = 300
 SAVED_PER_PAGE = 12
-_LANGUAGES: dict[Language, str] = {"en": "English", "es": "Español"}
+# In a label that is not ASCII, Streamlit would look for an emoji, by a pattern that takes tenths of a second to build.
+_LANGUAGES: dict[Language, str] = {"en": "English", "es": "Espa&ntilde;ol"}
 
 
 def pick_runs(chosen: Sequence[Run]) -> None:

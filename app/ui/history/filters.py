@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import PurePath
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import streamlit as st
 
@@ -12,29 +12,47 @@ from mlhw.results import RunRow, Status
 from mlhw.workloads import titles
 
 _CARD = "card:"
+_JOBS = ("train", "probe")  # a benchmark's model and dataset are only the spec's defaults
 
 
-def filtered(rows: Sequence[RunRow]) -> list[RunRow]:
-    """Draw the search and the filters, and return the runs that pass them."""
-    # A benchmark's model and dataset are only the spec's defaults.
-    jobs = [row for row in reversed(rows) if row.task in ("train", "probe")]
+class Wanted(NamedTuple):
+    """The search and the filters. An empty one lets every run pass."""
+
+    search: str
+    statuses: list[str]
+    models: list[str]
+    datasets: list[str]
+    devices: list[str]
+
+
+def ask(kinds: Sequence[runs.RunKind]) -> Wanted:
+    """Draw the search and the filters."""
+    jobs = [kind for kind in kinds if kind.task in _JOBS]
     with st.grid(5, min_column_width=150):
         search = st.text_input(
             "Search", type="search", live=True, placeholder="Name, note or machine", key="q", bind="query-params"
         )
-        statuses = _choose("status", get_args(Status), str.capitalize)
-        models = _choose("model", (row.model for row in jobs), titles.model_title)
-        datasets = _choose("dataset", (row.dataset for row in jobs), titles.dataset_title)
-        devices = _choose("device", _devices(rows), _device_title)
-    kept = list(rows)
-    if statuses:
-        kept = [row for row in kept if row.status in statuses]
-    if models or datasets:
-        wanted = {row.id for row in jobs if row.model in (models or [row.model])}
-        kept = [row for row in kept if row.id in wanted and row.dataset in (datasets or [row.dataset])]
-    if devices:
-        kept = [row for row in kept if row.device in devices or _card(row) in devices]
-    return runs.matching(kept, search)
+        return Wanted(
+            search,
+            _choose("status", get_args(Status), str.capitalize),
+            _choose("model", (kind.model for kind in jobs), titles.model_title),
+            _choose("dataset", (kind.dataset for kind in jobs), titles.dataset_title),
+            _choose("device", _devices(kinds), _device_title),
+        )
+
+
+def passing(wanted: Wanted) -> list[RunRow]:
+    """Every stored run that passes, newest first."""
+    kept = runs.list_runs()
+    if wanted.statuses:
+        kept = [row for row in kept if row.status in wanted.statuses]
+    if wanted.models:
+        kept = [row for row in kept if row.task in _JOBS and row.model in wanted.models]
+    if wanted.datasets:
+        kept = [row for row in kept if row.task in _JOBS and row.dataset in wanted.datasets]
+    if wanted.devices:
+        kept = [row for row in kept if row.device in wanted.devices or _card(row) in wanted.devices]
+    return runs.matching(kept, wanted.search)
 
 
 def _choose(field: str, values: Iterable[str], title_of: Callable[[str], str]) -> list[str]:
@@ -67,12 +85,12 @@ def _told_apart(oldest_first: Iterable[str], title_of: Callable[[str], str]) -> 
     return labels
 
 
-def _devices(rows: Sequence[RunRow]) -> list[str]:
+def _devices(kinds: Sequence[runs.RunKind]) -> list[str]:
     """Each device's id, and each model of card, since "GPU 0" may be another card on every machine."""
-    return [*{row.device for row in rows}, *{card for row in rows if (card := _card(row))}]
+    return [*{kind.device for kind in kinds}, *{card for kind in kinds if (card := _card(kind))}]
 
 
-def _card(row: RunRow) -> str | None:
+def _card(row: RunRow | runs.RunKind) -> str | None:
     named = row.device.startswith("cuda") and row.device_name not in (None, "GPU", titles.UNKNOWN_DEVICE)
     return _CARD + titles.card_title(row.device_name or "") if named else None
 

@@ -2,12 +2,12 @@
 from .checks import check
 from .commands import command_for
 from .history import annotate, get_run, get_runs, list_runs, runs_csv, store_version
-from .listing import captions, has_words, matching
+from .listing import RunKind, captions, has_words, matching, stored_kinds
 from .queueing import cancel, expect_watching, queue, submit, submit_many, warm_up
 from .weights import weights_zip, why_no_weights
 
 __all__ = [
-    "annotate", "cancel", "captions", "check", "command_for", "expect_watching", "get_run", "get_runs", "has_words",
-    "list_runs", "matching", "queue", "runs_csv", "store_version", "submit", "submit_many", "warm_up", "weights_zip",
-    "why_no_weights",
+    "RunKind", "annotate", "cancel", "captions", "check", "command_for", "expect_watching", "get_run", "get_runs",
+    "has_words", "list_runs", "matching", "queue", "runs_csv", "store_version", "stored_kinds", "submit", "submit_many",
+    "warm_up", "weights_zip", "why_no_weights",
 ]  # fmt: skip

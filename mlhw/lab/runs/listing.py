@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mlhw.results import RunRow
 from mlhw.spec import SCRIPT_DATA, Script
 from mlhw.store import runs, studies
+from mlhw.store.runs import RunKind as RunKind
 from mlhw.workloads import titles
 from mlhw.workloads.scripts import command_words, without_folders
 
@@ -29,6 +30,11 @@ class Captions(NamedTuple):
     step_s: float | None = None  # of a script
     best_r2: float | None = None  # of a regression
     baseline_accuracy: float | None = None  # of always guessing the commonest class
+
+
+def stored_kinds() -> list[RunKind]:
+    """What there is to filter by, and how many runs there are, without reading each run."""
+    return runs.kinds()
 
 
 def captions(rows: Sequence[RunRow]) -> list[Captions]:

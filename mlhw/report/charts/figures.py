@@ -14,6 +14,8 @@ _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "x", "triangle-down", 
 _DASHES = ("solid", "dash", "longdash")
 _OTHER_DASH = {"predicted": "dot", "published": "dashdot"}
 _PATTERN = {"measured": "", "predicted": "/", "published": "x"}
+# Room for the usual axes and a legend of one row. Whenever Plotly has to widen a margin, it draws the chart again.
+_LINE_MARGINS = {"l": 72, "t": 44, "b": 56}
 
 
 def plain(text: str) -> str:
@@ -26,7 +28,10 @@ def plot(chart: Chart, *, dark: bool = False) -> go.Figure:
     traces, layout = _bars(chart, dark) if chart.bars else _lines(chart, dark)
     layout["xaxis"]["title"] = {"text": _label(chart.x_title)}
     layout.update(uirevision=say(chart.title), paper_bgcolor="rgba(0,0,0,0)", plot_bgcolor="rgba(0,0,0,0)")
-    return styled_figure(traces, layout, right_margin=12)
+    figure = styled_figure(traces, layout, right_margin=12)
+    if not chart.bars:
+        figure.layout.margin.update(_LINE_MARGINS)
+    return figure
 
 
 def styled_figure(traces: list[Any], layout: dict[str, Any], right_margin: int) -> go.Figure:
