@@ -40,10 +40,10 @@ STORED_RUNS = 10_000
 PAGE_WITHIN_S = 1.5
 MOST_COST = 0.1
 # Epochs this short are a live page's worst case: there is a new one to draw at every poll.
-LIVE_JOB = RunSpec(model="smallcnn", image_size=28, epochs=MAX_EPOCHS)
+LIVE_JOB = RunSpec(model="smallcnn", image_size=16, epochs=MAX_EPOCHS)
 SETTLED_AGE_S = 30  # until then, a page redraws more often
-SUSPENDED_S, RUNNING_S = 0.7, 0.8
-TURNS_IN_A_BLOCK = 10  # so that a block holds one of the page's redraws
+SUSPENDED_S, RUNNING_S = 0.7, 0.72
+TURNS_IN_A_BLOCK = 14  # 20 s, so that a block holds one of the page's redraws
 CURVE_DRAWN = "!!document.querySelector('.js-plotly-plot .scatterlayer .point')"
 TABLE_DRAWN = "!!document.querySelector('[data-testid=stDataFrame] canvas td')"
 TRAIN_DRAWN = "/Writing a lab report/.test(document.body.textContent) && !/Working out/.test(document.body.textContent)"
@@ -262,7 +262,7 @@ MEASURES: dict[str, tuple[str, Callable[[int], bool]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", nargs="*", help="By default, all.")
-    parser.add_argument("--repeats", type=int, default=7, help="New servers, commands, or blocks of a live run.")
+    parser.add_argument("--repeats", type=int, default=5, help="New servers, commands, or blocks of a live run.")
     parser.add_argument("--keep", type=Path, help="Keep the scratch homes in this folder, and reuse them.")
     asked = parser.parse_args()
     if strange := set(asked.measures) - set(MEASURES):

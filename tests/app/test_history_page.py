@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mlhw import lab
-from mlhw.events import Started, advance
+from mlhw.events import Started, advance, new_id
 from mlhw.lab.runs import queueing
 from mlhw.results import Epoch, Setup
 from mlhw.store import runs
@@ -65,6 +65,35 @@ def test_ticks_are_sent_again_when_a_row_changes_since_a_sort_may_move_it(open_p
     assert not drawn(drawn(app)).dataframe[0].proto.selection_state
     lab.annotate(run.id, name="after")
     assert json.loads(drawn(app).dataframe[0].proto.selection_state)["selection"]["rows"] == [0]
+
+
+def test_filters_counts_and_downloads_cover_the_runs_that_are_not_listed(open_page, monkeypatch):
+    downloads = {}
+    monkeypatch.setattr("ui.common.links.download", lambda label, content, *_, **__: downloads.update({label: content}))
+    newer = finished("newer").but(epochs=())
+    runs.add([finished("oldest", model="smallcnn"), *(newer.model_copy(update={"id": new_id()}) for _ in range(1000))])
+    app = open_page("history")
+    assert titles(app) == ["newer"] * 1000 and "1,001 runs." in text_of(app)
+    assert named(app.multiselect, "Model").options == ["MLP", "SmallCNN"]
+    assert b"oldest" in downloads["CSV"]()
+    assert titles(drawn(app.toggle[0].set_value(True)))[-1] == "oldest"
+    app = open_page("history", by_model="SmallCNN")
+    assert titles(app) == ["oldest"] and "1 of 1,001 runs." in text_of(app)
+    assert b"newer" not in downloads["CSV"]()
+
+
+def test_epochs_that_are_all_under_a_second_are_listed_in_milliseconds(open_page):
+    runs.add([finished("quick").but(epochs=(Epoch(epoch=1, train_s=1), Epoch(epoch=2, train_s=0.25)))])
+    (table,) = open_page("history").dataframe
+    assert list(table.value["Steady epoch"]) == [250]
+    assert json.loads(table.proto.columns)["Steady epoch"]["type_config"]["format"].endswith(" ms")
+
+
+def test_the_import_examples_are_drawn_only_when_asked_for(open_page):
+    app = open_page("history")
+    assert not app.code
+    app.session_state["import"] = True
+    assert any("Recorder" in code.value for code in drawn(app).code)
 
 
 def test_a_filter_stays_when_its_last_run_goes(open_page):

@@ -132,7 +132,7 @@ def test_a_classical_run_shows_its_fit(open_page):
     fit = Fit(fit_s=0.125, predict_s=0.01, accuracy=0.95)
     run = queueing.record([Header(spec=RunSpec(model="forest")), fit, Ended(status="succeeded")])
     figures = {metric.label: metric.value for metric in open_page("run", id=run.id).metric}
-    assert figures == {"Best accuracy": "95.0%", "Fitting": "125 ms", "Predicting": "10.0 ms"}
+    assert figures == {"Best accuracy": "95.0%", "Fit": "125 ms", "Prediction": "10.0 ms"}
 
 
 def test_a_published_run_shows_only_what_its_source_states(open_page):

@@ -55,7 +55,7 @@ def test_a_scripts_page_leads_with_its_step_and_gives_a_command_in_place_of_run_
     run = script(0.1, "--lr", "0.1", more={"notices": [notice]})
     app = open_page("run", id=stored(run))
     figures = [(metric.label, metric.value) for metric in app.metric]
-    assert figures[:3] == [("Step", "100 ms"), ("Epoch, scaled", "≈ 10.0 s"), ("Peak memory", "400 MiB")]
+    assert figures[:3] == [("Step", "100 ms"), ("Epoch, scaled", "≈ 10.0 s"), ("Peak RAM", "400 MiB")]
     text = text_of(app)
     assert "take 75% of a step" in text and "Net, 5,000 parameters" in text and notice.text in text
     assert "Where one step's time goes" in text and "Tuned" not in text

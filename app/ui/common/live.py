@@ -13,8 +13,9 @@ from mlhw.spec import RunSpec
 from ui.common.plain_text import caption
 
 EAGER_S = 3
-YOUNG_S = 8
-LONGEST_REST_S = 14  # three polls, less what a poll may be early by
+# A run's age, and the time between polls from then on. Even a poll that only moves the bar costs a tenth of a second.
+PACES_S = {0: 2.0, 8: 5.0, 30: 10.0}
+LONGEST_REST_S = 18  # two polls, less what a poll may be early by
 
 
 def pace_s(watched: Sequence[Run]) -> float:
@@ -26,7 +27,8 @@ def pace_s(watched: Sequence[Run]) -> float:
     # A new pace takes a redraw, which must not fall in the second try of a run that has all its epochs.
     training = [run for run in watched if run.active and _has_long_to_go(run)]
     ages_s = [(now - run.started_at).total_seconds() for run in training if run.started_at]
-    return 5.0 if ages_s and min(ages_s) > YOUNG_S else 2.0
+    youngest_s = max(0.0, min(ages_s, default=0.0))  # another machine's clock may be ahead
+    return max(pace for age_s, pace in PACES_S.items() if youngest_s >= age_s)
 
 
 def _has_long_to_go(run: Run) -> bool:

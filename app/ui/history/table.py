@@ -19,7 +19,9 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
     """Draw the table, and return the ticked runs."""
     ids = [row.id for row in rows]
     columns = st.column_config
-    seconds = "%.3g s"
+    epochs_s = [row.steady_epoch_s for row in rows]
+    # A column has one unit, so that it sorts by number.
+    per_s, epoch_unit = (1000, "ms") if all((seconds or 0) < 1 for seconds in epochs_s) else (1, "s")
     captions = runs.captions(rows)
     table = pd.DataFrame(
         {
@@ -30,12 +32,12 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
             "Device": [shown.device for shown in captions],
             "Epochs": pd.array([row.epochs_done or None for row in rows], "Int64"),
             "Step": 1000 * pd.array([shown.step_s for shown in captions], "Float64"),
-            "Steady epoch": pd.array([row.steady_epoch_s for row in rows], "Float64"),
+            "Steady epoch": per_s * pd.array(epochs_s, "Float64"),
             "Best accuracy": 100 * pd.array([row.best_accuracy for row in rows], "Float64"),
             "Guessing": 100 * pd.array([shown.baseline_accuracy for shown in captions], "Float64"),
             "Best R²": pd.array([shown.best_r2 for shown in captions], "Float64"),
-            "Whole run": pd.array([row.wall_s for row in rows], "Float64"),
-            "Launched": pd.to_datetime([row.created_at for row in rows], utc=True),
+            "Wall time": pd.array([row.wall_s for row in rows], "Float64"),
+            "Created": pd.to_datetime([row.created_at for row in rows], utc=True),
             "Machine": [row.machine for row in rows],
             "Figures": [row.provenance.capitalize() for row in rows],
             "Study": [shown.study for shown in captions],
@@ -65,14 +67,14 @@ def show(rows: Sequence[RunRow]) -> list[RunRow]:
                 options=list(_STATUSES.values()), color=[badges.STATUS[status].colour for status in _STATUSES]
             ),
             "Step": columns.NumberColumn(format="%.4g ms", help="The mean step of a script of your own."),
-            "Steady epoch": columns.NumberColumn(format=seconds, help="The median epoch after the first."),
+            "Steady epoch": columns.NumberColumn(format=f"%.3g {epoch_unit}", help="The median epoch after the first."),
             "Best accuracy": columns.NumberColumn(format="%.1f%%"),
             "Guessing": columns.NumberColumn(
                 format="%.1f%%", help="The accuracy of always naming the commonest class."
             ),
             "Best R²": columns.NumberColumn(format="%.3f", help="Of a regression. Always guessing the mean gives 0."),
-            "Whole run": columns.NumberColumn(format=seconds, help="With start-up and evaluation."),
-            "Launched": columns.DatetimeColumn(format="D MMM YYYY, HH:mm", timezone=names.time_zone().key),
+            "Wall time": columns.NumberColumn(format="%.3g s", help="With start-up and evaluation."),
+            "Created": columns.DatetimeColumn(format="D MMM YYYY, HH:mm", timezone=names.time_zone().key),
         },
         hide_index=True,
         placeholder="–",

@@ -71,8 +71,8 @@ def show_figures(run: Run) -> None:
     with st.grid(5, min_column_width=140):
         outcome.show_score(run)
         if run.fit:
-            metric("Fitting", units.duration(run.fit.fit_s), "On all of the training data.")
-            metric("Predicting", units.duration(run.fit.predict_s), "All of the test data.")
+            metric("Fit", units.duration(run.fit.fit_s), "On all of the training data.")
+            metric("Prediction", units.duration(run.fit.predict_s), "All of the test data.")
         else:
             about = "The median training time of the epochs after the first."
             metric("Steady epoch", units.duration(run.steady_epoch_s), about)
@@ -81,7 +81,7 @@ def show_figures(run: Run) -> None:
             else:
                 metric("First epoch", units.duration(run.first_epoch_s), "It alone pays for warming up.")
         if run.wall_s is not None:
-            metric("Whole run", units.duration(run.wall_s), "With start-up, data preparation and evaluation.")
+            metric("Wall time", units.duration(run.wall_s), "With start-up, data preparation and evaluation.")
         show_peak(run)
 
 
@@ -89,7 +89,7 @@ def show_peak(run: Run) -> None:
     if run.peak_gpu_mib:
         metric("Peak GPU memory", units.memory(run.peak_gpu_mib), "Held by PyTorch, without the CUDA context.")
     elif run.peak_ram_mib:
-        metric("Peak memory", units.memory(run.peak_ram_mib), "The process's RAM, with Python and its libraries.")
+        metric("Peak RAM", units.memory(run.peak_ram_mib), "The process's RAM, with Python and its libraries.")
 
 
 def metric(label: str, value: str, about: str) -> None:

@@ -40,7 +40,7 @@ def show_figures(run: Run) -> None:
             rate = units.figure(steps.samples_per_step / steps.step_s)
             details.metric("Samples a second", rate, f"At {steps.samples_per_step:,} a step.")
         if run.wall_s is not None and run.spec.script and run.spec.script.whole:
-            details.metric("Whole run", units.duration(run.wall_s), "With start-up and all else that the script does.")
+            details.metric("Wall time", units.duration(run.wall_s), "With start-up and all else that the script does.")
 
 
 def settings_of(run: Run, script: Script) -> dict[str, str | None]:

@@ -15,7 +15,7 @@ _DASHES = ("solid", "dash", "longdash")
 _OTHER_DASH = {"predicted": "dot", "published": "dashdot"}
 _PATTERN = {"measured": "", "predicted": "/", "published": "x"}
 # Room for the usual axes and a legend of one row. Whenever Plotly has to widen a margin, it draws the chart again.
-_LINE_MARGINS = {"l": 72, "t": 44, "b": 56}
+_LINE_MARGINS = {"l": 76, "r": 22, "t": 46, "b": 66}
 
 
 def plain(text: str) -> str:
