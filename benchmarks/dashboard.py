@@ -42,8 +42,9 @@ MOST_COST = 0.1
 # Epochs this short are a live page's worst case: there is a new one to draw at every poll.
 LIVE_JOB = RunSpec(model="smallcnn", image_size=16, epochs=MAX_EPOCHS)
 SETTLED_AGE_S = 30  # until then, a page redraws more often
-SUSPENDED_S, RUNNING_S = 0.7, 0.72
-TURNS_IN_A_BLOCK = 14  # 20 s, so that a block holds one of the page's redraws
+SUSPENDED_S, RUNNING_S = 0.7, 0.7
+BLOCK_S = 20  # so that a block holds one of the page's redraws
+MOST_OTHER_CORES = 0.1  # beside a run on all cores, a busy program makes some epochs ten times as long
 CURVE_DRAWN = "!!document.querySelector('.js-plotly-plot .scatterlayer .point')"
 TABLE_DRAWN = "!!document.querySelector('[data-testid=stDataFrame] canvas td')"
 TRAIN_DRAWN = "/Writing a lab report/.test(document.body.textContent) && !/Working out/.test(document.body.textContent)"
@@ -58,6 +59,7 @@ class Block(NamedTuple):
     epochs_s: list[float]
     alone_s: list[float]  # of those epochs that passed wholly while the page was suspended
     page_cores: float
+    other_cores: float  # used by programs that are no part of the benchmark
     last_epoch: int
 
     @property
@@ -120,6 +122,11 @@ def cpu_s(processes: Sequence[psutil.Process]) -> float:
     return total_s
 
 
+def others_cpu_s() -> float:
+    machine, this = psutil.cpu_times(), psutil.Process()
+    return float(machine.user + machine.nice + machine.system) - cpu_s([this, *this.children(recursive=True)])
+
+
 @contextmanager
 def suspended(processes: Sequence[psutil.Process]) -> Iterator[None]:
     try:
@@ -136,9 +143,9 @@ def suspended(processes: Sequence[psutil.Process]) -> Iterator[None]:
 def watch_block(log: EventReader) -> Block:
     """Follow the run while the page is suspended and running in turn.
 
-    Closing the page would take seconds, in which a shared machine's speed drifts by more than the page costs. Suspended,
-    it takes as little from the run. Its timers go by the clock, so the work that falls due is only put off: the mean of
-    all epochs bears the page's whole cost, and the mean of the suspended ones bears none.
+    Closing the page would take seconds, in which a shared machine's speed drifts by more than the page costs. A
+    suspended page takes as little from the run as a closed one. Its timers go by the clock, so the work that falls due
+    is only put off: the mean of all epochs bears the page's whole cost, and the mean of the suspended ones bears none.
     """
 
     def new_epochs() -> list[Epoch]:
@@ -147,19 +154,30 @@ def watch_block(log: EventReader) -> Block:
     processes = page_processes()
     epochs: list[Epoch] = []
     alone: list[Epoch] = []
-    began, spent_s = time.monotonic(), cpu_s(processes)
-    for _ in range(TURNS_IN_A_BLOCK):
+    began, page_s, others_s = time.monotonic(), cpu_s(processes), others_cpu_s()
+    while time.monotonic() - began < BLOCK_S - RUNNING_S:
         time.sleep(RUNNING_S)
         with suspended(processes):
             epochs += new_epochs()
             time.sleep(SUSPENDED_S)
             meanwhile = new_epochs()
+            # The epoch under way is awaited. Left out, it would more often be a slow one than a quick one.
+            n_wanted, deadline = max(2, len(meanwhile) + 1), time.monotonic() + PATIENCE_S
+            while len(meanwhile) < n_wanted:
+                if time.monotonic() > deadline:
+                    sys.exit("The run has stopped making epochs.")
+                time.sleep(0.05)
+                meanwhile += new_epochs()
         epochs += meanwhile
         alone += meanwhile[1:]  # the first began beside the page
-    if not alone:
-        sys.exit(f"This machine is too slow or too busy for the method: no epoch fitted into {SUSPENDED_S} s.")
-    cores = (cpu_s(processes) - spent_s) / (time.monotonic() - began)
-    return Block([epoch.train_s for epoch in epochs], [epoch.train_s for epoch in alone], cores, epochs[-1].epoch)
+    took_s = time.monotonic() - began
+    return Block(
+        [epoch.train_s for epoch in epochs],
+        [epoch.train_s for epoch in alone],
+        page_cores=(cpu_s(processes) - page_s) / took_s,
+        other_cores=(others_cpu_s() - others_s) / took_s,
+        last_epoch=epochs[-1].epoch,
+    )
 
 
 def live(name: str, repeats: int) -> bool:
@@ -178,15 +196,21 @@ def live(name: str, repeats: int) -> bool:
             is_live = page.evaluate(LAST_EPOCH_DRAWN) >= blocks[-2].last_epoch - len(blocks[-2].epochs_s)
     finally:
         queueing.cancel(run.id)
+    for block in blocks:
+        left_out = ": left out" if block.other_cores > MOST_OTHER_CORES else ""
+        cores = f"the page used {block.page_cores:.3f} cores, other programs {block.other_cores:.2f}"
+        print(f"  {block.cost:+.1%}; {cores}{left_out}")
+    blocks = [block for block in blocks if block.other_cores <= MOST_OTHER_CORES]
+    if len(blocks) < 2:
+        return judged(f"{name} open: the machine was too busy to tell.", holds=False)
     costs = [block.cost for block in blocks]
     cost = statistics.fmean(costs)
     margin = stdtrit(len(costs) - 1, 0.975) * statistics.stdev(costs) / len(costs) ** 0.5
     alone_s = [seconds for block in blocks for seconds in block.alone_s]
     line = (
         f"{name} open: mean epoch {cost:+.1%} (95%: {cost - margin:+.1%} to {cost + margin:+.1%}), must be within "
-        f"{MOST_COST:.0%} ({', '.join(f'{one:+.1%}' for one in costs)}). The page used "
-        f"{statistics.fmean(block.page_cores for block in blocks):.3f} cores. {len(alone_s):,} of "
-        f"{sum(len(block.epochs_s) for block in blocks):,} epochs were alone, at {statistics.fmean(alone_s):.3f} s."
+        f"{MOST_COST:.0%}. {len(alone_s):,} of {sum(len(block.epochs_s) for block in blocks):,} epochs were alone, "
+        f"at {statistics.fmean(alone_s):.3f} s."
     )
     return judged(line if is_live else f"{line} Its charts fell behind.", holds=is_live and cost + margin < MOST_COST)
 
