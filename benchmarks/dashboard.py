@@ -43,7 +43,7 @@ MOST_COST = 0.1
 LIVE_JOB = RunSpec(model="smallcnn", image_size=16, epochs=MAX_EPOCHS)
 SETTLED_AGE_S = 30  # until then, a page redraws more often
 SUSPENDED_S, RUNNING_S = 0.7, 0.7
-BLOCK_S = 20  # so that a block holds one of the page's redraws
+BLOCK_S = 30  # so that a block holds one of the page's redraws
 MOST_OTHER_CORES = 0.1  # beside a run on all cores, a busy program makes some epochs ten times as long
 CURVE_DRAWN = "!!document.querySelector('.js-plotly-plot .scatterlayer .point')"
 TABLE_DRAWN = "!!document.querySelector('[data-testid=stDataFrame] canvas td')"

@@ -12,7 +12,6 @@ from mlhw.results import Run
 from mlhw.spec import RunSpec
 from mlhw.workloads import is_like_bert
 from mlhw.workloads.dataset_info import DatasetInfo
-from mlhw.workloads.defaults import usual_epochs
 from mlhw.workloads.titles import dataset_title
 
 # With a dataset, the defaults are those of `mlhw run`. Without one, they are those of an ordinary fine-tune.
@@ -45,7 +44,7 @@ def workload_of(question: Question, model: str, data: DatasetInfo | None, run: R
         spec = run.spec if run else RunSpec()
         if run and "preset" in run.unstated:
             spec = spec.but(preset="reference", options={})
-        job, epochs = job_of(spec, data), spec.epochs if run else usual_epochs(data)
+        job, epochs = job_of(spec, data), spec.epochs
     else:
         job = Job(model=model, batch_size=BATCH_SIZE, image_size=question.image_size, seq_len=question.seq_len)
         epochs = EPOCHS

@@ -67,15 +67,18 @@ def diagnose(runs: Run | Series, sheet: Datasheet | None = None) -> Diagnosis | 
         return Diagnosis("unprofiled", None, remedy, use, rate, share) if use else None
     largest = bottleneck = max(shares, key=lambda part: shares[part])
     if largest == "model" and share and flops and peak:
-        n_steps = math.ceil(data.n_train / series.spec.batch_size) if data else 1
         if share / shares["model"] >= BUSY_SHARE_OF_PEAK:
             bottleneck = "compute"
         else:
-            bottleneck = "overhead" if flops / n_steps / peak < SMALL_STEP_S else "kernels"
+            bottleneck = "overhead" if flops / _steps_an_epoch(series) / peak < SMALL_STEP_S else "kernels"
     finding: Text = phrase(f"why.{bottleneck}", share=shares[largest])
     if largest != "input" and shares["input"] >= NOTABLE_SHARE:
         finding = phrase("why.also_input", finding=finding, share=shares["input"])
     return Diagnosis(bottleneck, finding, _remedy(bottleneck, series), use, rate, share)
+
+
+def _steps_an_epoch(series: Series) -> int:
+    return math.ceil(series.data.n_train / series.spec.batch_size) if series.data else 1
 
 
 def _of_script(series: Series) -> Diagnosis | None:
@@ -127,6 +130,8 @@ def _remedy(bottleneck: Bottleneck, series: Series) -> Text:
         return phrase("remedy.tuned")
     if bottleneck == "overhead":
         return phrase("remedy.small_on_cpu" if on_cpu else "remedy.small_on_gpu")
+    if on_cpu and series.epoch_s and series.epoch_s / _steps_an_epoch(series) < SMALL_STEP_S:
+        return phrase("remedy.short_on_cpu")
     mixed = spec.precision not in ("fp32", "tf32")
     if on_cpu:
         return phrase("remedy.more_cores" if mixed else "remedy.more_compute")

@@ -10,7 +10,6 @@ from mlhw.cli.flags import JsonFlag
 from mlhw.cli.following import downloads
 from mlhw.cli.output import out, print_json, say, say_aside, table
 from mlhw.spec import RunSpec, help_for
-from mlhw.workloads.defaults import usual_epochs
 
 if TYPE_CHECKING:
     from mlhw.datasets import Inspection
@@ -95,12 +94,10 @@ def say_notes(specs: Iterable[RunSpec]) -> None:
 
 
 def job_of(stated: dict[str, Any]) -> RunSpec:
-    """The job that a command's flags mean, with the epochs that the Train page would offer. Says its data's notes."""
-    from mlhw.datasets import describe_for
-
+    """The job that a command's flags mean. Says its data's notes."""
     spec = RunSpec.parse(stated)
     say_notes([spec])
-    return spec if "epochs" in stated else spec.but(epochs=usual_epochs(describe_for(spec)))
+    return spec
 
 
 def _show(found: "Inspection", as_json: bool) -> None:

@@ -10,7 +10,6 @@ import typer
 
 from mlhw.errors import InputError
 from mlhw.spec import OptionValue, Record, RunSpec, help_for
-from mlhw.workloads.defaults import USUAL_EPOCHS_TEXT
 
 Command = Callable[..., None]
 
@@ -30,7 +29,7 @@ LoopOptions = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", hel
 
 def spec_option(field: str, *flags: str, record: type[Record] = RunSpec, **settings: Any) -> Any:
     """A flag whose help text, with the default that it shows, is that of a record's field."""
-    default = USUAL_EPOCHS_TEXT if (record, field) == (RunSpec, "epochs") else record.model_fields[field].default
+    default = record.model_fields[field].default
     shown = f" [default: {default}]" if default and isinstance(default, str | int | float) else ""
     return typer.Option(*flags, help=help_for(field, record) + shown, show_default=False, **settings)
 

@@ -241,7 +241,7 @@ def _scores(run: "lab.Run") -> Iterable[tuple[str, str]]:
 
 
 def _facts(run: "lab.Run") -> Iterable[tuple[str, str]]:
-    from mlhw.predictor.remedies import SAMPLES_THAT_FIT
+    from mlhw.predictor.remedies import own_readings
 
     yield from _scores(run)
     for note in run.setup.data.warnings if run.setup and run.setup.data else ():
@@ -252,9 +252,7 @@ def _facts(run: "lab.Run") -> Iterable[tuple[str, str]]:
     yield "First epoch", units.duration(run.first_epoch_s)
     yield "Steady epoch", units.duration(run.steady_epoch_s)
     yield "Mean epoch", units.duration(run.mean_epoch_s)
-    for reading in run.readings:
-        if reading.name == SAMPLES_THAT_FIT:  # the error's remedies already say it
-            continue
+    for reading in own_readings(run):
         case = ", ".join(f"{name} {value}" for name, value in reading.labels.items())
         about = f"{reading.provenance}; {case}" if case else reading.provenance
         yield reading.name, f" {units.figure(reading.value)} {reading.unit} ({about})"

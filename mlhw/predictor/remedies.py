@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from mlhw.predictor.job import Job
+from mlhw.results import Reading, Run
 from mlhw.spec import RunSpec
 
 MAX_PARTS = 4096
@@ -60,3 +61,8 @@ def halve_until(fits: Callable[[int], bool], at_once: int) -> int:
     while at_once and not fits(at_once):
         at_once //= 2
     return at_once
+
+
+def own_readings(run: Run) -> list[Reading]:
+    """A run's readings, without the count of samples that fit, which its remedies already give."""
+    return [reading for reading in run.readings if reading.name != SAMPLES_THAT_FIT]

@@ -233,6 +233,10 @@ class Notice(Record):
     code: str
     text: str
 
+    @property
+    def doubts_times(self) -> bool:
+        return self.code in ("disturbed", "throttled")
+
 
 class Summary(Record):
     """Figures from a source that gives no single epochs."""

@@ -40,6 +40,7 @@ def test_a_loader_that_sleeps_is_called_input_bound(tmp_path, monkeypatch):
         (profiled((1, 0, 1, 1, 6), preset="reference"), "optimizer", "fused optimizer"),
         (profiled((1, 0, 1, 1, 6)), "optimizer", "larger batch"),
         (profiled((0, 0, 3, 6, 1)), "compute", "a GPU would shorten it"),
+        (profiled((0, 0, 3, 6, 1), flops=1e6, times=(0.001,) * 3), "compute", "a GPU may well be slower"),
         (profiled((0, 0, 3, 6, 1), precision="amp"), "compute", "More cores or a GPU"),
         (profiled((0, 0, 3, 6, 1), device="cuda"), "compute", "mixed precision first"),
         (profiled((0, 0, 3, 6, 1), device="cuda", flops=1e5), "overhead", "keep a job this small on the CPU"),

@@ -85,7 +85,7 @@ def test_a_name_outlasts_other_choices_and_the_runs_carry_it(open_page):
     assert {row.id for row in history.list_runs(search="Ñandú trial")} == {run.id for run in runs}
 
 
-def test_the_epochs_follow_the_dataset_only_until_they_are_typed(open_page):
+def test_typed_epochs_outlast_a_change_of_dataset_or_model(open_page):
     app = chosen(open_page("train"), "Dataset", "mnist")
     assert named(app.text_input, "Epochs").value == "5"
     chosen(typed(app, "Epochs", "7"), "Dataset", "digits")

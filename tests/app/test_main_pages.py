@@ -29,13 +29,13 @@ def test_without_a_gpu_the_default_is_reference_against_tuned(open_page):
     app = open_page("train")
     assert "NVIDIA GPU: its driver is too old." in text_of(app)
     drawn(named(app.button, "Launch").click())
-    assert queued_specs() == [RunSpec(epochs=15, preset="reference"), RunSpec(epochs=15)]
+    assert queued_specs() == [RunSpec(preset="reference"), RunSpec()]
 
 
 def test_with_a_gpu_the_default_is_cpu_against_gpu(open_page, monkeypatch):
     with_devices(monkeypatch, CPU, Device(id="cuda:0", name="Tesla T4"))
     drawn(named(open_page("train").button, "Launch").click())
-    assert queued_specs() == [RunSpec(epochs=15), RunSpec(epochs=15, device="cuda:0")]
+    assert queued_specs() == [RunSpec(), RunSpec(device="cuda:0")]
 
 
 def test_only_models_that_suit_the_data_are_offered(open_page):

@@ -62,6 +62,7 @@ def test_a_table_of_prices_is_learnt_and_set_against_a_colleagues_log(dashboard,
         expect(page.get_by_text("Would a GPU help?")).to_be_visible()
         expect(page.get_by_text("Your CPU is enough.")).to_be_visible()
     expect(main).to_contain_text('Left out "referencia"')
+    fill(page, "Epochs", "15")
     settle(page)
 
     button(page, "Launch").click()

@@ -1,7 +1,7 @@
 import pytest
 
 from mlhw.errors import InputError
-from mlhw.predictor.catalog import assumed_of_chip, find_gpu, gpu_of_mac, gpu_of_run, gpus, match_gpu, running_gpus
+from mlhw.predictor.catalog import assumed_of_chip, find_gpu, gpu_of_mac, gpu_of_run, gpus, gpus_and_macs, match_gpu
 from mlhw.results import Machine
 from tests.made_runs import finished
 
@@ -48,12 +48,12 @@ def test_the_gpu_may_use_only_a_share_of_the_memory():
 
 
 def test_every_listed_gpu_is_found_by_its_own_name():
-    assert [find_gpu(gpu.name) for gpu in running_gpus()] == list(running_gpus())
+    assert [find_gpu(gpu.name) for gpu in gpus_and_macs()] == list(gpus_and_macs())
 
 
 def test_no_chip_is_among_the_cards_of_every_answer():
     assert {gpu.vendor for gpu in gpus()} == {"NVIDIA", "AMD", "Intel"}
-    assert {match_gpu(gpu.name) for gpu in running_gpus() if gpu.is_mac} == {None}
+    assert {match_gpu(gpu.name) for gpu in gpus_and_macs() if gpu.is_mac} == {None}
 
 
 @pytest.mark.parametrize("name", ["Tesla M4", "NVIDIA M6", "AWS m5.large", "59 ㎡ of room"])

@@ -72,7 +72,7 @@ def accumulation(numbers: Numbers, assumed: object) -> Values:
 def gpu() -> Values:
     chosen = st.selectbox(
         "A GPU to check",
-        sorted(listed.title for listed in estimates.running_gpus()),
+        sorted(listed.title for listed in estimates.gpus_and_macs()),
         index=None,
         placeholder="The recommended one",
         accept_new_options=True,

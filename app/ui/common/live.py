@@ -15,7 +15,7 @@ from ui.common.plain_text import caption
 EAGER_S = 3
 # A run's age, and the time between polls from then on. Even a poll that only moves the bar costs a tenth of a second.
 PACES_S = {0: 2.0, 8: 5.0, 30: 10.0}
-LONGEST_REST_S = 18  # two polls, less what a poll may be early by
+LONGEST_REST_S = 28  # three polls, less what a poll may be early by
 
 
 def pace_s(watched: Sequence[Run]) -> float:

@@ -12,7 +12,6 @@ from mlhw.lab import data, machines, studies
 from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study
 from mlhw.workloads import titles
-from mlhw.workloads.defaults import USUAL_EPOCHS_TEXT, usual_epochs
 from ui.auth import access
 from ui.common import fields, names
 from ui.train import typed_script
@@ -118,9 +117,7 @@ def _grid() -> Study:
             "threads": _numbers("CPU threads", list(range(1, cores + 1)), f"All {cores}"),
             "widths": _numbers("MLP widths", [32, 128, 512, 2048], "One layer of 128"),
         }
-        epochs = numbers.whole(
-            "Epochs", 1, MAX_EPOCHS, None, key="grid-epochs", placeholder="As on Train", help=f"{USUAL_EPOCHS_TEXT}."
-        )
+        epochs = numbers.whole("Epochs", 1, MAX_EPOCHS, RunSpec().epochs, key="grid-epochs")
         about = "Three or more give each speed-up a 95% interval."
         repeats = numbers.whole("Repeats", 1, 100, 3, key="grid-repeats", help=about)
     if not (name.strip() and models and datasets):
@@ -147,7 +144,7 @@ def _whole_numbers(typed: list[str]) -> list[int]:
     return sorted({int(text) for text in typed})
 
 
-def _valid_pairs(models: list[str], datasets: list[str], epochs: int | None) -> list[RunSpec]:
+def _valid_pairs(models: list[str], datasets: list[str], epochs: int) -> list[RunSpec]:
     jobs = []
     for dataset in datasets:
         info = data.inspect_dataset(dataset).info
@@ -159,7 +156,7 @@ def _valid_pairs(models: list[str], datasets: list[str], epochs: int | None) -> 
             elif model.learns != "both" and model not in suited and not info.streamed:
                 st.caption(f"Left out: {title}, whose target is {'a quantity' if info.is_regression else 'a class'}.")
             else:
-                jobs.append(RunSpec.parse({"model": name, "dataset": dataset, "epochs": epochs or usual_epochs(info)}))
+                jobs.append(RunSpec.parse({"model": name, "dataset": dataset, "epochs": epochs}))
     if not jobs:
         raise InputError("None of these models can learn from these datasets.")
     return jobs

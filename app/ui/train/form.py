@@ -12,7 +12,6 @@ from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_BATCH_SIZE, MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study, help_for
 from mlhw.workloads import titles
 from mlhw.workloads.dataset_info import DatasetInfo
-from mlhw.workloads.defaults import usual_epochs
 from mlhw.workloads.loop_options import OPTIONS, PRESETS
 from mlhw.workloads.registry import REGISTRY, needs_quantity
 from ui.auth import access
@@ -43,7 +42,7 @@ def ask() -> Study | None:
         with st.container(horizontal=True):
             model = _model(data)
             classical = workloads.is_classical(model)
-            epochs = 1 if classical else _epochs(numbers, data)
+            epochs = 1 if classical else _epochs(numbers)
         _explain_replaced_model(model)
         if needs_quantity(model) and not data.is_regression:
             caption(f"{titles.model_title(model)} takes the target's numbers for a quantity, and is scored by R².")
@@ -127,8 +126,8 @@ def _explain_replaced_model(model: str) -> None:
         caption(f"{titles.model_title(chosen)} does not suit this dataset, so {titles.model_title(model)} is chosen.")
 
 
-def _epochs(numbers: fields.Numbers, data: DatasetInfo) -> int:
-    usual = usual_epochs(data)
+def _epochs(numbers: fields.Numbers) -> int:
+    usual = RunSpec().epochs
     return numbers.whole("Epochs", 1, MAX_EPOCHS, usual, key="train-epochs", help=help_for("epochs"), width=150)
 
 

@@ -15,7 +15,7 @@ from mlhw.advisor.language_records import RunningAdvice
 from mlhw.advisor.question import Question, Workload
 from mlhw.advisor.reasons import takes
 from mlhw.errors import InputError
-from mlhw.predictor.catalog import GpuSpec, find_gpu, running_gpus
+from mlhw.predictor.catalog import GpuSpec, find_gpu, gpus_and_macs
 from mlhw.predictor.language.generation.engines import ENGINES, LLAMA_CPP, Engine
 from mlhw.predictor.language.generation.formats import reads
 from mlhw.predictor.language.generation.prediction import GenerationPrediction, notes_on_the_job
@@ -41,7 +41,7 @@ def running_advice(question: Question, model: LanguageModel, here: Situation) ->
     if named and (refusal := setting.refusal(named)):
         raise InputError(refusal)
     # A slice in this machine comes last, to replace a namesake: its memory is known.
-    gpus = {gpu.name: gpu for gpu in (*running_gpus(), named, *here.own_gpus) if gpu}
+    gpus = {gpu.name: gpu for gpu in (*gpus_and_macs(), named, *here.own_gpus) if gpu}
     predictions = {name: GenerationPrediction(setting, gpu) for name, gpu in gpus.items() if not setting.refusal(gpu)}
 
     pricer = Pricer(question, work, here)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mlhw.advisor.answers import counts_of
 from mlhw.advisor.language.running_offers import varied
-from mlhw.predictor.catalog import running_gpus
+from mlhw.predictor.catalog import gpus_and_macs
 from mlhw.predictor.language.generation.engines import LLAMA_CPP
 from mlhw.predictor.language.generation.prediction import GenerationPrediction
 from mlhw.predictor.language.generation.setting import MAX_GPUS
@@ -87,5 +87,5 @@ def _on_more_hardware(found: GenerationPrediction) -> Iterator[GenerationPredict
         yield from (varied(found, n_gpus=count) for count in range(found.job.n_gpus + 1, MAX_GPUS + 1))
     elif gpu.is_mac:
         chip = gpu.name.removesuffix(f"{gpu.vram_gb:g} GB")
-        larger = [mac for mac in running_gpus() if mac.name.startswith(chip) and mac.vram_gb > gpu.vram_gb]
+        larger = [mac for mac in gpus_and_macs() if mac.name.startswith(chip) and mac.vram_gb > gpu.vram_gb]
         yield from (replace(found, gpu=mac) for mac in larger)

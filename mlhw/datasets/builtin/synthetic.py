@@ -4,8 +4,8 @@ import numpy as np
 
 from mlhw.datasets.records import Array, Loaded, Split, fingerprint
 from mlhw.workloads.dataset_info import DataKind, DatasetInfo
+from mlhw.workloads.registry import VOCABULARY
 
-VOCABULARY = 1000
 DEFAULT_SEQ_LEN = 64
 TOKEN_CLASSES = 4
 MARKERS_PER_CLASS = 4

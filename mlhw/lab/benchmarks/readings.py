@@ -11,7 +11,7 @@ from mlhw.lab.estimates import profiles
 from mlhw.predictor.catalog import find_gpu
 from mlhw.predictor.job import Job
 from mlhw.predictor.prediction import predict
-from mlhw.predictor.remedies import SAMPLES_THAT_FIT
+from mlhw.predictor.remedies import own_readings
 from mlhw.report.charts.benchmark_charts import Source, case_of, shown
 from mlhw.results import Reading, Run
 from mlhw.safe_text import as_csv
@@ -42,7 +42,6 @@ FIGURES = {
     "training": "Training",
     "steady": "Steady epoch",
 }
-DOUBTS = ("disturbed", "throttled")  # codes of notices
 
 
 def readings_of(run: Run) -> tuple[Reading, ...]:
@@ -53,7 +52,7 @@ def readings_of(run: Run) -> tuple[Reading, ...]:
     elif run.epochs and run.status == "succeeded":
         training_s = sum(epoch.train_s for epoch in run.epochs)
         figures = {"training": training_s, "steady": run.steady_epoch_s, "accuracy": run.best_accuracy}
-    readings = [reading for reading in run.readings if reading.name != SAMPLES_THAT_FIT]
+    readings = own_readings(run)
     for name, value in figures.items():
         if value is not None:
             unit = "fraction" if name == "accuracy" else "s"
@@ -124,7 +123,7 @@ def notes_of(runs: Sequence[Run], *, warnings: bool | None = None) -> list[str]:
     """The runs' notices, each once, and what the guide did. `warnings` picks only, or all but, the doubts."""
     saying: dict[str, list[str]] = {}
     for run, name in zip(runs, names_of(runs), strict=True):
-        for text in dict.fromkeys(notice.text for notice in run.notices if warnings in (None, notice.code in DOUBTS)):
+        for text in dict.fromkeys(notice.text for notice in run.notices if warnings in (None, notice.doubts_times)):
             saying.setdefault(text, []).append(name)
     notes = [text if len(names) == len(runs) else f"{' and '.join(names)}: {text}" for text, names in saying.items()]
     in_the_guide = "" if warnings else guide_text(benchmark_of(runs[0].spec) or "")

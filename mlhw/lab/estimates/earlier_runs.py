@@ -21,7 +21,6 @@ from mlhw.workloads.registry import REGISTRY, full_name
 
 LATEST_ROWS = 1000
 LATEST_RUNS = 40
-_UNRELIABLE = ("disturbed", "throttled")
 
 
 def earlier_runs(wanted: Callable[[RunRow], bool]) -> list[Run]:
@@ -41,7 +40,7 @@ def earlier_runs(wanted: Callable[[RunRow], bool]) -> list[Run]:
 
 
 def is_sound(run: Run) -> bool:
-    return not run.pauses and not any(note.code in _UNRELIABLE for note in run.notices)
+    return not run.pauses and not any(note.doubts_times for note in run.notices)
 
 
 def runs_of_job(

@@ -15,7 +15,7 @@ from mlhw.advisor.question import (
     HOURS_IN_A_WEEK, MAX_BUDGET, MAX_SAMPLES, METHOD_TITLES, OPTIMIZER_TEXT, PRECISION_TEXT, Question, Workload,
 )  # fmt: skip
 from mlhw.advisor.tutorial.guide import Build, Level, Topic, guide
-from mlhw.predictor.catalog import MARKET_TEXT, find_gpu, gpus, running_gpus
+from mlhw.predictor.catalog import MARKET_TEXT, find_gpu, gpus, gpus_and_macs
 from mlhw.predictor.coefficients import accuracy
 from mlhw.predictor.language.generation.engines import ENGINES
 from mlhw.predictor.language.jobs import MAX_RANK

@@ -9,11 +9,10 @@ from mlhw.predictor.catalog.lookup import (
     gpu_of_mac,
     gpu_of_run,
     match_gpu,
-    running_gpus,
 )
 from mlhw.predictor.catalog.slices import slice_text
 
 __all__ = [
-    "MARKET_TEXT", "TORCH_TEXT", "GpuSpec", "assumed_of_chip", "card_at", "find_gpu", "gpu_of_card",
-    "gpu_of_mac", "gpu_of_run", "gpus", "match_gpu", "name_of_mac", "read_table", "running_gpus", "slice_text",
+    "MARKET_TEXT", "TORCH_TEXT", "GpuSpec", "assumed_of_chip", "card_at", "find_gpu", "gpu_of_card", "gpu_of_mac",
+    "gpu_of_run", "gpus", "gpus_and_macs", "match_gpu", "name_of_mac", "read_table", "slice_text",
 ]  # fmt: skip

@@ -43,7 +43,7 @@ def find_gpu(name: str) -> GpuSpec:
 
 
 @cache
-def running_gpus() -> tuple[GpuSpec, ...]:
+def gpus_and_macs() -> tuple[GpuSpec, ...]:
     """All that a job can be asked about: the GPUs with memory of their own, and each Mac's chip and memory."""
     return (*(gpu for gpu in gpus() if gpu.vram_gb), *apple.chips())
 

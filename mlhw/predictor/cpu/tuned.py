@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from math import isqrt, prod
 from typing import NamedTuple
 
-from mlhw.predictor.cpu.loads import FLOAT_BYTES, PRODUCTS, Calls, Load, attention, pooled_values, product
-from mlhw.predictor.profiles import Op
+from mlhw.predictor.cpu.loads import FLOAT_BYTES, Calls, Load, attention, pooled_values, product
+from mlhw.predictor.profiles import PRODUCTS, Op
 
 ONEDNN = "onednn_matmul"
 # The engine's own limits.

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from mlhw import money
 from mlhw.advisor.advice import Advice
 from mlhw.advisor.answers import CpuAnswer, GpuAnswer, Timing
-from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer, same_work_h
+from mlhw.advisor.offers import WEEKS_IN_A_YEAR, BreakEven, Offer, is_free, same_work_h
 from mlhw.advisor.question import HOURS_IN_A_WEEK
 from mlhw.predictor.catalog import find_gpu
 from mlhw.report.charts.chart import Bar, Chart, time_unit
@@ -47,12 +47,12 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
     numbers = {offer: number for offer, number in numbers.items() if not is_off_the_chart(offer, advice)}
     several = bool(advice.decision.choice and advice.decision.choice.time.n_gpus > 1)
     whole = any(offer.gpu and not offer.split for offer in numbers)
-    affordable = [offer for offer in advice.offers if offer.gpu and offer.within_budget and offer.terms != "free"]
+    affordable = [offer for offer in advice.offers if offer.gpu and offer.within_budget and not is_free(offer)]
     # Offers of several GPUs, or with a split batch, are drawn only where the shortlist comes down to such offers.
     rivals = {offer for offer in affordable if (several or offer.time.n_gpus == 1) and not (whole and offer.split)}
     offers = [offer for offer in advice.offers if offer in numbers or offer in rivals]
     own = money.currency()
-    cost = {offer: own.from_usd(max(LEAST_USD, offer.run_usd)) for offer in offers if offer.terms != "free"}
+    cost = {offer: own.from_usd(max(LEAST_USD, offer.run_usd)) for offer in offers if not is_free(offer)}
     free_at = min(cost.values(), default=1) / 4  # under all that is paid for, at a tick of its own
     cost = {offer: cost.get(offer, free_at) for offer in offers}
 
@@ -83,7 +83,7 @@ def cost_against_time(advice: Advice, *, dark: bool = False) -> go.Figure:
     x_axis = _log_axis("Time for the job", times_s, _TIME_TICKS)
     amounts = [step * 10.0**power for power in range(-3, 18) for step in (1, 3)]
     y_ticks = {tick: plain(own.prefix + _tick_text(tick)) for tick in amounts}
-    if any(offer.terms == "free" for offer in offers):
+    if any(map(is_free, offers)):
         y_ticks = {free_at: "Free"} | {tick: text for tick, text in y_ticks.items() if tick > 2 * free_at}
     chart = _figure(traces, x_axis, _log_axis("Cost of one run", list(cost.values()), y_ticks), height=400)
     if choice := advice.decision.choice:

@@ -13,7 +13,7 @@ from mlhw.analysis.scores.guessing import for_metric
 from mlhw.analysis.series import Series, metrics_of
 from mlhw.analysis.speedup import Contrast, Ratio, warm_up_s
 from mlhw.analysis.verdict import ratio_text
-from mlhw.predictor.remedies import SAMPLES_THAT_FIT
+from mlhw.predictor.remedies import own_readings
 from mlhw.results import Run
 from mlhw.units import MISSING
 
@@ -158,9 +158,7 @@ def ladder(rungs: Sequence[Series], experiment: Experiment) -> Table:
 def readings(run: Run) -> Table:
     """A benchmark's readings, under the benchmark's own names for them."""
     rows = []
-    for reading in run.readings:
-        if reading.name == SAMPLES_THAT_FIT:
-            continue
+    for reading in own_readings(run):
         name = reading.name.replace("_", " ")
         case = ", ".join(f"{label} {value}" for label, value in reading.labels.items()) or MISSING
         figure = spaced([quantity(reading.value, "figure"), reading.unit])

@@ -9,7 +9,7 @@ from mlhw.advisor.language.running import running_advice
 from mlhw.advisor.prices import load_prices
 from mlhw.advisor.question import Question
 from mlhw.errors import InputError
-from mlhw.predictor.catalog import find_gpu, running_gpus
+from mlhw.predictor.catalog import find_gpu, gpus_and_macs
 from mlhw.report import tables
 from mlhw.workloads.language.names import language_model
 
@@ -30,7 +30,7 @@ def test_the_answer_leads_and_the_rest_follows():
     assert f"A rented {decision.rent.title} (${decision.rent.usd_per_hour:.2f} an hour" in decision.reason
     assert decision.action == "own"
     assert {"llama.cpp", "weights in Q4_K_M", "one sequence at a time"} <= set(advice.assumptions)
-    assert len(advice.running.gpus) == len(running_gpus())
+    assert len(advice.running.gpus) == len(gpus_and_macs())
     assert advice.focus.peak_mib == pytest.approx(sum(dict(advice.focus.memory).values())) == focus.peak_mib
 
 

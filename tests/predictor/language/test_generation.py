@@ -3,7 +3,7 @@
 import pytest
 
 from mlhw.errors import InputError
-from mlhw.predictor.catalog import find_gpu, running_gpus
+from mlhw.predictor.catalog import find_gpu, gpus_and_macs
 from mlhw.predictor.language.generation.engines import ENGINES
 from mlhw.predictor.language.generation.formats import formats, reads
 from mlhw.predictor.language.generation.prediction import predict_generation
@@ -155,6 +155,6 @@ def test_no_gpu_in_any_format_reads_faster_than_its_bandwidth():
     for engine in ENGINES:
         for form in (form for form in formats().values() if reads(engine, form) and not form.experts_only):
             setting = run(engine=engine.name, quantisation=form.name).setting
-            for gpu in (gpu for gpu in running_gpus()[::7] if not setting.refusal(gpu)):
+            for gpu in (gpu for gpu in gpus_and_macs()[::7] if not setting.refusal(gpu)):
                 per_s = predict_generation(setting.model, setting.job, gpu).generated.per_s
                 assert 0 < per_s * (setting.weights.common + setting.weights.head) < gpu.bandwidth_gb_s * 1e9

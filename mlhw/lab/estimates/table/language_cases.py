@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast, get_args
 
+from mlhw.advisor.language.settings import OF_LORA, OF_QLORA
 from mlhw.errors import unknown
 from mlhw.lab.estimates.table import cases
 from mlhw.predictor.catalog import GpuSpec, find_gpu
@@ -24,8 +25,6 @@ _NO = ("false", "no", "off", "0", "n", "f")
 
 _SHARED = ("batch_size", "seq_len", "n_gpus", "images", "training", "attention", "torch_version")
 _OF_GENERATION = ("new_tokens", "engine", "quantisation")
-_OF_LORA = ("lora_rank", "lora_targets")
-_OF_QLORA = ("kbit_upcast", "double_quant")
 _OF_A_FINE_TUNE = (
     *("method", "precision", "tf32", "optimizer", "accumulation", "checkpointing", "chunked_loss", "compile"),
     *("sharding", "offload", "framework"),
@@ -118,7 +117,7 @@ def assumptions(cells: Mapping[str, str], job: FineTune | Generation) -> list[st
 
 def _read_by(method: str) -> tuple[str, ...]:
     """The columns that a fine-tune by this method reads."""
-    own = {"lora": _OF_LORA, "qlora": (*_OF_LORA, *_OF_QLORA)}.get(method, ())
+    own = {"lora": OF_LORA, "qlora": (*OF_LORA, *OF_QLORA)}.get(method, ())
     return (*_SHARED, *_OF_A_FINE_TUNE, *own)
 
 
