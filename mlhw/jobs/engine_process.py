@@ -17,7 +17,7 @@ import psutil
 
 from mlhw import paths
 from mlhw.machine.allotment import allowed_cpus
-from mlhw.machine.processes import kill_tree, tail
+from mlhw.machine.processes import tail
 from mlhw.machine.snapshot import machine_name
 
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
@@ -82,9 +82,15 @@ class EngineProcess:
 
     def end(self) -> tuple[int, str]:
         """Kill whatever is left of it. Returns its exit status (minus the signal's number) and its last output."""
-        kill_tree(self.pid)
+        descendants = []  # some may have left its group
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self.pid).children(recursive=True)
+        # It is not suspended meanwhile: if we were killed just then, it would hold its locks for ever.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
         status = self._process.wait()
         for scratch in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix(self.pid)}*"):
             shutil.rmtree(scratch, ignore_errors=True)

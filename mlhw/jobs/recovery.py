@@ -10,6 +10,7 @@ from mlhw.errors import StoreError
 from mlhw.events import Ended, advance
 from mlhw.jobs import environments, logs, trouble
 from mlhw.jobs.supervisor import CANCELLED
+from mlhw.machine import scratch
 from mlhw.machine.locks import home_lock, wait_for_lock
 from mlhw.store import database, queue, repair, runs, workers
 
@@ -28,6 +29,7 @@ def settle_orphans(worker_id: str) -> None:
     orphans = [entry for entry in queue.active() if entry.claimed_by == worker_id]
     if not orphans or not _engine_has_ended():
         return
+    scratch.remove_abandoned()
     for entry in orphans:
         run = logs.read(entry.id) or runs.get([entry.id])[entry.id]
         if run.active and not run.started_at and not entry.cancel_requested:

@@ -11,12 +11,12 @@ from mlhw.events import Ended, EventReader, EventWriter, advance, run_from
 from mlhw.jobs.engine_process import EngineProcess
 from mlhw.jobs.liveness import Silence, overtime
 from mlhw.machine.disturbance import judge
+from mlhw.machine.exit_status import was_killed
 from mlhw.machine.telemetry import Sampler
 from mlhw.results import Run
 from mlhw.spec import Record
 
 CANCELLED = Ended(status="cancelled")
-_KILLED_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def supervise(
@@ -91,7 +91,7 @@ def _sample(run: Run, sampler: Sampler, writer: EventWriter) -> None:
 
 def _crash(status: int, output: str) -> Ended:
     """The ending of an engine that died without writing one."""
-    if -status in _KILLED_FROM_OUTSIDE:
+    if was_killed(status):
         hint = " If nobody did that, the machine probably ran out of RAM." if -status == signal.SIGKILL else ""
         error = f"The training process was ended by {signal.Signals(-status).name}.{hint}"
         return Ended(status="interrupted", error=error)

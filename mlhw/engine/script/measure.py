@@ -15,6 +15,7 @@ from mlhw.engine.script.process import ScriptProcess
 from mlhw.errors import InputError
 from mlhw.events import Ended, EventWriter
 from mlhw.machine import snapshot
+from mlhw.machine.exit_status import was_killed
 from mlhw.results import Notice, Progress, Setup
 from mlhw.spec import Record, RunSpec
 from mlhw.workloads.fingerprints import script_fingerprint
@@ -53,6 +54,7 @@ class _Measurement:
         self._logged: dict[type[Record], Record] = {}
         self._began = time.monotonic()
         self._figures_due = 0.0
+        self._found: Findings | None = None  # the latest that were logged
         self._signs_of_life = (0, 0)
 
     def run(self) -> Ended:
@@ -67,8 +69,10 @@ class _Measurement:
             if is_done or status is not None or (following.torch and following.torch["too_old"]):
                 return self._end(is_done=is_done)
             self._ask_for_split(is_timed and following.lacks_split)
-            if time.monotonic() >= self._figures_due:
+            if time.monotonic() >= self._figures_due or (whole and following.is_warm and not self._found):
                 self._log_progress()
+            elif self._found:  # at once, since a kill would lose an epoch that waited for the next figures
+                self._log_epochs(self._found)
             time.sleep(_POLL_S if following.is_warm else _POLL_S / 5)
 
     def _ask_for_split(self, wanted: bool) -> None:
@@ -110,6 +114,10 @@ class _Measurement:
             if self._logged.get(type(record)) != record:
                 self._logged[type(record)] = record
                 self._log.write(record)
+        self._found = found
+        self._log_epochs(found, at_end=at_end)
+
+    def _log_epochs(self, found: Findings, *, at_end: bool = False) -> None:
         for epoch in self._following.new_epochs(found, at_end=at_end):
             self._clock.skip(epoch.train_s + epoch.eval_s)
             self._log.write(epoch)
@@ -125,6 +133,8 @@ class _Measurement:
             error = failures.crash(process) if found else failures.why_no_step(process, following.torch)
             is_memory = bool(status) and memory.says_out_of_memory(process.last_lines())
             ending = Ended(status="failed", error=error, error_kind="out_of_memory" if is_memory else None)
+            if was_killed(status):
+                ending = ending.but(status="interrupted")
         process.stop()
         if found:
             self._log_findings(found, at_end=True)

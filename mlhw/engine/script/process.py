@@ -1,32 +1,29 @@
 """Start a script as `python train.py ARGS…`, with a part of mlhw inside it, and end it with all that it started."""
 
-import fcntl
 import json
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from mlhw import paths
 from mlhw.engine.script import landlock
 from mlhw.engine.script.free_folders import compiler_cache, free_folders
 from mlhw.engine.script.inside import channel
 from mlhw.engine.script.inside.files.overlay import CHANGED
 from mlhw.errors import InputError
 from mlhw.machine.processes import LAST_LINES, kill_tree, last_lines
+from mlhw.machine.scratch import scratch_folder
 from mlhw.spec import Script
 
 _STARTUP = Path(channel.__file__).with_name("startup")
 _CHECK = "import sys; print('ready' if 'mlhw.engine.script.inside.boot' in sys.modules else sys.version.split()[0])"
 _CHECK_S = 60
-_ABANDONED_S = 60
+# Its input ends when the engine dies. The supervisor would end the group too, but may have been killed with it.
+_GUARD = ("/bin/sh", "-c", "read _; kill -s KILL 0")
 
 
 class ScriptProcess(AbstractContextManager["ScriptProcess"]):
@@ -51,11 +48,11 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
         self._folder = os.path.realpath(script.folder or ".")
         if not Path(self._folder).is_dir():
             raise InputError(f"The script's folder {script.folder} does not exist on this machine.")
-        _remove_abandoned_scratch()
         with ExitStack() as stack:
-            self.scratch = Path(tempfile.mkdtemp(prefix=paths.scratch_prefix(os.getpid()))).resolve()
-            stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
-            fcntl.flock(stack.enter_context((self.scratch / channel.ENGINE_LOCK).open("wb")), fcntl.LOCK_EX)
+            self.scratch = stack.enter_context(scratch_folder())
+            if os.getpgrp() == os.getpid():  # as in an engine, whose group holds only what it started
+                guard = stack.enter_context(subprocess.Popen(_GUARD, stdin=subprocess.PIPE))
+                stack.callback(guard.kill)
             self._reports = stack.enter_context((self.scratch / channel.REPORTS).open("w+b"))
             self._output_path = output or self.scratch / "output.txt"
             self._output_path.parent.mkdir(parents=True, exist_ok=True)
@@ -148,12 +145,3 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
             env=variables,
             cwd=self._folder,
         )
-
-
-def _remove_abandoned_scratch() -> None:
-    """Delete the scratch folders of engines that were killed together with their supervisors."""
-    for lock in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix('*')}*/{channel.ENGINE_LOCK}"):
-        with suppress(OSError), lock.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if lock.stat().st_uid == os.getuid() and time.time() - lock.stat().st_mtime > _ABANDONED_S:
-                shutil.rmtree(lock.parent)

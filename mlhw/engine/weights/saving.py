@@ -1,5 +1,6 @@
 """Write a run's model into the home folder, whole or not at all. It does not import torch."""
 
+import errno
 import math
 import os
 import shutil
@@ -29,10 +30,20 @@ def noticing_failure(log: EventWriter) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, InputError):
             reason = str(error)
+        elif _is_full_disk(error):
+            reason = f"the disk that holds {paths.home()} filled up. Free some space, and run it again."
         else:
             reason = f"saving them failed ({getattr(error, 'strerror', None) or str(error)[:300] or repr(error)})."
         with suppress(OSError):
             log.write(Notice(code="no_weights", text=f"The weights were not kept: {reason}"))
+
+
+def _is_full_disk(error: Exception) -> bool:
+    """safetensors raises an error of its own, which gives the system's number only in its text."""
+    return any(
+        getattr(error, "errno", None) == number or f"(os error {number})" in str(error)
+        for number in (errno.ENOSPC, errno.EDQUOT)
+    )
 
 
 def save(

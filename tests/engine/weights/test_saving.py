@@ -66,7 +66,7 @@ def test_a_disk_that_fills_midway_leaves_no_part_and_the_run_succeeds(kept, monk
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(saving.os, "fsync", fail)
-    assert why_not(kept(**SMALL)[0]) == "The weights were not kept: saving them failed (No space left on device)."
+    assert why_not(kept(**SMALL)[0]).startswith(f"The weights were not kept: the disk that holds {paths.home()}")
 
 
 def test_state_that_would_need_a_pickle_is_named(kept, own_model):
