@@ -1,14 +1,14 @@
 """Prepare a NumPy .npz file: rows of numbers or images, with or without a test part."""
 
 import zipfile
-import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from mlhw import units
-from mlhw.datasets import disk, labels, limits, prepared
+from mlhw.datasets import archives, disk, labels, limits, prepared
 from mlhw.datasets.labels import Target
 from mlhw.datasets.leaks import screening
 from mlhw.datasets.leaks.screening import Column, Findings
@@ -100,7 +100,7 @@ def _read(path: Path, target: str | None, notes: list[str]) -> list[tuple[Array,
             parts = [_checked(path, arrays, *pair) for pair in pairs]
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (*archives.DAMAGE, MemoryError, SyntaxError, TokenError) as error:  # NumPy parses a header as Python
         if "allow_pickle" in str(error):  # NumPy has no type for this error
             raise InputError(
                 f"{path.name} holds Python objects, which are never loaded since that can run code. "

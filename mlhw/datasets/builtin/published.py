@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import lzma
 import os
 import re
 import tarfile
@@ -19,7 +20,7 @@ from mlhw.errors import InputError
 MAX_FILE_BYTES = 200 * 2**20  # above the largest published file, packed or unpacked
 MAX_FILES_LISTED = 20_000
 MAX_STRANGE_NAMES = 32
-UNREADABLE = (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
+UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
 
 
 class Published(NamedTuple):

@@ -6,14 +6,13 @@ import re
 import shutil
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from mlhw import text, units
-from mlhw.datasets import limits
+from mlhw.datasets import archives, limits
 from mlhw.datasets.spelling import shown
 from mlhw.errors import InputError
 
@@ -54,7 +53,9 @@ class File(NamedTuple):
         try:
             with self.open() as source, copy.open("wb") as file:
                 shutil.copyfileobj(source, file)
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        except archives.DAMAGE as error:
+            if isinstance(error, InputError) or getattr(error, "errno", None):  # a limit's, or the disk's
+                raise
             raise InputError(f"{shown(self.name)} is damaged in its zip ({error}). Copy the zip again.") from None
         return copy
 
@@ -67,7 +68,7 @@ def files_of(path: Path) -> Iterator[list[File]]:
         return
     try:
         archive = zipfile.ZipFile(path)
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+    except archives.DAMAGE as error:
         raise InputError(f"{path.name} is not a readable zip ({error}). It may be cut short: copy it again.") from None
     with archive:
         yield sorted(_zip_files(path, archive), key=lambda file: file.parts)

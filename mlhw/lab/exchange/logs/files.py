@@ -4,12 +4,12 @@ import io
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from mlhw import text
+from mlhw.datasets import archives
 from mlhw.datasets.spelling import natural_order
 from mlhw.errors import InputError
 from mlhw.lab.exchange.logs.records import MAX_FILES, check_size
@@ -63,7 +63,9 @@ def unpack(file: Path, folder: Path) -> None:
                 target = folder.joinpath(*PurePosixPath(name.lstrip("/")).parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(archive.read(members[name]))
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+    except InputError:
+        raise
+    except archives.DAMAGE as error:
         raise InputError(f"{file.name} cannot be unpacked: {error}. Zip the folder again.") from None
 
 

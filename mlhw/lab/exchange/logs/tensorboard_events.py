@@ -76,6 +76,7 @@ def _tags_of_part(folder: str, tags: Sequence[str], *, beside_training: bool) ->
 
 def _events(file: Path, remarks: list[Remark]) -> Iterator[Any]:
     try:
+        from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
         from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
         from tensorboard.compat.proto.event_pb2 import Event
     except ImportError:
@@ -86,8 +87,11 @@ def _events(file: Path, remarks: list[Remark]) -> Iterator[Any]:
     logging.getLogger("tensorboard").setLevel(logging.ERROR)
     n_read = 0
     for record in RawEventFileLoader(str(file.absolute())).Load():
+        try:
+            event = Event.FromString(record)
+        except DecodeError:  # as in a TFRecord file of something else
+            break
         n_read += len(record) + _FRAME_BYTES
-        event = Event.FromString(record)
         if math.isfinite(event.wall_time):
             yield event
     if n_read < file.stat().st_size:
@@ -103,7 +107,10 @@ def _scalars(event: Any) -> Iterator[tuple[str, float]]:
         elif kind == "tensor" and not value.tensor.tensor_shape.dim and not value.tensor.string_val:
             from tensorboard.util.tensor_util import make_ndarray
 
-            number = make_ndarray(value.tensor)
+            try:
+                number = make_ndarray(value.tensor)
+            except (ValueError, TypeError, KeyError):  # its bytes are not one number of its type
+                continue
             if number.dtype.kind in "fiu":
                 yield value.tag, _as_written(float(number))
 

@@ -1,5 +1,6 @@
 """Logs that the real tools wrote, against the tools' own times and accuracies. make_logs.py made them."""
 
+import io
 import json
 import shutil
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mlhw.errors import InputError
 from mlhw.lab.exchange.logs import files, records
@@ -114,6 +117,17 @@ def test_a_folder_of_runs_is_saved_together_with_what_the_user_states(tmp_path):
     assert (colab.name, laptop.name, len(added.studies)) == ("colab", "laptop", 1)
     assert (colab.setup.device_name, colab.spec.model, colab.spec.batch_size) == ("Tesla T4", "resnet18", 128)
     assert not {"device", "model", "dataset", "batch_size"} & set(colab.unstated)
+
+
+def test_a_record_that_is_no_event_ends_the_file_and_a_tensor_that_is_no_number_is_passed_over(read):
+    content = min((MADE / "tensorboard/events").iterdir()).read_bytes()
+    odd = Event(wall_time=1)
+    odd.summary.value.add(tag="odd", tensor={"dtype": "DT_FLOAT", "tensor_content": bytes(8)})
+    more = io.BytesIO()
+    for record in (odd.SerializeToString(), b"\xff\xff"):
+        RecordWriter(more).write(record)
+    (run,) = read(content + more.getvalue(), name="renamed")
+    assert len(run.epochs) == 3 and any("or damaged" in notice.text for notice in run.notices)
 
 
 def test_an_event_file_is_known_by_its_content_and_read_up_to_a_cut(read):
