@@ -5,6 +5,7 @@ value or a text that it `shows`. Without that parameter, it has not.
 """
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -18,6 +19,15 @@ from mlhw import paths
 APP = paths.bundled("app")
 LINKS = json.loads((Path(__file__).parents[1] / "frozen" / "links.json").read_text())
 WIDGETS = ("button_group", "checkbox", "multiselect", "number_input", "radio", "selectbox", "text_input", "toggle")
+PINNED = {
+    (link.path, name)
+    for link in (urlsplit(case["link"]) for case in (*LINKS["without a process"], *LINKS["with a process"]))
+    for name, _ in parse_qsl(link.query)
+}
+# How a page names a parameter that no widget is bound to.
+READ_BY_HAND = re.compile(
+    r'(?:query_params(?:\[|\.\w+\()|_in_address\(|linked_study\()"(\w+)"|"(\w+)" in st.query_params'
+)
 TEXTS = ("title", "header", "subheader", "markdown", "caption")
 
 
@@ -33,6 +43,8 @@ def opened(path, query):
         app.query_params.setdefault(name, []).append(value)
     app.switch_page(f"app_pages/{LINKS['pages'][path]}.py").run()
     assert not app.exception
+    bound = {widget.proto.query_param_key for kind in WIDGETS for widget in app.get(kind)} - {""}
+    assert {(path, name) for name in bound} - PINNED == set(), "if these are meant, add a case of each to links.json"
     return app
 
 
@@ -72,6 +84,20 @@ def test_each_page_keeps_its_address(monkeypatch):
     opened("/history", [])
     addresses = {f"/{page.url_path}": name for name, page in registered.items()}
     assert LINKS["pages"].items() <= addresses.items()
+
+
+def test_no_parameter_is_read_unnoticed():
+    """`opened` checks those of widgets."""
+    read = {"".join(found) for file in APP.rglob("*.py") for found in READ_BY_HAND.findall(file.read_text())}
+    assert {"id", "runs", "study"} <= read
+    assert read - {name for _, name in PINNED} == set(), "if these are meant, add a case of each to links.json"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("long_run")
+@pytest.mark.parametrize("path", LINKS["pages"])
+def test_every_page_opens_on_the_first_releases_home(path):
+    assert [error.value for error in opened(path, []).error] == []
 
 
 @pytest.mark.parametrize("case", LINKS["without a process"], ids=lambda case: case["link"])
