@@ -17,6 +17,7 @@ from mlhw.results import ACTIVE, ID_PATTERN, STALLED, Epoch, Moment, Phase, Prov
 from mlhw.spec import LEFT_TO_SCRIPT, MAX_NAME_CHARS, MAX_NOTE_CHARS, Record, RunSpec
 
 FORMAT = 2
+_ROUNDING_S = 1e-6
 ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
 
 
@@ -265,5 +266,9 @@ def events_of(run: Run) -> Iterator[Record]:
         yield results.Outcome(confusion=run.confusion, predictions=run.predictions)
     for field in _ALL_KEPT.values():
         yield from getattr(run, field)
+    # A whole script also trains outside its epochs, as in a last one that it leaves early.
+    outside_s = run.phases.get("training", 0) - sum(epoch.train_s for epoch in run.epochs)
+    if run.epochs and outside_s > _ROUNDING_S:
+        yield Phase(name="training", seconds=outside_s)
     if not run.active:
         yield Ended(**{name: getattr(run, name) for name in Ended.model_fields})

@@ -3,6 +3,7 @@
 Never edit it. The paths and the CPU's name were replaced. `expected.json` is what the version that wrote it read.
 """
 
+import io
 import json
 import runpy
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from mlhw import lab, money, paths
 from mlhw.advisor import prices
 from mlhw.datasets import library
+from mlhw.jobs import bundles
 from mlhw.lab import data
 from mlhw.lab.studies import saved_studies
 from tests.promises.commands import printed_json
@@ -82,3 +84,9 @@ def test_its_weights_are_exported_and_still_give_their_scores(tmp_path):
         held_out = json.loads((tmp_path / name / "held_out.json").read_bytes())["positions"]
         predict = runpy.run_path(str(tmp_path / name / "load_model.py"))["predict"]
         assert score(truth[held_out], predict(samples.iloc[held_out])) == pytest.approx(said["score"], abs=1e-4)
+
+
+def test_a_bundle_of_it_keeps_every_runs_phases():
+    runs = [lab.get_run(run["id"]) for run in EXPECTED["runs"]]
+    carried = bundles.unpack(io.BytesIO(bundles.pack(runs)), "again.zip").runs
+    assert [run.phases for run in carried] == [pytest.approx(run.phases) for run in runs]

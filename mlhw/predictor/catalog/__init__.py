@@ -8,6 +8,7 @@ from mlhw.predictor.catalog.lookup import (
     gpu_of_card,
     gpu_of_mac,
     gpu_of_run,
+    gpus_and_macs,
     match_gpu,
 )
 from mlhw.predictor.catalog.slices import slice_text
