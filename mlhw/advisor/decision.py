@@ -13,6 +13,7 @@ from mlhw.advisor.offers import (
     BreakEven,
     Offer,
     break_even,
+    cards_to_buy,
     needs,
     same_work_h,
     with_article,
@@ -54,10 +55,7 @@ def decide(offers: Sequence[Offer], question: Question, years: float, launch_pri
     timely = [offer for offer in offers if offer.time.job_s <= LONGEST_S]
     rentals = [offer for offer in timely if offer.kind == "rent"]
     rent, rented = best_rental(rentals, often=hours > 0), weekly_rental(offers)
-    cards = [offer for offer in timely if offer.kind == "buy" and offer.within_budget]
-    # A card outlasts the job, so it should have memory to spare.
-    cards = [card for card in cards if not card.split] or cards
-    cards = [card for card in cards if card.roomy] or cards
+    cards = cards_to_buy(timely)
     deals = [break_even(card, rented, hours, years) for card in cards] if rented else []
     deal = _best_deal(deals, hours)
     buy = deal.buy if deal else min(cards, key=lambda card: card.upfront_usd, default=None)

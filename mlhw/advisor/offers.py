@@ -1,6 +1,6 @@
 """The ways to get a job done, each with its time and cost, and when owning overtakes renting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from mlhw import money
@@ -48,6 +48,13 @@ class Offer(Record):
     def work_usd(self) -> float:
         """The cost of one run among many, which share the set-up."""
         return self.usd_per_hour * self.time.job_s / 3600
+
+
+def cards_to_buy(offers: Iterable[Offer]) -> list[Offer]:
+    """The cards within the budget. A card outlasts the job, so only those with memory to spare, if there are any."""
+    cards = [offer for offer in offers if offer.kind == "buy" and offer.within_budget]
+    cards = [card for card in cards if not card.split] or cards
+    return [card for card in cards if card.roomy] or cards
 
 
 def is_free(offer: Offer | None) -> bool:

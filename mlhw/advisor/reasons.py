@@ -9,6 +9,7 @@ from mlhw.advisor.offers import (
     BreakEven,
     Offer,
     can_pay_off,
+    cards_to_buy,
     needs,
     same_work_h,
     with_article,
@@ -49,17 +50,16 @@ def why_rent(rent: Offer, deal: BreakEven | None, question: Question, *, cards_t
 def unspent_budget(offers: Sequence[Offer], deal: BreakEven | None, question: Question) -> list[str]:
     """For an owner who came with a budget and is told to keep their card: what it would buy, and when that pays."""
     mine_s = min(offer.time.job_s for offer in offers if offer.kind == "own")
-    cards = [offer for offer in offers if offer.kind == "buy" and offer.within_budget]
-    fastest = min(cards, key=lambda card: card.time.job_s, default=None)
+    fastest = min(cards_to_buy(offers), key=lambda card: card.time.job_s, default=None)
     if question.budget_usd is None or fastest is None:
         return []
     keep = f"You need not spend your {money.price(question.budget_usd)}"
     if fastest.time.job_s >= mine_s:
         return [f"{keep}: no card within it is faster than yours."]
     price = f"{money.price(fastest.upfront_usd)} ({fastest.price_note})"
-    text = (
-        f"{keep}. The fastest card safely within it, {with_article(fastest.title)} at {price}, takes {takes(fastest)}."
-    )
+    card = f"{with_article(fastest.title)} at {price}"
+    text = f"{keep}. The fastest card safely within it, {card}, takes {takes(fastest)}"
+    text += f", with {needs(fastest)}." if fastest.time.changes else "."
     return [f"{text} {_when_buying_pays(deal)}" if deal and deal.saving_usd <= 0 else text]
 
 

@@ -115,9 +115,11 @@ def why_unchangeable(facts: ScriptFacts, kind: str) -> str | None:
 
 def _epochs_of_script(run: Run | None, args: Sequence[str]) -> int | None:
     """The epochs that a whole run took, or else those that the script's arguments ask for."""
-    if run and run.epochs:
+    if run and run.epochs and run.status == "succeeded":
         return len(run.epochs)
-    asked = _EPOCHS_ARGUMENT.findall(" ".join(run.spec.script.args if run and run.spec.script else args))
+    if not args and run and run.spec.script:
+        args = run.spec.script.args
+    asked = _EPOCHS_ARGUMENT.findall(" ".join(args))
     return int(asked[-1]) if asked and 1 <= int(asked[-1]) <= MAX_EPOCHS else None
 
 

@@ -61,7 +61,8 @@ def report(
     if as_json:
         written = {"file": files[0], "files": files, "verdicts": comparisons.verdicts(found)}
         ids = saved.runs if saved else [run.id for run in found.runs]
-        print_json({"id": saved and saved.id, "name": saved and saved.name, "runs": ids, **written})
+        named = {"id": saved.id, "name": saved.name} if saved else {"id": None, "name": None}
+        print_json({**named, "runs": ids, **written})
     else:
         print_verdicts(found)
         beside = f", with {len(files) - 1} files in {files[1].parent}" if len(files) > 1 else ""

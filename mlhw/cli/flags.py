@@ -64,7 +64,7 @@ def _parameter(record: type[Record], field: str) -> Parameter:
 
 def _amount(typed: str) -> float:
     """An amount of money. A shell takes the $2 of $2000 for a variable, and leaves 000, which must not pass for 0."""
-    if not re.match(r"0\d", typed):
+    if not re.fullmatch(r"00+", typed):
         with suppress(ValueError):
             return float(typed)
     raise typer.BadParameter(f"{typed[:30]!r}. Write the number alone, as in --budget 2000, with no $ or comma.")

@@ -12,8 +12,6 @@ from mlhw.lab.studies import plans, saved_studies, slurm, study_files
 from mlhw.results import SavedStudy
 from mlhw.spec import Study
 
-_MOST_FILES_NAMED = 20
-
 
 def to_slurm(
     source: Study | str, changes: dict[str, Any], options: slurm.SlurmOptions, *, dry_run: bool, as_json: bool
@@ -50,7 +48,8 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
     files = colab.files(plan, git_url)
     carried = carried_scripts.carry(plan)
     if carried.files:
-        _describe(carried, colab.script_archive_name(plan))
+        for sentence in carried_scripts.contents(carried, colab.script_archive_name(plan)):
+            say_aside(sentence)
     folder = folder.expanduser()
     if not (folder / f"{stem}.toml").exists():  # it may be the user's own plan, with their comments
         files[f"{stem}.toml"] = lambda: study_files.study_toml(plan)
@@ -61,16 +60,3 @@ def to_colab(plan: Study, folder: Path, git_url: str | None, *, as_json: bool) -
         say(f"Wrote {', '.join(files)} to {folder}.")
         say(f"At colab.research.google.com, upload {stem}.ipynb and choose Runtime > Run all.")
         say(f"Then add what it downloads: mlhw import {colab.bundle_name(plan)}")
-
-
-def _describe(carried: carried_scripts.Carried, archive: str) -> None:
-    """Say which of the user's files are about to leave this machine, and which the script will miss."""
-    names = list(carried.files)
-    more = f" and {len(names) - _MOST_FILES_NAMED:,} more" if len(names) > _MOST_FILES_NAMED else ""
-    say_aside(f"{archive} holds {', '.join(names[:_MOST_FILES_NAMED])}{more}.")
-    say_aside("If the script reads other data of yours, name that in an argument, or add it to the zip.")
-    for place, path in carried.left_out.items():
-        say_aside(
-            f"{path} is left out, since it is too large or a folder outside the script's. "
-            f"If the script reads it, put it at {carried_scripts.FOLDER}/{place} on Colab."
-        )

@@ -183,7 +183,7 @@ def _next_steps(run: "lab.Run") -> Iterator[str]:
     if run.active:
         yield f"To see how it goes: mlhw show {run.id}"
         return
-    if spec.script and run.script_steps and not run.study_id and (study := study_command(spec.script)):
+    if is_ours and spec.script and run.script_steps and not run.study_id and (study := study_command(spec.script)):
         yield f"For a report, from repeats here, on Slurm or on Colab: {study}"
     if lab_runs.why_no_weights(run) is None:
         yield f"To keep the trained model: mlhw weights {run.id} -o my-model"

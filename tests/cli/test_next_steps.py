@@ -45,7 +45,7 @@ def test_a_run_leads_to_advice_and_a_scripts_also_to_a_report():
 @pytest.mark.parametrize("typed_in", ["mine", "."])
 @pytest.mark.parametrize("runs_in", ["mine", "mine/data", "."])
 def test_a_scripts_study_runs_it_where_it_was_measured(tmp_path, monkeypatch, typed_in, runs_in):
-    script = Script(path=str(own_script.write(tmp_path / "mine")), args=["-x"], folder=str(tmp_path / runs_in))
+    script = Script(path=str(own_script.write(tmp_path / "mine")), args=["-x"], steps=7, folder=str(tmp_path / runs_in))
     monkeypatch.chdir(tmp_path / typed_in)
     _, verb, *words = shlex.split(study_command(script))
     planned = json.loads(printed(shlex.join([verb, "--dry-run", "--json", *words])))["planned"]

@@ -47,7 +47,8 @@ def growth_check(drawn: Run) -> Callable[[int], bool]:
     rests_until = monotonic() + min(age_s / 2, LONGEST_REST_S)
 
     def is_worth_drawing(n_epochs: int) -> bool:
-        return n_epochs != len(drawn.epochs) and (n_epochs == drawn.spec.epochs or monotonic() >= rests_until)
+        is_last = n_epochs == drawn.spec.epochs and not drawn.spec.script  # a script's count is not known
+        return n_epochs != len(drawn.epochs) and (is_last or monotonic() >= rests_until)
 
     return is_worth_drawing
 

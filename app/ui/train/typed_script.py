@@ -7,6 +7,7 @@ from typing import NamedTuple
 import streamlit as st
 
 from mlhw.errors import InputError
+from mlhw.safe_text import for_terminal
 from ui.common import fields
 
 OPTION = "My own script"
@@ -57,4 +58,4 @@ def _words(typed: str) -> list[str]:
 def show_command(words: Sequence[str]) -> None:
     """Show the words quoted for a shell, which may still expand the ~/ at the start of one."""
     quoted = (f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word) for word in words)
-    st.code(" ".join(quoted), "bash", wrap_lines=True)
+    st.code(for_terminal(" ".join(quoted)), "bash", wrap_lines=True)

@@ -50,7 +50,7 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
             raise InputError(f"The script's folder {script.folder} does not exist on this machine.")
         with ExitStack() as stack:
             self.scratch = stack.enter_context(scratch_folder())
-            if os.getpgrp() == os.getpid():  # as in an engine, whose group holds only what it started
+            if os.getsid(0) == os.getpid():  # as in an engine, whose session holds only what it started
                 guard = stack.enter_context(subprocess.Popen(_GUARD, stdin=subprocess.PIPE))
                 stack.callback(guard.kill)
             self._reports = stack.enter_context((self.scratch / channel.REPORTS).open("w+b"))

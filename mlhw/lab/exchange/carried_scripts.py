@@ -17,9 +17,11 @@ from mlhw.workloads.scripts import located
 FOLDER = "script"  # there, beside the plan
 MAX_DATA_MIB = 200  # more is too slow to upload through a browser
 MAX_FOLDER_FILES = 50_000
-# What a path in the code must look like to be taken for data. Any other may be a checkpoint, a log or a secret.
+_MOST_FILES_NAMED = 20
+# Of what only the code names, these are taken for data. Anything else may be a checkpoint or a secret.
 _DATA_FOLDERS = ("data", "dataset", "datasets")
-_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx", ".npy", ".npz", ".h5", ".hdf5")
+_TABLES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx", ".npy", ".npz")
+_IN_DATA_FOLDERS = (*_TABLES, ".txt", ".gz", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".wav", ".flac", ".mp3")
 
 
 class Carried(NamedTuple):
@@ -37,6 +39,19 @@ def carry(plan: Study) -> Carried:
     pairs = zip(plan.experiments, scripts, strict=True)
     jobs = [job.but(script=luggage.add(script)) if script else job for job, script in pairs]
     return Carried(plan.but(experiments=jobs), luggage.files, luggage.left_out)
+
+
+def contents(carried: Carried, archive_name: str) -> Iterator[str]:
+    """Sentences on which of the user's files are about to leave this machine, and which the script will miss."""
+    names = list(carried.files)
+    more = f" and {len(names) - _MOST_FILES_NAMED:,} more" if len(names) > _MOST_FILES_NAMED else ""
+    yield f"{archive_name} holds {', '.join(names[:_MOST_FILES_NAMED])}{more}."
+    yield "If the script reads other data of yours, name that in an argument, or add it to the zip."
+    for place, path in carried.left_out.items():
+        yield (
+            f"{path} is left out, since it is too large or a folder outside the script's. "
+            f"If the script reads it, put it at {FOLDER}/{place} on Colab."
+        )
 
 
 def archive(carried: Carried) -> bytes:
@@ -75,7 +90,7 @@ class _Luggage:
             args.append(flag + equals + self._argument(value, folder))
         for data in _data_in_code(script):
             if data.is_relative_to(self._root) and not folder.is_relative_to(data):
-                self._take(data, data, is_inside=True)
+                self._take(data, data, is_inside=True, only_data=True)
         path = script.path if script.module else os.path.relpath(script.path, folder)
         return script.but(path=path, args=args, folder=str(Path(FOLDER, self._name(folder))))
 
@@ -94,13 +109,15 @@ class _Luggage:
             return value
         return f"./{os.path.relpath(place, folder)}"
 
-    def _take(self, path: Path, place: Path, *, is_inside: bool) -> None:
+    def _take(self, path: Path, place: Path, *, is_inside: bool, only_data: bool = False) -> None:
         if self.files.get(self._name(place)) == path or not os.path.exists(path):  # noqa: PTH110
             return
         if place != path and (os.path.lexists(place) or self._name(place) in self.files):
             raise InputError(f"Two of the script's files would be called {place.name} there. Rename {path}.")
         # A folder elsewhere may be anything, such as a shared scratch disk.
         found = _files_in(path) if is_inside or path.is_file() else None
+        if found and only_data:
+            found = [file for file in found if file.suffix.lower() in _IN_DATA_FOLDERS]
         found = found and [file for file in found if self._name(place / file.relative_to(path)) not in self.files]
         size = sum(file.stat().st_size for file in found or ())
         if found is None or self._data_bytes + size > MAX_DATA_MIB * 2**20:
@@ -138,7 +155,7 @@ def _data_in_code(script: Script) -> Iterator[Path]:
             if named.is_absolute() or any(part.startswith((".", "~")) and part != ".." for part in named.parts):
                 continue
             path = _normal(_folder_of(script) / named)
-            if named.suffix in _DATA_SUFFIXES or (set(named.parts) & set(_DATA_FOLDERS) and os.path.isdir(path)):  # noqa: PTH112
+            if named.suffix in _TABLES or (set(named.parts) & set(_DATA_FOLDERS) and os.path.isdir(path)):  # noqa: PTH112
                 yield path
 
 

@@ -10,7 +10,7 @@ from mlhw.advisor.offers import IN_HAND, Offer, is_free
 from mlhw.advisor.question import Question
 from mlhw.errors import InputError
 from mlhw.lab import estimates
-from mlhw.lab.exchange import colab
+from mlhw.lab.exchange import carried_scripts, colab
 from mlhw.lab.runs import history
 from mlhw.paths import shipped_toml
 from mlhw.spec import RunSpec, Script, Study
@@ -22,7 +22,7 @@ _SETTINGS = ("target", "image_size", "seq_len", "precision", "optimizer", "check
 
 class FreeNotebook(NamedTuple):
     files: colab.Files  # the notebook is the first
-    remark: str  # what it trains on
+    remark: str  # what it trains on, and which of the user's files go with it
 
 
 def has_free_notebook(advice: Advice) -> bool:
@@ -45,6 +45,8 @@ def free_notebook(advice: Advice, question: Question, script: Script | None = No
     else:
         spec, remark = _training(spec, advice, question, offer)
     study = Study.parse({"name": advice.work.title[:60], "experiments": [spec], "repeats": 1})
+    if (carried := carried_scripts.carry(study)).files:
+        remark = " ".join([remark, *carried_scripts.contents(carried, colab.script_archive_name(study))])
     return FreeNotebook(colab.files(study, colab.installed_git_url(), gpu_only=True), remark)
 
 

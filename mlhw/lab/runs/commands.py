@@ -57,9 +57,10 @@ def study_command(script: Script) -> str | None:
         return None
     file, here = Path(script.path), Path.cwd()
     is_here = script.folder == str(here) and file.is_relative_to(here)
-    settings = {"python": script.python, "folder": None if is_here else script.folder}
-    words = [str(file.relative_to(here) if is_here else file), *flags_for({k: v for k, v in settings.items() if v})]
-    return shlex.join(["mlhw", "study", *words, *(["--", *script.args] if script.args else [])])
+    settings = {"python": script.python, "folder": None if is_here else script.folder, "steps": script.steps}
+    flags = flags_for({field: value for field, value in settings.items() if value})
+    arguments = ["--", *script.args] if script.args else []
+    return shlex.join(["mlhw", "study", str(file.relative_to(here) if is_here else file), *flags, *arguments])
 
 
 def _benchmark_settings(spec: RunSpec) -> dict[str, Any]:

@@ -14,6 +14,8 @@ import pytest
 
 from mlhw import lab
 from mlhw.engine.script import environment
+from mlhw.engine.script.inside import channel
+from mlhw.machine import scratch
 from mlhw.results import Gpu, Machine
 from tests.support import until, workers_of
 
@@ -153,3 +155,7 @@ def test_the_gpu_that_was_asked_for_is_the_scripts_first(monkeypatch):
         "cuda:0",
         "cpu",
     ]
+
+
+def test_a_script_watches_the_lock_that_its_engine_holds():
+    assert channel.ENGINE_LOCK == scratch.LOCK

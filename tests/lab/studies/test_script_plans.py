@@ -136,7 +136,8 @@ def test_code_above_the_script_keeps_its_place_and_large_data_is_left_out(mine, 
 
 def test_data_that_only_the_code_names_goes_too_but_no_checkpoint_or_secret(mine, tmp_path):
     named = ["./data", "tables/train.csv", "best.pt", "token.txt", ".private/x.csv", "../far.csv", f"{mine}/whole.csv"]
-    for name in named[1:]:
+    named += ["model.h5"]
+    for name in (*named[1:], "data/kaggle.json", "data/checkpoints/best.pt", "data/key.pem"):
         paths.write_atomically(mine / name, "")
     paths.write_atomically(mine / "fit.py", f"names = {[*named, 'absent.npz', 'nets', 'data/rows.txt']!r}\n")
     carried = carried_scripts.carry(study_of(Script(path=str(mine / "fit.py"))))
