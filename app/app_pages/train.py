@@ -5,8 +5,8 @@ import streamlit as st
 from mlhw import workloads
 from mlhw.errors import MlhwError
 from mlhw.lab import machines, runs, studies
-from ui.common import errors, launch, links, live
-from ui.train import forecast, form, own_script, typed_script
+from ui.common import errors, launch, links, live, typed_script
+from ui.train import forecast, form, own_script
 
 WORTH_A_PROBE_S = 600
 JOBS = BUILT_IN, OWN_SCRIPT = ("A model and a dataset", typed_script.OPTION)

@@ -91,6 +91,10 @@ class Memo:
             if stored["quiet"] or not is_quiet(backend):
                 self._answers, self._quiet = dict(stored["answers"]), bool(stored["quiet"])
 
+    @property
+    def is_from_busy_machine(self) -> bool:
+        return self._quiet is False
+
     def recall(self, question: str, measure: Callable[[], Any]) -> Any:
         """The cached answer to a question, or else what `measure` returns, which is saved."""
         if question not in self._answers:

@@ -2,6 +2,7 @@
 
 from mlhw.results.measurements import (
     ACTIVE,
+    DOUBTS,
     ID_PATTERN,
     MAX_SECONDS,
     R2,
@@ -36,7 +37,7 @@ from mlhw.results.runs import Run, RunRow, stall_of
 from mlhw.results.studies import ComparisonOptions, DeletedRun, SavedStudy
 
 __all__ = [
-    "ACTIVE", "ID_PATTERN", "MAX_SECONDS", "R2", "STALLED", "Breakdown", "ComparisonOptions", "Contention",
+    "ACTIVE", "DOUBTS", "ID_PATTERN", "MAX_SECONDS", "R2", "STALLED", "Breakdown", "ComparisonOptions", "Contention",
     "DeletedRun", "DiscardedTry", "Epoch", "Fit", "Gpu", "Machine", "Metric", "Moment", "Notice", "Outcome", "Pause",
     "Phase", "PhaseName", "Progress", "Provenance", "Reading", "Run", "RunRow", "Sample", "SavedStudy", "ScriptModel",
     "ScriptSteps", "Seconds", "Setup", "Shares", "Status", "Summary", "stall_of",

@@ -227,15 +227,14 @@ class DiscardedTry(Record):
     contention: Contention
 
 
+DOUBTS = ("disturbed", "throttled")  # the codes of the notices that put a run's times in doubt
+
+
 class Notice(Record):
     """Something that a reader of the figures should know, such as `disturbed`, `throttled` or `fallback`."""
 
     code: str
     text: str
-
-    @property
-    def doubts_times(self) -> bool:
-        return self.code in ("disturbed", "throttled")
 
 
 class Summary(Record):

@@ -3,7 +3,7 @@
 import re
 
 from mlhw.spec import RunSpec
-from tests.app.pages import text_of
+from tests.app.pages import drawn, named, text_of
 from tests.lab.estimates.test_forecasts import store
 
 
@@ -11,7 +11,7 @@ def test_the_times_add_up_and_each_loop_meets_a_gpu_in_the_same_loop(open_page, 
     monkeypatch.setattr("mlhw.lab.estimates.is_ready", lambda _: True)
     store(RunSpec(preset="reference"), 0.16, {"capture": False})
     store(RunSpec(), 0.008, {"capture": True})
-    text = text_of(open_page("train"))
+    text = text_of(drawn(named(open_page("train").text_input, "Epochs").set_value("15")))
     assert re.search(r"reference: about \*\*10 s.*\n.*Training 2\.4 s .*evaluation 600 ms, start-up 7\.0 s", text)
     assert re.search(r"tuned: about \*\*7\.[12] s.*\n.*Training 120 ms .*evaluation 30 ms, start-up 7\.0 s", text)
     assert "takes about 120 ms" in text and "Training alone, without start-up" in text

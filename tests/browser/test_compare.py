@@ -31,8 +31,8 @@ def test_runs_are_compared_saved_downloaded_renamed_and_deleted(page, dashboard)
     page.get_by_role("textbox", name="Name").fill(NAME)
     button(page, "Save comparison").click()
     expect(page.get_by_role("heading", name=NAME, exact=True)).to_be_visible()
-    expect(slower).to_be_visible()
     settle(page)
+    expect(slower).to_be_visible()
 
     button(page, "Download").click()
     with page.expect_download() as bundle:

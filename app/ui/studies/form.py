@@ -13,8 +13,7 @@ from mlhw.safe_text import for_markdown
 from mlhw.spec import MAX_EPOCHS, MAX_NAME_CHARS, RunSpec, Study
 from mlhw.workloads import titles
 from ui.auth import access
-from ui.common import fields, names
-from ui.train import typed_script
+from ui.common import fields, names, typed_script
 
 _TITLES = {"lab": "Lab study", "batch-size": "Batch size", "model-size": "Model size", "ladder": "Tuning ladder"}
 _EXAMPLE = """\

@@ -7,8 +7,7 @@ from mlhw.lab import runs
 from mlhw.results import RunRow
 from mlhw.safe_text import for_markdown
 from mlhw.spec import SCRIPT_DATA
-from ui.common import badges, errors, links, live
-from ui.train import typed_script
+from ui.common import badges, errors, links, live, typed_script
 
 LATEST_SHOWN = 6
 LATEST_SEARCHED = 200

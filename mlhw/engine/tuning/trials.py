@@ -80,7 +80,11 @@ class Trials:
                 trial = {channels_last: partial(eager.gradients, *self.batch())}
                 return fastest_times(trial, self.backend, _TRIAL_S, max_rounds=8)[channels_last]
 
-        return bool(self._memo.recall("channels_last", partial(winner_by_turns, (usual, not usual), time_s, margin)))
+        def time_both() -> bool:
+            # The layouts cannot be interleaved, so other work can outweigh the margin, and a wrong one costs dearly.
+            return usual if self._memo.is_from_busy_machine else winner_by_turns((usual, not usual), time_s, margin)
+
+        return bool(self._memo.recall("channels_last", time_both))
 
     def replay_is_faster(self, replay: Step, eager: EagerStep) -> bool:
         def time_both() -> bool:

@@ -7,7 +7,7 @@ from mlhw import units
 from mlhw.errors import InputError
 from mlhw.lab.benchmarks.readings import FIGURES, names_of, readings_of
 from mlhw.report.charts.benchmark_charts import case_of, shown
-from mlhw.results import Provenance, Reading, Run
+from mlhw.results import DOUBTS, Provenance, Reading, Run
 from mlhw.spec import OptionValue, Record
 from mlhw.workloads.bench_options import benchmark_of
 
@@ -61,7 +61,7 @@ def compare_readings(baseline: Run, candidate: Run, *, among: Sequence[Run] = ()
     for run, name in zip((baseline, candidate), names, strict=True):
         if run.status != "succeeded":
             warnings.append(f"{name} is {run.status}, so its readings may be incomplete.")
-        warnings += [f"{name}: {notice.text}" for notice in run.notices if notice.doubts_times]
+        warnings += [f"{name}: {notice.text}" for notice in run.notices if notice.code in DOUBTS]
     return ReadingComparison(
         benchmark=benchmark, verdict=_verdict(pairs, *names), warnings=tuple(warnings), pairs=pairs
     )

@@ -13,7 +13,7 @@ from mlhw.predictor.job import Job
 from mlhw.predictor.prediction import predict
 from mlhw.predictor.remedies import own_readings
 from mlhw.report.charts.benchmark_charts import Source, case_of, shown
-from mlhw.results import Reading, Run
+from mlhw.results import DOUBTS, Reading, Run
 from mlhw.safe_text import as_csv
 from mlhw.spec import RunSpec
 from mlhw.workloads import bench_options
@@ -123,7 +123,7 @@ def notes_of(runs: Sequence[Run], *, warnings: bool | None = None) -> list[str]:
     """The runs' notices, each once, and what the guide did. `warnings` picks only, or all but, the doubts."""
     saying: dict[str, list[str]] = {}
     for run, name in zip(runs, names_of(runs), strict=True):
-        for text in dict.fromkeys(notice.text for notice in run.notices if warnings in (None, notice.doubts_times)):
+        for text in dict.fromkeys(notice.text for notice in run.notices if warnings in (None, notice.code in DOUBTS)):
             saying.setdefault(text, []).append(name)
     notes = [text if len(names) == len(runs) else f"{' and '.join(names)}: {text}" for text, names in saying.items()]
     in_the_guide = "" if warnings else guide_text(benchmark_of(runs[0].spec) or "")

@@ -12,7 +12,7 @@ from mlhw.predictor.calibration import Observation
 from mlhw.predictor.catalog import gpu_of_run
 from mlhw.predictor.job import Job, job_of, runnable_on
 from mlhw.predictor.prediction import predict
-from mlhw.results import Run, RunRow
+from mlhw.results import DOUBTS, Run, RunRow
 from mlhw.spec import SCRIPT_DATA
 from mlhw.workloads import is_classical, is_users_code, model_fingerprint
 from mlhw.workloads.dataset_info import DatasetInfo
@@ -40,7 +40,7 @@ def earlier_runs(wanted: Callable[[RunRow], bool]) -> list[Run]:
 
 
 def is_sound(run: Run) -> bool:
-    return not run.pauses and not any(note.doubts_times for note in run.notices)
+    return not run.pauses and not any(note.code in DOUBTS for note in run.notices)
 
 
 def runs_of_job(

@@ -82,7 +82,8 @@ def test_compiled_code_reads_a_batch_that_comes_in_another_layout(shared_cache):
 def test_weights_that_only_meet_padding_are_left_out_and_still_decay(prepared, every_kernel_wins, own_model, optimizer):
     model = own_model("return self.fc(self.deeper(self.deep(self.first(x).tanh()).tanh()).flatten(1))", ON_ONE_PIXEL)
     job = {"model": model, "optimizer": optimizer}
-    reference, tuned = prepared(**job, preset="reference"), prepared(**job, options={"capture": True})
+    reference = prepared(**job, preset="reference")
+    tuned = prepared(**job, options={"capture": True, "channels_last": True})
     assert tuned.setup.options["skip_zeros"] and not tuned.notices
     corner = reference.model.deeper.weight[:, :, 0, 0].clone()
     assert tuned.train_epoch() == pytest.approx(reference.train_epoch(), abs=1e-4)

@@ -216,6 +216,14 @@ def test_a_measurement_is_cached_and_one_from_a_busy_machine_is_redone_when_quie
     assert answer(8, quiet=True) == 8
 
 
+@pytest.mark.parametrize("quiet", [True, False])
+def test_only_a_quiet_machine_leaves_the_usual_layout(prepared, monkeypatch, tmp_path, quiet):
+    monkeypatch.setattr(measuring.paths, "cache_dir", lambda: tmp_path)
+    monkeypatch.setattr(measuring, "is_quiet", lambda _: quiet)
+    monkeypatch.setattr("mlhw.engine.tuning.trials.winner_by_turns", lambda layouts, *_: layouts[-1])
+    assert prepared(model="smallcnn", options={"capture": False}).setup.options["channels_last"] is not quiet
+
+
 @pytest.mark.parametrize(
     ("turns", "expected"),
     [([9, 12], "usual"), ([14, 12, 9, 12], "usual"), ([14, 12, 15, 12, 9, 12], "usual"), ([14, 12] * 3, "other")],

@@ -47,7 +47,7 @@ def test_an_error_that_shows_only_in_a_later_update_is_found(prepared, monkeypat
         torch._fused_adam_(weights, gradients, moments, *rest, **settings)
 
     monkeypatch.setitem(player._DIRECT, aten._fused_adam_.default, forget_the_moments)
-    assert "“Replay the step” is off: 1.weight differed" in texts(prepared(options=FORCED))
+    assert "“Replay the step” is off: 1.weight differed" in texts(prepared(options={**FORCED, "join_calls": False}))
 
 
 def test_a_statistic_that_is_wrong_is_found(prepared, own_model, monkeypatch):
