@@ -61,7 +61,8 @@ def bench(
 @with_flags(RunSpec, without=("script", "task", "options", "nproc"))
 def probe(option: LoopOptions = None, detach: DetachFlag = False, as_json: JsonFlag = False, **settings: Any) -> None:
     """Time a few warmed-up batches, and scale them to an epoch and the whole job."""
-    spec = data.job_of({**given(settings), "options": parse_options(option), "task": "probe"})
+    spec = RunSpec.parse({**given(settings), "options": parse_options(option), "task": "probe"})
+    data.say_notes([spec])
     with following.downloads() as progress:
         run = lab.submit(spec, progress=progress)
     if not detach:

@@ -1,7 +1,7 @@
 """`mlhw data`: list, download, add, inspect and remove datasets."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -91,13 +91,6 @@ def say_notes(specs: Iterable[RunSpec]) -> None:
         notes = notes_for(specs, progress=progress)
     for note in notes:
         say_aside(note)
-
-
-def job_of(stated: dict[str, Any]) -> RunSpec:
-    """The job that a command's flags mean. Says its data's notes."""
-    spec = RunSpec.parse(stated)
-    say_notes([spec])
-    return spec
 
 
 def _show(found: "Inspection", as_json: bool) -> None:

@@ -26,7 +26,8 @@ def run(
     **settings: Any,
 ) -> None:
     """Train a model and time it."""
-    spec = data.job_of({**given(settings), "options": parse_options(option)})
+    spec = RunSpec.parse({**given(settings), "options": parse_options(option)})
+    data.say_notes([spec])
     with following.downloads() as progress:
         queued = lab.submit(spec, name=name, progress=progress)
     if detach:

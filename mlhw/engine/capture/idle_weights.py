@@ -15,7 +15,7 @@ from mlhw.engine.capture.c_code import block_products
 from mlhw.engine.capture.c_code.native import dense
 from mlhw.engine.capture.c_code.program import Function, compiled
 from mlhw.engine.capture.c_code.updates import is_plain_update, write_update
-from mlhw.engine.capture.kernels import examples, fastest
+from mlhw.engine.capture.kernels import examples, fastest, sizes_of
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo
@@ -63,8 +63,8 @@ def _is_faster(backward: Call, backend: Backend) -> bool:
         args = examples([*backward.args[:-1], [False, True, False]])
         return fastest(backward.function, {"taps": taps.gradients_by_taps}, args, backend) == "taps"
 
-    sizes = [arg.shape if isinstance(arg, Value) else arg for arg in backward.args]
-    return bool(Memo(backend, "idle weights", block_products.SOURCE.read_text()).recall(str(sizes), time_both))
+    sizes = sizes_of(backward.args)
+    return bool(Memo(backend, "idle weights", block_products.SOURCE.read_text()).recall(sizes, time_both))
 
 
 def _update_of_live(update: Call, index: int, gradient: Tensor, plans: taps.Plans) -> Call:

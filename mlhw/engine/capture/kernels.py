@@ -98,6 +98,11 @@ def fastest(usual: Kernel, others: Mapping[str, Kernel], args: list[Any], backen
     return winner({name: seconds * (1 - credit) if name in others else seconds for name, seconds in times.items()})
 
 
+def sizes_of(arguments: Iterable[Any]) -> str:
+    """The arguments of a recorded call with each `Value` as its shape, as the key to a timing."""
+    return str([argument.shape if isinstance(argument, Value) else argument for argument in arguments])
+
+
 def examples(arguments: Iterable[Any]) -> list[Any]:
     """The arguments of a recorded call, with a random tensor of the same layout in place of each `Value`."""
     return [_example(argument) if isinstance(argument, Value) else argument for argument in arguments]

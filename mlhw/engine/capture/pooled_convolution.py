@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mlhw.engine.capture.c_code import native
-from mlhw.engine.capture.kernels import examples, fastest
+from mlhw.engine.capture.kernels import examples, fastest, sizes_of
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo
@@ -54,8 +54,8 @@ def fuse_pooling(tape: Tape, backend: Backend) -> int:
     memo = Memo(backend, "pooled convolution", _SOURCE.read_text())
     changed = 0
     for chain in list(_chains(tape)):
-        sizes = [arg.shape if isinstance(arg, Value) else arg for arg in chain.convolution.args]
-        if memo.recall(str(sizes), partial(_is_faster, chain, backend)):
+        sizes = sizes_of(chain.convolution.args)
+        if memo.recall(sizes, partial(_is_faster, chain, backend)):
             tape.replace(chain.pool, Call(_kernel_for(chain), chain.convolution.args[:3], result=chain.pool.result))
             tape.remove([chain.convolution, chain.relu])
             changed += 1

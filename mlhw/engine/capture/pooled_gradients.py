@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mlhw.engine.capture.c_code import native
-from mlhw.engine.capture.kernels import examples, fastest
+from mlhw.engine.capture.kernels import examples, fastest, sizes_of
 from mlhw.engine.capture.tape import Call, Convolution, Tape, Value, aten
 from mlhw.engine.devices import Backend
 from mlhw.engine.measuring import Memo
@@ -72,8 +72,8 @@ def skip_zeros(tape: Tape, backend: Backend) -> int:
     for chain in list(_chains(tape)):
         _, source, weight, _, stride, padding, *_ = chain.convolution.args
         build = partial(PooledGradients, source, weight, chain.unpool.args[0], stride, padding)
-        sizes = [value.shape if isinstance(value, Value) else value for value in (*chain.arguments, stride, padding)]
-        if memo.recall(str(sizes), lambda: _is_faster(build(), chain, backend)):  # noqa: B023
+        sizes = sizes_of([*chain.arguments, stride, padding])
+        if memo.recall(sizes, lambda: _is_faster(build(), chain, backend)):  # noqa: B023
             tape.replace(chain.convolution, Call(build(), chain.arguments, result=chain.convolution.result))
             tape.remove([chain.mask, chain.unpool])
             changed += 1

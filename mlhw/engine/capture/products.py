@@ -47,6 +47,16 @@ def mm_as_convolution(left: Tensor, right: Tensor) -> Tensor:
     return product
 
 
+def live_part(image: Sequence[int], kernel: Sequence[int], stride: Sequence[int], pad: Sequence[int]) -> list[slice]:
+    """The rows and the columns of a filter that ever meet a pixel. The others only meet padding."""
+    parts = []
+    for side in (0, -1):
+        starts = range(-pad[side], image[side] + pad[side] - kernel[side] + 1, stride[side])
+        live = [tap for tap in range(kernel[side]) if any(0 <= start + tap < image[side] for start in starts)]
+        parts.append(slice(live[0], live[-1] + 1))
+    return parts
+
+
 class _Geometry(NamedTuple):
     height: int  # of the output
     width: int
@@ -62,8 +72,7 @@ def _geometry(
     n_pixels = image[0] * image[1]
     numbered = functional.pad(torch.arange(n_pixels).view(image), (pad[-1], pad[-1], pad[0], pad[0]), value=n_pixels)
     under = numbered.unfold(0, kernel[0], stride[0]).unfold(1, kernel[1], stride[-1])
-    live = (under < n_pixels).any(0).any(0).nonzero()
-    rows, columns = (slice(int(taps.min()), int(taps.max()) + 1) for taps in live.t())
+    rows, columns = live_part(image, kernel, stride, pad)
     return _Geometry(under.shape[0], under.shape[1], rows, columns, under[:, :, rows, columns].flatten())
 
 

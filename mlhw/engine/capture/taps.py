@@ -15,6 +15,7 @@ from torch import Tensor
 
 from mlhw.engine.capture.c_code.block_products import Blocks, Products, Sizes, Term
 from mlhw.engine.capture.c_code.native import convolution_sizes, dense
+from mlhw.engine.capture.products import live_part
 from mlhw.engine.capture.tape import Convolution
 
 _MOST_PLACES = 64  # on a larger map, few taps meet padding
@@ -60,7 +61,7 @@ def _plans(source: Sizes, weight: Sizes, stride: Sizes, padding: Sizes) -> Plans
             meetings.append(((y * width + x) * channels, (row * n_columns + column) * channels, (i * wide + j) * n_out))
             taps.add((row, column))
     image, one_filter, output = prod(source[1:]), prod(weight[1:]), tall * wide * n_out
-    rows, columns = (slice(min(side), max(side) + 1) for side in zip(*taps, strict=True))
+    rows, columns = live_part(source[2:], weight[2:], stride, padding)
     return Plans(
         (n_images, n_out, tall, wide),
         Products(
