@@ -1,13 +1,12 @@
 """A bundle: a zip of event logs and a manifest, which carries runs and studies between machines."""
 
 import io
-import lzma
 import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from mlhw import __version__
+from mlhw.datasets import archives
 from mlhw.errors import InputError
 from mlhw.events import NewerFormatError, decode, encode_run, parse_json, run_from
 from mlhw.results import Epoch, Run, SavedStudy
@@ -17,7 +16,6 @@ FORMAT = 2
 MAX_RUNS = 20_000
 MAX_UNPACKED_MIB = 512
 _MAX_LINE_BYTES = 8 * 2**20
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError)
 
 
 class Manifest(Record):
@@ -54,7 +52,7 @@ def unpack(file: BinaryIO, name: str) -> Bundle:
             return Bundle([_run(archive, folder, run_id) for run_id in manifest.runs], list(manifest.studies))
     except InputError as error:
         reason = str(error)
-    except _DAMAGE as error:
+    except archives.DAMAGE as error:
         reason = f"it is damaged or not a zip file ({error}). Export it again."
     raise InputError(f"Nothing was imported from {name}: {reason}")
 

@@ -2,12 +2,10 @@
 
 import gzip
 import hashlib
-import lzma
 import os
 import re
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -15,12 +13,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from mlhw import paths
+from mlhw.datasets.archives import DAMAGE
 from mlhw.errors import InputError
 
 MAX_FILE_BYTES = 200 * 2**20  # above the largest published file, packed or unpacked
 MAX_FILES_LISTED = 20_000
 MAX_STRANGE_NAMES = 32
-UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
 
 
 class Published(NamedTuple):
@@ -139,7 +137,7 @@ def _contents(file: Path) -> Iterator[bytes]:
         else:
             with file.open("rb") as stream:
                 yield _unpacked(stream)
-    except UNREADABLE:
+    except (*DAMAGE, tarfile.TarError):
         return
 
 

@@ -111,6 +111,18 @@ def cifar_batches(monkeypatch):
     return files
 
 
+def test_a_zip_with_a_name_that_is_no_utf_8_is_passed_over(tmp_path, cifar_batches):
+    source = tmp_path / "copy"
+    source.mkdir()
+    with zipfile.ZipFile(source / "cifar10.zip", "w") as archive:
+        archive.writestr("é", b"")
+    (source / "cifar10.zip").write_bytes((source / "cifar10.zip").read_bytes().replace("é".encode(), b"\xff\xff"))
+    for name, content in cifar_batches.items():
+        (source / name).write_bytes(content)
+    data.add_dataset("cifar10", source)
+    assert datasets.is_ready("cifar10")
+
+
 @pytest.mark.parametrize("packing", ["tar.gz", "zip", "renamed", "gz"])
 def test_a_copy_is_accepted_however_it_is_packed(tmp_path, cifar_batches, packing):
     source = tmp_path / "copy"
