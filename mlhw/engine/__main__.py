@@ -39,6 +39,7 @@ def _take_turn(locks: list[str], log: EventWriter) -> float:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # like any other kill, it leaves the tidying to the supervisor
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_follow_supervisor, args=(os.dup(0), jobs), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a model that calls input() fails instead of waiting for ever

@@ -15,12 +15,17 @@ from typing import Any
 
 import psutil
 
-from mlhw import paths
+from mlhw import events, paths
 from mlhw.machine.allotment import allowed_cpus
 from mlhw.machine.processes import tail
+from mlhw.machine.scratch import folders_of
 from mlhw.machine.snapshot import machine_name
+from mlhw.results import Notice
 
 COMMAND = (sys.executable, "-P", "-m", "mlhw.engine")  # -P: a torch.py in the current folder is not torch
+_SALVAGE = (sys.executable, "-P", "-m", "mlhw.engine.script.salvage")
+_SALVAGE_S = 30
+_UNSALVAGED = Notice(code="epochs_unread", text="The script's last reports could not be read. Epochs may be missing.")
 # What sets how fast a run goes, which code it finds or what it keeps. The rest may hold secrets, and is never stored.
 _CARRIED = (
     *("CUDA_", "NCCL_", "HIP_", "ROCR_", "HSA_", "GPU_DEVICE_ORDINAL"),
@@ -38,6 +43,17 @@ def own_context(*, with_folder: bool = False) -> dict[str, Any]:
         settings["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
     folder = {"folder": str(Path.cwd())} if with_folder else {}
     return {"machine": machine_name(), "cpus": allowed_cpus(), "settings": settings, **folder}
+
+
+def salvage_epochs(log: Path) -> None:
+    """If a whole script's engine was killed, have the epochs logged that it left in the script's reports."""
+    for folder in folders_of(log.stem):
+        try:
+            subprocess.run([*_SALVAGE, log, folder], capture_output=True, timeout=_SALVAGE_S, check=True)
+        except (OSError, subprocess.SubprocessError):  # the run must get its ending in any case
+            with suppress(OSError):
+                events.append(log, _UNSALVAGED)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class EngineProcess:
@@ -61,12 +77,14 @@ class EngineProcess:
             start_new_session=True,
         )
         self.pid = self._process.pid
+        self._log: Path | None = None
         if hasattr(os, "sched_setaffinity"):
             with suppress(OSError):  # the run stores the cores that it really got
                 os.sched_setaffinity(self.pid, self.context["cpus"])
 
     def dispatch(self, log: Path, locks: Sequence[Path]) -> None:
         """Hand over the job: the log that holds its spec, and the locks to hold while it runs."""
+        self._log = log
         job = {"log": str(log), "locks": [str(lock) for lock in locks], "dispatched_at": time.monotonic()}
         assert self._process.stdin
         with suppress(BrokenPipeError):  # it died already, which its supervisor will see
@@ -92,6 +110,8 @@ class EngineProcess:
             with suppress(psutil.Error):
                 process.kill()
         status = self._process.wait()
+        if self._log:
+            salvage_epochs(self._log)
         for scratch in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix(self.pid)}*"):
             shutil.rmtree(scratch, ignore_errors=True)
         assert self._process.stdin

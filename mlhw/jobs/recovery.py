@@ -9,6 +9,7 @@ from mlhw import paths
 from mlhw.errors import StoreError
 from mlhw.events import Ended, advance
 from mlhw.jobs import environments, logs, trouble
+from mlhw.jobs.engine_process import salvage_epochs
 from mlhw.jobs.supervisor import CANCELLED
 from mlhw.machine import scratch
 from mlhw.machine.locks import home_lock, wait_for_lock
@@ -29,6 +30,8 @@ def settle_orphans(worker_id: str) -> None:
     orphans = [entry for entry in queue.active() if entry.claimed_by == worker_id]
     if not orphans or not _engine_has_ended():
         return
+    for entry in orphans:
+        salvage_epochs(paths.log_path(entry.id))
     scratch.remove_abandoned()
     for entry in orphans:
         run = logs.read(entry.id) or runs.get([entry.id])[entry.id]

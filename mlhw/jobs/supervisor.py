@@ -62,13 +62,14 @@ def supervise(
             if run.started_at and time.monotonic() - sampled >= 0.1:  # the kernel counts CPU time in hundredths
                 _sample(run, sampler, writer)
         finally:
+            stopped = time.monotonic()
             status, output = engine.end()
             sampler.close()
         run = advance(run, reader.read_new())
         last: list[Record] = [*judge(run, len(sampler.cpus))]
         if run.active:
             peak_ram_mib = max((sample.ram_mib for sample in run.telemetry if sample.ram_mib), default=None)
-            wall_s = time.monotonic() - waited_until if run.started_at else None
+            wall_s = stopped - waited_until if run.started_at else None
             last.append((ending or _crash(status, output)).but(wall_s=wall_s, peak_ram_mib=peak_ram_mib))
         with suppress(OSError):  # on a full disk, the caller may still have room to record it
             writer.write(*last)

@@ -343,7 +343,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=[fault.__name__ for fault in FAULTS])
     size = parser.parse_args()
-    columns = ("fault", "runs", "epochs", "weights", "unreported s", *PROMISES, "seen")
+    columns = ("fault", "runs", "epochs", "weights", *PROMISES, "seen")
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     broken = 0
     for fault in (fault for fault in FAULTS if not size.only or fault.__name__ in size.only):

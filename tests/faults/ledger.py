@@ -24,8 +24,7 @@ PROMISES = (
     *("epochs lost", "left running", "run twice", "overlapping", "orphan processes", "without a cause"),
     *("false status", "broken weights", "stray drafts", "changed files"),
 )
-REPORTED_WITHIN_S = 3  # a script's epoch has to pass from its process to the engine, which then logs it
-_SCRIPTS_EPOCH = re.compile(rb"^finished epoch \d+ at ([\d.]+)\n", re.MULTILINE)
+_SCRIPTS_EPOCH = re.compile(rb"^finished epoch \d+\n", re.MULTILINE)
 
 
 class Ledger:
@@ -96,9 +95,9 @@ class Ledger:
         return bool(self.starts[log.stem])
 
     def printed_epochs(self, run_id):
-        """When each epoch of a script ended, by its own account."""
+        """How many epochs a script has finished, by its own account."""
         output = self.home / "output" / f"{run_id}.txt"
-        return [float(at) for at in _SCRIPTS_EPOCH.findall(output.read_bytes())] if output.exists() else []
+        return len(_SCRIPTS_EPOCH.findall(output.read_bytes())) if output.exists() else 0
 
     def drafts(self, run_id="*"):
         return list(self.home.glob(f"weights/{run_id}/*.draft"))
@@ -126,10 +125,10 @@ class Ledger:
         runs = {run.id: run for run in history.get_runs([row.id for row in history.list_runs()])}
         stored = {run_id: len(run.epochs) for run_id, run in runs.items()}
         offered = {run_id: whole for run_id in runs if (whole := _exports_whole(run_id)) is not None}
-        unreported_s = [age_s for run in runs.values() for age_s in self._unreported_s(run)]
+        whole = [run.id for run in runs.values() if run.spec.script and run.spec.script.whole]
+        finished = self.epochs | {run_id: max(self.epochs[run_id], self.printed_epochs(run_id)) for run_id in whole}
         broken = (
-            sum(max(0, seen - stored.get(run_id, 0)) for run_id, seen in self.epochs.items())
-            + sum(age_s > REPORTED_WITHIN_S for age_s in unreported_s),
+            sum(max(0, count - stored.get(run_id, 0)) for run_id, count in finished.items()),
             sum(run.active for run in runs.values()),
             sum(len(starts) > 1 for starts in self.starts.values()),
             len(self.overlaps),
@@ -144,24 +143,18 @@ class Ledger:
             "runs": len(runs),
             "epochs": sum(stored.values()),
             "weights": len(offered),
-            "unreported s": round(max(unreported_s, default=0), 1),
             **dict(zip(PROMISES, broken, strict=True)),
         }
 
-    def _unreported_s(self, run):
-        """For each epoch that a whole script finished and the store lacks, how long the script lived on."""
-        ends = self.printed_epochs(run.id) if run.spec.script and run.spec.script.whole else []
-        return [ends[-1] - at for at in ends[len(run.epochs) :]]
-
     def _status_is_true(self, run, *, has_weights):
-        """It is the log's own, and a run that succeeded has done all its work."""
+        """It is the log's own, no epoch is made up, and a run that succeeded has done all its work."""
         script = run.spec.script
         if self.endings.get(run.id, run.status) != run.status:
             return False
-        if run.status != "succeeded":
-            return True
+        if run.status != "succeeded":  # a script prints its epoch only after the pass has ended
+            return not script or len(run.epochs) <= self.printed_epochs(run.id) + 1
         if script and script.whole:
-            return len(self.printed_epochs(run.id)) == len(run.epochs) == int(script.args[0])
+            return self.printed_epochs(run.id) == len(run.epochs) == int(script.args[0])
         if script:
             return bool(run.script_steps) and run.script_steps.steps == script.steps
         is_accounted_for = has_weights or any(notice.code == "no_weights" for notice in run.notices)

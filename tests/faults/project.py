@@ -28,7 +28,7 @@ for epoch in range(1, int(sys.argv[1]) + 1):
     pathlib.Path("previous.pt").unlink(missing_ok=True)
     with open("train.log", "a") as log:
         print("epoch", epoch, file=log)
-    print("finished epoch", epoch, "at", time.monotonic())
+    print("finished epoch", epoch)
 monitor.kill()
 """
 MODEL = f"""\

@@ -44,30 +44,31 @@ def broken(ledger):
     return [promise for promise in PROMISES if audit[promise]]
 
 
-def whole_script(*events, printed_at=()):
-    """The finished run of a script of two epochs, which said that they ended at those times."""
+def whole_script(*events, printed):
+    """The ended run of a script of two epochs, which said that it had finished that many."""
     spec = RunSpec(script=Script(path="train.py", args=["2"], whole=True))
     run = queueing.record([Header(spec=spec), Started(), *events])
-    paths.write_atomically(paths.output_path(run.id), "".join(f"finished epoch 1 at {at}\n" for at in printed_at))
+    paths.write_atomically(paths.output_path(run.id), "finished epoch 1\n" * printed)
     return run
 
 
 def test_the_ledger_notices_a_scripts_lost_epoch(home):
-    whole_script(Ended(status="cancelled"), printed_at=(10, 11))
+    whole_script(Epoch(epoch=1, train_s=1), Ended(status="cancelled"), printed=1)
     assert broken(Ledger(home)) == []
-    whole_script(Ended(status="cancelled"), printed_at=(10, 14))
+    whole_script(Epoch(epoch=1, train_s=1), Ended(status="cancelled"), printed=2)
     assert broken(Ledger(home)) == ["epochs lost"]
 
 
 def test_the_ledger_notices_a_false_status(home):
     both = (Epoch(epoch=1, train_s=1), Epoch(epoch=2, train_s=1))
-    run = whole_script(*both, Ended(status="succeeded"), printed_at=(10, 11))
+    run = whole_script(*both, Ended(status="succeeded"), printed=2)
     assert broken(Ledger(home)) == []
     log = paths.log_path(run.id)
     log.write_text(log.read_text().replace("succeeded", "cancelled"))
-    whole_script(both[0], Ended(status="succeeded"), printed_at=(10,))
+    whole_script(both[0], Ended(status="succeeded"), printed=1)
+    whole_script(*both, Ended(status="interrupted", error="killed"), printed=0)
     queueing.record([Header(spec=RunSpec(epochs=2)), Started(), *both, Ended(status="succeeded")])  # with no weights
-    assert Ledger(home).audit()["false status"] == 3
+    assert Ledger(home).audit()["false status"] == 4
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "model.json", "held_out.json", "load_model.py"])

@@ -29,15 +29,15 @@ class EpochCutter:
         start = step.starts.get(loader or "")
         steps, train_s, eval_s = self.current
         if start:
-            self.current = Pass(1, step.seconds - start.at_s)
+            self.current = Pass(step.count, step.seconds - start.at_s)
             return [Pass(steps, train_s + start.trained_s, eval_s + start.at_s - start.trained_s)] if steps else []
         has_more = any(step.extras[name] > usual.extras[name] for name in ("evaluations", "saves"))
         is_interrupted = steps and has_more and len(step.optimizers) == len(usual.optimizers)
         aside_s = max(0.0, step.seconds - usual.seconds) if is_interrupted else 0.0
-        if steps == length:  # there is no loader, or it repeats for ever
-            self.current = Pass(1, step.seconds - aside_s)
+        if length and steps >= length:  # there is no loader, or it repeats for ever
+            self.current = Pass(step.count, step.seconds - aside_s)
             return [Pass(steps, train_s, eval_s + aside_s)]
-        self.current = Pass(steps + 1, train_s + step.seconds - aside_s, eval_s + aside_s)
+        self.current = Pass(steps + step.count, train_s + step.seconds - aside_s, eval_s + aside_s)
         return []
 
 

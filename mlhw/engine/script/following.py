@@ -1,7 +1,9 @@
 """Keep account of a running script from its reports: how far it has come, and what has been measured so far."""
 
+import copy
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from functools import partial
 
 from mlhw.engine.script import steps
 from mlhw.engine.script.epochs import EpochCutter, Pass
@@ -11,6 +13,7 @@ from mlhw.results import Epoch, Progress
 from mlhw.spec import Script
 
 KEPT_STEPS = 5_000  # of a whole run, whose step is the mean of its latest
+LIVE_STEPS = 200  # that the figures of a running script come from. More would take CPU time that the script needs
 SPLIT_STEPS = 5
 _KEPT_FETCHES = 2_000
 
@@ -27,7 +30,7 @@ class Following:
         self._pid: int | None = None
         self._grouping = Grouping()
         self._loaders: dict[str, Report] = {}
-        self._fetches: defaultdict[str, deque[Report]] = defaultdict(lambda: deque(maxlen=_KEPT_FETCHES))
+        self._fetches: defaultdict[str, deque[Report]] = defaultdict(partial(deque, maxlen=_KEPT_FETCHES))
         self.is_warm = False
         self._warming: list[Step] = []
         self._warm: deque[Step] = deque(maxlen=KEPT_STEPS if script.whole else None)
@@ -35,8 +38,10 @@ class Following:
         self._synchronized: list[Step] = []
         self._uncut: list[Step] = []  # of a whole run, those that no epoch has yet
         self._cutter = EpochCutter()
-        self._epochs: list[Pass] = []
-        self._after_last_update_s = 0.0
+        self._n_epochs = 0
+        self._last_length: int | None = None  # of the latest epoch, in steps
+        self._after_last_update_s: float | None = None  # known once the script has ended by itself
+        self._is_evaluation_cut = False
 
     def take(self, reports: Iterable[Report]) -> None:
         for report in reports:
@@ -54,9 +59,18 @@ class Following:
                 if report["pid"] == self._pid:
                     self._take_own(report)
 
-    def close(self) -> None:
+    def close(self, *, succeeded: bool = False) -> None:
         """The script has ended, so its last step is whole."""
         self._add(self._grouping.finish())
+        if succeeded and self._after_last_update_s is None:  # a forked process ends without a last report
+            self._after_last_update_s = 0.0
+
+    def abridged(self) -> "Following":
+        """A copy that is quick to save, with only the steps that it needs to go on cutting epochs."""
+        short = copy.copy(self)
+        short._warm = deque(list(self._warm)[-LIVE_STEPS:], maxlen=KEPT_STEPS)
+        short._warming = self._warming[-LIVE_STEPS:]
+        return short
 
     @property
     def has_enough(self) -> bool:
@@ -92,17 +106,23 @@ class Following:
         """The epochs of a whole run that have ended since the last call."""
         loader, longest = found.epochs_loader, found.longest_epoch
         uncut, self._uncut = self._uncut, []
-        known = len(self._epochs)
-        self._epochs += [ended for step in uncut for ended in self._cutter.add(step, found.usual_step, loader, longest)]
-        # A last epoch that was left early would pass for a fast one. One step less is a dropped remainder.
-        last, length = self._cutter.current, self._epochs[-1].steps if self._epochs else found.steps_per_epoch
-        if at_end and length and last.steps >= max(1, length - 1):
-            self._epochs.append(last._replace(eval_s=last.eval_s + self._after_last_update_s))
+        passes = [ended for step in uncut for ended in self._cutter.add(step, found.usual_step, loader, longest)]
+        if passes:
+            self._last_length = passes[-1].steps
+        if at_end and (last := self._last_pass(found)):
+            passes.append(last)
+            self._is_evaluation_cut = self._after_last_update_s is None
+        first, self._n_epochs = self._n_epochs + 1, self._n_epochs + len(passes)
         return [
             Epoch(epoch=number, train_s=ended.train_s, eval_s=ended.eval_s)
-            for number, ended in enumerate(self._epochs[known:], start=known + 1)
+            for number, ended in enumerate(passes, start=first)
             if ended.train_s > 0
         ]
+
+    @property
+    def unevaluated_epoch(self) -> int | None:
+        """The last epoch, if the script was stopped before its evaluation was timed."""
+        return self._n_epochs if self._is_evaluation_cut else None
 
     def progress(self, found: Findings | None) -> Progress:
         if not self.is_warm:
@@ -114,7 +134,7 @@ class Following:
         length = found.steps_per_epoch if found else None
         if not length:
             return Progress(epoch=1, step=self.n_steps, activity=f"Step {self.n_steps:,}")
-        number, (step, train_s, _) = len(self._epochs) + 1, self._cutter.current
+        number, (step, train_s, _) = self._n_epochs + 1, self._cutter.current
         activity = f"Epoch {number:,}, step {step:,} of {length:,}"
         return Progress(epoch=number, step=step, steps=length, elapsed_s=train_s, activity=activity)
 
@@ -125,6 +145,18 @@ class Following:
     def _split(self) -> list[Step]:
         """The first such step is left out: the loader ran ahead while the GPU caught up."""
         return steps.like_most(self._synchronized[1:])
+
+    def _last_pass(self, found: Findings) -> Pass | None:
+        """The epoch that was under way, if it is whole. One that was left early would pass for a fast one."""
+        last, length, after_s = (
+            self._cutter.current,
+            self._last_length or found.steps_per_epoch,
+            self._after_last_update_s,
+        )
+        spare = 0 if after_s is None else 1  # in a script that ended by itself, one step less is a dropped remainder
+        if not length or last.steps < max(1, length - spare):
+            return None
+        return last._replace(eval_s=last.eval_s + (after_s or 0))
 
     def _take_own(self, report: Report) -> None:
         if report["kind"] == "facts":
@@ -137,7 +169,7 @@ class Following:
 
     def _add(self, ended: list[Step]) -> None:
         for step in ended:
-            self.n_steps += 1
+            self.n_steps += step.count
             if self.script.whole:
                 self._uncut.append(step)
             if step.synchronized:

@@ -3,27 +3,26 @@
 import time
 from pathlib import Path
 
-from mlhw import __version__, paths, units
+from mlhw import paths
 from mlhw.engine import memory
 from mlhw.engine.clock import PhaseClock
-from mlhw.engine.script import failures
-from mlhw.engine.script.environment import device_of, environment_for
+from mlhw.engine.script import failures, salvage
+from mlhw.engine.script.environment import environment_for
 from mlhw.engine.script.findings import Findings
-from mlhw.engine.script.following import Following
+from mlhw.engine.script.following import LIVE_STEPS, Following
 from mlhw.engine.script.inside import channel
 from mlhw.engine.script.process import ScriptProcess
-from mlhw.errors import InputError
+from mlhw.engine.script.records import notices_of, records_of
 from mlhw.events import Ended, EventWriter
 from mlhw.machine import snapshot
 from mlhw.machine.exit_status import was_killed
-from mlhw.results import Notice, Progress, Setup
+from mlhw.results import Notice, Progress
 from mlhw.spec import Record, RunSpec
 from mlhw.workloads.fingerprints import script_fingerprint
 
 # Seldom, since a script may keep every core busy, and all its threads then wait for the one that we hold up.
 _POLL_S = 1.0
 _FIGURES_EVERY_S = 5.0
-_LIVE_STEPS = 200  # more would take the engine CPU time that the script needs
 _FILES_NAMED = 3
 _WATCHER = "mlhw.engine.script.inside.watching.hooks"
 
@@ -35,10 +34,11 @@ def measure(spec: RunSpec, log: EventWriter, clock: PhaseClock) -> Ended:
     with ScriptProcess(
         script,
         plugin=_WATCHER,
-        settings={"cpu_only": spec.device == "cpu"},
+        settings={"cpu_only": spec.device == "cpu", "whole": script.whole, "steps_per_epoch": script.steps_per_epoch},
         environment=environment_for(spec, run_id),
         output=paths.output_path(run_id),
         protect=not script.whole,
+        run_id=run_id if script.whole else "",
     ) as process:
         log.write(_what_becomes_of_files(process))  # now, so that a run that is cancelled says so too
         return _Measurement(spec, process, log, clock).run()
@@ -61,7 +61,7 @@ class _Measurement:
         following, whole = self._following, self._script.whole
         while True:
             status = self._process.status()  # before reading, so that we miss nothing that it sent before it ended
-            following.take(self._process.reports())
+            following.take(self._process.reports.read_new())
             if following.is_training and self._clock.current == "startup":
                 self._clock.enter("training")
             is_timed = following.is_warm if whole else following.has_enough
@@ -71,8 +71,9 @@ class _Measurement:
             self._ask_for_split(is_timed and following.lacks_split)
             if time.monotonic() >= self._figures_due or (whole and following.is_warm and not self._found):
                 self._log_progress()
-            elif self._found:  # at once, since a kill would lose an epoch that waited for the next figures
-                self._log_epochs(self._found)
+                self._leave_bookmark()
+            elif self._found and self._log_epochs(self._found):
+                self._leave_bookmark()
             time.sleep(_POLL_S if following.is_warm else _POLL_S / 5)
 
     def _ask_for_split(self, wanted: bool) -> None:
@@ -82,6 +83,10 @@ class _Measurement:
         else:
             request.unlink(missing_ok=True)
 
+    def _leave_bookmark(self) -> None:
+        if self._script.whole:
+            salvage.leave_bookmark(self._process.scratch, self._following, self._process.reports.offset)
+
     def _log_progress(self) -> None:
         """Log the figures so far. A script that neither steps nor prints logs nothing, and so is seen to stall."""
         following, now = self._following, time.monotonic()
@@ -89,45 +94,34 @@ class _Measurement:
         before, self._signs_of_life = self._signs_of_life, (following.n_steps, self._process.output_bytes())
         if before == self._signs_of_life:
             return
-        found = following.findings(_LIVE_STEPS) if following.is_warm else None
+        found = following.findings(LIVE_STEPS) if following.is_warm else None
         if found:
             self._log_findings(found)
         starting = Progress(activity=f"Starting {Path(self._script.name).name}")
         self._log.write(following.progress(found) if following.is_training else starting)
 
     def _log_findings(self, found: Findings, *, at_end: bool = False) -> None:
-        facts = found.facts
-        device = device_of(self._spec, facts["device"])
-        if device.partition(":")[0] not in ("cpu", "cuda", "mps"):
-            raise InputError(f"The script trains on {device}, and mlhw can time only cpu, cuda and mps.")
-        machine = self._machine.but(versions={"mlhw": __version__, **facts["versions"]})
-        setup = Setup(
-            device_name=facts["device_name"] or snapshot.cpu_model(),
-            threads=facts["threads"],
-            precision=facts["precision"],
-            options=found.options,
-            loader_workers=found.loader["workers"] if found.loader else None,
-            n_parameters=facts["n_parameters"],
-            model_fingerprint=self._fingerprint,
-        )
-        for record in (machine, setup, found.record(device)):
+        for record in records_of(found, self._spec, self._machine, self._fingerprint):
             if self._logged.get(type(record)) != record:
                 self._logged[type(record)] = record
                 self._log.write(record)
         self._found = found
         self._log_epochs(found, at_end=at_end)
 
-    def _log_epochs(self, found: Findings, *, at_end: bool = False) -> None:
-        for epoch in self._following.new_epochs(found, at_end=at_end):
+    def _log_epochs(self, found: Findings, *, at_end: bool = False) -> bool:
+        """Returns whether any had ended."""
+        epochs = self._following.new_epochs(found, at_end=at_end)
+        for epoch in epochs:
             self._clock.skip(epoch.train_s + epoch.eval_s)
             self._log.write(epoch)
+        return bool(epochs)
 
     def _end(self, *, is_done: bool) -> Ended:
         following, process = self._following, self._process
         status = process.status()
         ending = Ended(status="succeeded")
         if not is_done:
-            following.close()
+            following.close(succeeded=status == 0)
         found = following.findings()
         if found is None or (status and not is_done):
             error = failures.crash(process) if found else failures.why_no_step(process, following.torch)
@@ -138,21 +132,9 @@ class _Measurement:
         process.stop()
         if found:
             self._log_findings(found, at_end=True)
-            self._log.write(*found.notices(), *self._caveats(found, is_done=is_done))
+            self._log.write(*notices_of(found, following, self._spec, is_done=is_done))
         self._log.write(*_discarded_files(process))
         return ending.but(**{name: following.facts.get(name) for name in ("peak_ram_mib", "peak_gpu_mib")})
-
-    def _caveats(self, found: Findings, *, is_done: bool) -> list[Notice]:
-        notices = []
-        if not is_done and not (self._script.whole and self._following.is_warm):
-            taken = units.counted(self._following.n_steps, "step")
-            text = f"The script ended after {taken}, so its last {len(found.timed):,} gave the step's time."
-            warning = "" if self._following.is_warm else " That may include warm-up."
-            notices.append(Notice(code="few_steps", text=text + warning))
-        if self._spec.device != "cpu" and found.facts["device"] == "cpu":
-            text = f"The script could see {self._spec.device}, but trained on the CPU. Check its own arguments."
-            notices.append(Notice(code="device_unused", text=text))
-        return notices
 
 
 def _what_becomes_of_files(process: ScriptProcess) -> Notice:

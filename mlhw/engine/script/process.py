@@ -14,6 +14,7 @@ from mlhw.engine.script import landlock
 from mlhw.engine.script.free_folders import compiler_cache, free_folders
 from mlhw.engine.script.inside import channel
 from mlhw.engine.script.inside.files.overlay import CHANGED
+from mlhw.engine.script.reports import ReportReader
 from mlhw.errors import InputError
 from mlhw.machine.processes import LAST_LINES, kill_tree, last_lines
 from mlhw.machine.scratch import scratch_folder
@@ -30,6 +31,7 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
     """A running script. In each of its Python processes, `plugin.install(settings)` is called once torch is imported.
 
     With `protect`, what it writes goes to a scratch folder, which is deleted at the end. Its output goes to `output`.
+    With a `run_id`, its reports can be found after this process was killed.
     """
 
     def __init__(
@@ -41,19 +43,19 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
         environment: Mapping[str, str],
         output: Path | None = None,
         protect: bool = True,
+        run_id: str = "",
     ) -> None:
         self.script = script
         self.enforced = False  # whether the kernel, too, keeps it from writing to the user's files
-        self._unfinished = b""
         self._folder = os.path.realpath(script.folder or ".")
         if not Path(self._folder).is_dir():
             raise InputError(f"The script's folder {script.folder} does not exist on this machine.")
         with ExitStack() as stack:
-            self.scratch = stack.enter_context(scratch_folder())
+            self.scratch = stack.enter_context(scratch_folder(run_id))
             if os.getsid(0) == os.getpid():  # as in an engine, whose session holds only what it started
                 guard = stack.enter_context(subprocess.Popen(_GUARD, stdin=subprocess.PIPE))
                 stack.callback(guard.kill)
-            self._reports = stack.enter_context((self.scratch / channel.REPORTS).open("w+b"))
+            self.reports = ReportReader(stack.enter_context((self.scratch / channel.REPORTS).open("w+b")))
             self._output_path = output or self.scratch / "output.txt"
             self._output_path.parent.mkdir(parents=True, exist_ok=True)
             self._output = stack.enter_context(self._output_path.open("ab"))
@@ -81,15 +83,6 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
     def status(self) -> int | None:
         """Its exit status, or minus the signal that ended it. None while it runs."""
         return self._process.poll()
-
-    def reports(self) -> list[dict[str, Any]]:
-        """What its processes have sent since the last call. Each report has a `kind` and a `pid`."""
-        *lines, self._unfinished = (self._unfinished + self._reports.read()).split(b"\n")
-        found = []
-        for line in lines:
-            with suppress(ValueError):  # cut short by a full disk
-                found.append(json.loads(line))
-        return found
 
     def written_files(self) -> list[str]:
         """The names of the files that it has written, as far as they went to the scratch folder."""

@@ -40,6 +40,7 @@ class Step:
     passes: int = 0  # backward passes for the optimizer with the fewest, so the batches that were accumulated
     input: Mapping[str, Any] | None = None  # the first that a model was given
     synchronized: bool = False
+    count: int = 1  # the steps that it stands for: more in the first of a script that updates by hand
 
     def add(self, update: Mapping[str, Any]) -> None:
         for key, times_s in update.get("starts", {}).items():
@@ -55,6 +56,7 @@ class Step:
             self.samples[key] += samples
         self.passes = min(filter(None, (self.passes, update.get("passes"))), default=0)
         self.input = self.input or update.get("input")
+        self.count = update.get("count", self.count)
         self.synchronized |= update["synchronized"]
 
 

@@ -63,7 +63,7 @@ def _attempt(script: Script, time_limit_s: float, **settings: Any) -> _Attempt:
             if os.getppid() != _ASKER:
                 raise SystemExit
             has_ended = process.status() is not None
-            news = process.reports()
+            news = process.reports.read_new()
             attempt.reports += news
             if any(report["kind"] in ("step", "trace") for report in news):
                 limit_s = min(time_limit_s, _AFTER_A_TRACE_S) if attempt.of_kind("facts") else time_limit_s

@@ -23,19 +23,19 @@ EXPECTED = {
     "scaler": (12, 8, 12, 103, ("AdamW",)),
     "gan": (10, 16, None, 25, ("RMSprop", "Adam")),
     "checkpointing": (13, 8, 13, 103, ("Adam",)),
-    "by_hand": (10, 16, 12, 18, ()),  # the first two steps show how often it updates
+    "by_hand": (12, 16, 12, 18, ()),
     "time_first": (8, 5, None, 93, ("Adam",)),
     "padded": (10, 4, 10, 103, ("Adam",)),
     "second_loader": (13, 8, 13, 103, ("Adam",)),
     "step_that_raises": (13, 8, 13, 103, ("Adam",)),
-    "own_gradients": (11, 8, 13, 103, ()),
+    "own_gradients": (13, 8, 13, 103, ()),
     "closure": (8, 100, None, 103, ("LBFGS",)),
     "teacher": (13, 8, 13, 124, ("SGD",)),
     "evaluation_before_backward": (20, 100, None, 124, ("SGD",)),
     "full_collection": (13, 8, 13, 103, ("Adam",)),  # which itself checks that only the first step has one
     "compiled_model": (12, 8, 12, 103, ("Adam",)),
     "compiled_in_place": (12, 8, 12, 103, ("Adam",)),
-    "compiled_step": (10, 8, 12, 103, ()),  # compiled code calls no hook of the optimizer's
+    "compiled_step": (12, 8, 12, 103, ()),  # compiled code calls no hook of the optimizer's
     "accelerate": (12, 16, 12, 103, ("AdamW",)),
     "trainer": (12, 8, 12, 103, ("AdamW",)),
     "lightning": (26, 8, 13, 103, ("Adam",)),
@@ -47,11 +47,12 @@ def run_loops(folder):
     """Each loop's reports, with those of its loader's workers."""
     script = Script(path=str(LOOPS), args=(*EXPECTED, *OTHERS), folder=str(folder))
     plugin = "mlhw.engine.script.inside.watching.hooks"
-    with ScriptProcess(script, plugin=plugin, settings={"cpu_only": True}, environment=os.environ) as process:
+    settings = {"cpu_only": True, "whole": True, "steps_per_epoch": None}
+    with ScriptProcess(script, plugin=plugin, settings=settings, environment=os.environ) as process:
         until(lambda: process.status() is not None, timeout_s=500)
         assert process.status() == 0, process.last_lines()
         by_loop, current = {}, []
-        for report in process.reports():
+        for report in process.reports.read_new():
             if report["kind"] == "loop":
                 current = by_loop[report["name"]] = []
             current.append(report)

@@ -149,9 +149,28 @@ def test_an_epoch_that_was_left_early_is_not_passed_off_as_a_fast_one():
     assert epochs_of([*begun, *[update()] * 3, *begun], loader={"batches": 5}) == [(5, 0)]
 
 
+@pytest.mark.parametrize(("last_steps", "epochs", "unevaluated"), [(4, 1, None), (5, 2, 2)])
+def test_a_killed_scripts_last_epoch_counts_only_with_all_its_steps(last_steps, epochs, unevaluated):
+    epoch = [update(starts={"rows": [0, 0]}), *[update()] * 4]
+    following = follow(epoch + epoch[:last_steps], loader={"batches": 5}, whole=True)
+    assert [one.train_s for one in following.new_epochs(following.findings(), at_end=True)] == [5] * epochs
+    assert following.unevaluated_epoch == unevaluated
+
+
+def test_a_script_that_succeeds_without_a_last_report_was_not_stopped():
+    following = follow([update(starts={"rows": [0, 0]}), *[update()] * 3], loader={"batches": 5}, whole=True)
+    following.close(succeeded=True)
+    assert (len(following.new_epochs(following.findings(), at_end=True)), following.unevaluated_epoch) == (1, None)
+
+
 def test_without_a_loader_epochs_are_cut_only_at_a_stated_length():
     assert epochs_of([update(samples=0)] * 8) == []
     assert epochs_of([update(samples=0)] * 8, steps_per_epoch=4) == [(4, 0), (4, 7)]
+
+
+def test_the_first_updates_by_hand_count_each_though_they_are_reported_as_one():
+    updates = [update(3, samples=0, count=3), *[update(samples=0)] * 5]
+    assert epochs_of(updates, steps_per_epoch=4) == [(4, 0), (4, 7)]
 
 
 BEGINS = {"starts": {"rows": [0, 0]}}

@@ -72,3 +72,23 @@ def test_each_part_waits_only_while_the_engine_asks_for_it(gpu, tmp_path):
     assert gpu.waits - before == 3  # before forward, and after forward and backward
     stopwatch.flush()
     assert [report["synchronized"] for report in gpu.sent] == [False, True, False]
+
+
+def test_an_epochs_last_step_is_sent_during_the_evaluation_once_the_gpu_has_caught_up(gpu):
+    stopwatch = Stopwatch()
+    take_step(stopwatch, gpu, 10)
+    stopwatch.hurry()
+    assert gpu.sent == []
+    gpu.done_ms = gpu.queued_ms
+    stopwatch.switch("evaluation")
+    assert (len(gpu.sent), gpu.waits) == (1, 0)
+
+
+def test_no_event_is_asked_about_while_the_script_records_a_graph(gpu, monkeypatch):
+    stopwatch = Stopwatch()
+    take_step(stopwatch, gpu, 10)
+    gpu.done_ms = gpu.queued_ms
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    stopwatch.hurry()
+    take_step(stopwatch, gpu, 10)
+    assert gpu.sent == []

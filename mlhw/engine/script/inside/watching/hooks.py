@@ -38,6 +38,8 @@ _is_compiling = getattr(torch.compiler, "is_compiling", torch._utils.is_compilin
 def install(settings: dict[str, Any]) -> None:
     if settings["cpu_only"] and torch.backends.mps.is_built():  # an environment variable hides the other GPUs
         torch._C._mps_is_available = lambda: False
+    if settings["whole"]:
+        _watcher.report_epochs_at_once(settings["steps_per_epoch"])
     modules._global_forward_pre_hooks[_HOOK] = _before_forward
     warnings.filterwarnings("ignore", message=r"Using `torch\.compile\(module\)` when there are global hooks")
     register_optimizer_step_pre_hook(_before_step)

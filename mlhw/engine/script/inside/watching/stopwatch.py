@@ -26,7 +26,7 @@ class Stopwatch:
         self.began = perf_counter()
         self._marks: list[_Mark] = [(self.part, self.began)]
         self._device, self._kind = torch.device("cpu"), "cpu"
-        self._waits = False
+        self._waits = self._hurries = False
         self._send_due = 0.0
         self._event: Any = None
         self._pending: deque[tuple[Any, Any, dict[str, Any], list[_Mark]]] = deque()
@@ -35,6 +35,8 @@ class Stopwatch:
         """End the current part, and begin another."""
         if self._waits:
             self._synchronize()
+        if self._hurries:
+            self._send_finished()
         self.part = part
         self._marks.append((part, perf_counter()))
 
@@ -42,8 +44,8 @@ class Stopwatch:
         """End the stretch, and have `report` sent with its times."""
         if device is not self._device:
             self._device, self._kind = device, device.type  # which PyTorch spells out anew each time, slowly
-        if self._kind == "cuda" and torch.cuda.is_current_stream_capturing():
-            return  # asking about an event would spoil the script's CUDA graph
+        if self._is_capturing():
+            return
         if self._kind == "mps":  # its queue is waited for once an update, since its events are not dependable
             self._synchronize()
         self.switch("between")
@@ -54,6 +56,7 @@ class Stopwatch:
         if self._kind == "cuda":
             self._event = torch.cuda.Event(enable_timing=True)
             self._event.record(torch.cuda.current_stream(device))
+        self._hurries = False
         self._pending.append((before, self._event, report, marks))
         if self._waits or now >= self._send_due:
             self._send_due = now + _SEND_EVERY_S
@@ -68,7 +71,14 @@ class Stopwatch:
             self._synchronize()
             self._send_finished()
 
+    def hurry(self) -> None:
+        """Send the stretches so far as soon as the device has got through them, without waiting for it."""
+        self._hurries = True
+        self._send_finished()
+
     def _send_finished(self) -> None:
+        if self._is_capturing():
+            return
         finished = []
         while self._pending and (self._pending[0][1] is None or self._pending[0][1].query()):
             start, end, report, marks = self._pending.popleft()
@@ -76,8 +86,14 @@ class Stopwatch:
                 report["seconds"] = start.elapsed_time(end) / 1000
             report["parts_us"] = _parts_us(marks)
             finished.append(report)
+        if not self._pending:
+            self._hurries = False
         if finished:
             channel.send("updates", updates=finished)
+
+    def _is_capturing(self) -> bool:
+        """Whether the script records a CUDA graph, which asking about an event would spoil."""
+        return self._kind == "cuda" and torch.cuda.is_current_stream_capturing()
 
     def _synchronize(self) -> None:
         if self._kind == "cuda":

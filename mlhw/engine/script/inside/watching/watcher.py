@@ -58,6 +58,10 @@ class Watcher:
         self._backward_ended = 0.0
         self._updates = self._updates_started = self._graphs = 0
         self._facts_due = 0.0
+        self._reports_epochs = False
+        self._steps_per_epoch: int | None = None
+        self._counted = 0  # the updates, with those by hand that one report stood for
+        self._drawn: dict[str, int] = {}  # by loader, the batches of its latest pass
 
     @property
     def sees_no_optimizer(self) -> bool:
@@ -67,6 +71,10 @@ class Watcher:
     def ignores_modules(self) -> bool:
         """Whether the modules that are called from now until backward would tell nothing new."""
         return self._awaits_backward and not self._looks_for_models
+
+    def report_epochs_at_once(self, steps_per_epoch: int | None) -> None:
+        """Send the updates wherever an epoch may end, so that a kill loses none that has."""
+        self._reports_epochs, self._steps_per_epoch = True, steps_per_epoch
 
     def knows(self, model: nn.Module) -> bool:
         return model.__hash__ is not None and model in self._seen
@@ -86,6 +94,8 @@ class Watcher:
         began = self.stopwatch.began
         times_s = [round(max(0.0, moment - began), 7) for moment in (self._backward_ended, perf_counter())]
         self._stretch.setdefault("starts", {})[about["key"]] = times_s
+        if self._drawn.pop(about["key"], 0) != 1:  # some scripts start a loader anew for each batch
+            self._epoch_may_end()
         return about
 
     def load(self, fetch: Callable[[], Any]) -> Any:
@@ -96,6 +106,9 @@ class Watcher:
             self.stopwatch.switch("load")
         try:
             return fetch()
+        except StopIteration:
+            self._epoch_may_end()
+            raise
         finally:
             if is_timed:
                 self.stopwatch.switch("forward" if before == "forward" else "loaded")
@@ -104,6 +117,7 @@ class Watcher:
         fetched = self._stretch.setdefault("fetched", {}).setdefault(loader, [0, 0])
         fetched[0] += 1
         fetched[1] += samples
+        self._drawn[loader] = self._drawn.get(loader, 0) + 1
 
     def forward(self, model: nn.Module, args: Any) -> bool:
         """A module is called from the script's own code. Returns whether it is a model, whose inside can be ignored."""
@@ -158,8 +172,10 @@ class Watcher:
         self._backward_ended = perf_counter()
         # An optimizer such as L-BFGS goes over one batch several times.
         self._stretch["passes"] = 1 if in_closure else self._stretch.get("passes", 0) + 1
-        if self._manual and self._manual.follows:
-            self.facts.add_weights(self._manual.weights if not self._updates else ())
+        if self._manual and self._manual.follows and not in_closure:
+            if not self._updates:
+                self.facts.add_weights(self._manual.weights)
+                self._stretch["count"] = self._manual.count
             self._report_update("by hand")
         return result
 
@@ -224,6 +240,10 @@ class Watcher:
         self.stopwatch = Stopwatch()
         channel.send("training")
 
+    def _epoch_may_end(self) -> None:
+        if self._reports_epochs and threading.get_ident() == self._thread:
+            self.stopwatch.hurry()
+
     def _count(self, what: str) -> None:
         self._stretch[what] = self._stretch.get(what, 0) + 1
 
@@ -258,3 +278,6 @@ class Watcher:
             self._facts_due = perf_counter() + _FACTS_EVERY_S
             channel.send("facts", **self.facts.report())
         self.stopwatch.lap(stretch, self.facts.device)
+        self._counted += stretch.get("count", 1)
+        if self._steps_per_epoch and self._counted % self._steps_per_epoch == 0:
+            self._epoch_may_end()

@@ -52,6 +52,12 @@ class ManualUpdates:
         first, second = self._changed_at
         return (self._passes + 1 - second) % (second - first) == 0
 
+    @property
+    def count(self) -> int:
+        """The updates so far, with the one that follows. The first few are known to be such only afterwards."""
+        first, second = self._changed_at
+        return self._passes // (second - first)
+
     def _sample(self) -> list[torch.Tensor]:
         # A subclass, such as a shard of FSDP's, may hold no values just now.
         plain = [weight for weight in self.weights if type(weight) in (torch.Tensor, torch.nn.Parameter)]

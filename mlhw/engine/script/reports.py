@@ -1,0 +1,27 @@
+"""Read what a script's processes report, from the file that they append to."""
+
+import json
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+
+class ReportReader:
+    """Reads on from where the file stands."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._unfinished = b""
+
+    @property
+    def offset(self) -> int:
+        """Where the first report begins that has yet to be read."""
+        return self._file.tell() - len(self._unfinished)
+
+    def read_new(self) -> list[dict[str, Any]]:
+        """What has been sent since the last call. Each report has a `kind` and a `pid`."""
+        *lines, self._unfinished = (self._unfinished + self._file.read()).split(b"\n")
+        found = []
+        for line in lines:
+            with suppress(ValueError):  # cut short by a full disk
+                found.append(json.loads(line))
+        return found
