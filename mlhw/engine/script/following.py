@@ -148,11 +148,8 @@ class Following:
 
     def _last_pass(self, found: Findings) -> Pass | None:
         """The epoch that was under way, if it is whole. One that was left early would pass for a fast one."""
-        last, length, after_s = (
-            self._cutter.current,
-            self._last_length or found.steps_per_epoch,
-            self._after_last_update_s,
-        )
+        last, after_s = self._cutter.current, self._after_last_update_s
+        length = self._last_length or found.steps_per_epoch
         spare = 0 if after_s is None else 1  # in a script that ended by itself, one step less is a dropped remainder
         if not length or last.steps < max(1, length - spare):
             return None
