@@ -54,28 +54,29 @@ def as_git_url(source):
     return f"git+file://{source}"
 
 
-@pytest.mark.browser
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_an_install_trains_advises_and_serves(package, source, tmp_path, monkeypatch):
-    need(driving.CHROMIUM, "Chromium is not on PATH")
-    environment = tmp_path / "venv"
+def install(package, environment):
+    """Install into a new environment. Returns its folder of packages."""
     venv.create(environment, symlinks=True)
-    python, mlhw = environment / "bin" / "python", environment / "bin" / "mlhw"
     # The dependencies are borrowed, which saves gigabytes. A folder named in a .pth file brings no editable install.
     (packages,) = environment.glob("lib/*/site-packages")
     borrowed = [folder for folder in sys.path if folder.endswith("-packages")] or site.getsitepackages()
     (packages / "borrowed.pth").write_text("\n".join(borrowed))
-    call(
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--no-build-isolation",
-        "--ignore-installed",
-        package(source),
-    )
+    flags = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-compile")
+    call(environment / "bin" / "python", "-m", "pip", "install", *flags, package)
+    return packages
+
+
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.browser
+def test_an_install_trains_advises_and_serves(source, tmp_path, monkeypatch):
+    need(driving.CHROMIUM, "Chromium is not on PATH")
+    from_git = install(as_git_url(source), tmp_path / "from-git")
+    packages = install(as_wheel(source), tmp_path / "venv")
+    assert contents(from_git / "mlhw") == contents(packages / "mlhw")  # so what follows holds for both
+    python, mlhw = tmp_path / "venv" / "bin" / "python", tmp_path / "venv" / "bin" / "mlhw"
     shutil.rmtree(source)
     assert call(python, "-c", "import mlhw; print(mlhw.__file__)", cwd=tmp_path).startswith(str(packages))
 
