@@ -15,7 +15,7 @@ from mlhw.lab.exchange.logs.records import LoggedEpoch, LoggedRun, Remark, State
 from mlhw.lab.exchange.recorder import stated_spec
 from mlhw.results import Epoch, Machine, Notice, Pause, Run, Setup, Summary
 from mlhw.spec import MAX_NAME_CHARS, Optimizer, Precision, Record
-from mlhw.workloads.titles import UNKNOWN_DEVICE
+from mlhw.workloads.titles import UNKNOWN_DEVICE, device_title
 
 _CHOICES = {"optimizer": get_args(Optimizer), "precision": get_args(Precision)}
 _GPU = re.compile(r"gpu|cuda|nvidia|tesla|geforce|quadro|titan|[rg]tx|\b(?:[tlp]4|[ahvp]\d{2,3}g?|l40s?|k80)\b", re.I)
@@ -52,8 +52,11 @@ def build(logged: LoggedRun, source: str, stated: Stated, shared: Sequence[Remar
     while run_id in taken:  # two repeats may agree to the last digit
         run_id = digest_id(run_id)
     name = "" if run_name.isdecimal() else run_name
+    file_name = "TensorBoard log" if "tfevents" in source else Path(source).stem
     if not name and "device" in unstated:
-        name = "TensorBoard log" if "tfevents" in source else Path(source).stem
+        name = file_name
+    elif not name and {"model", "dataset"} <= set(unstated):
+        name = f"{file_name}, {device_title(spec.device, device_name)}"
     kept = list(dict.fromkeys(remark.text for remark in (*shared, *logged.remarks) if remark.kept))
     events: list[Record] = [
         Header(id=run_id, spec=spec, source=source, unstated=unstated),

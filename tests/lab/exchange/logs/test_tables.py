@@ -207,3 +207,16 @@ def test_timms_accuracy_under_one_per_cent_is_a_percentage(read):
 def test_a_table_keeps_the_id_that_earlier_versions_gave_it():
     text = b"epoch,train_s,loss,accuracy,device,batch_size\n1,2.5,0.9,0.81,cpu,64\n2,2.0,0.5,0.9,cpu,64\n"
     assert import_file(text).imported == ("wfjwmptnud",)
+
+
+@pytest.mark.parametrize(
+    ("stated", "title"),
+    [
+        ({}, "maría"),
+        ({"device": "RTX 3080"}, "maría, RTX 3080"),
+        ({"device": "RTX 3080", "model": "mlp", "dataset": "digits"}, "MLP on Digits, RTX 3080"),
+    ],
+)
+def test_a_log_that_does_not_name_its_job_goes_by_its_file(read, stated, title):
+    (run,) = read(timed("train_s", [3, 2, 2]), name="maría.csv", **stated)
+    assert run.title == title
