@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from mlhw import paths
 
 LOCK = "engine.lock"  # the script's processes know it by this name too
 _KEPT_S = 24 * 3600  # the folder of a run waits that long for someone to read its last reports
 _RUN = "run-"
-_OPENING_S = 60  # an empty lock file that is younger may be about to be locked
+_OPENING_S = 60  # a younger folder that is not locked may be about to be
 
 
 @contextmanager
@@ -33,22 +35,37 @@ def scratch_folder(run_id: str = "") -> Iterator[Path]:
 
 
 def folders_of(run_id: str) -> list[Path]:
-    """This user's scratch folders of a run. Anyone can make a folder of that name, so its owner is checked."""
+    return _own_folders(f"{_RUN}{run_id}-*")
+
+
+def remove_abandoned() -> None:
+    """Delete this user's scratch folders whose process has died. They may hold gigabytes of checkpoints."""
+    for folder in _own_folders("*"):
+        with suppress(OSError):
+            if _is_abandoned(folder):
+                shutil.rmtree(folder)
+
+
+def _own_folders(pattern: str) -> list[Path]:
+    """This user's scratch folders. Anyone can make a folder of such a name, so its owner is checked."""
     found = []
-    for folder in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix('*')}{_RUN}{run_id}-*"):
+    for folder in Path(tempfile.gettempdir()).glob(paths.scratch_prefix("*") + pattern):
         with suppress(OSError):
             if folder.lstat().st_uid == os.getuid():
                 found.append(folder)
     return found
 
 
-def remove_abandoned() -> None:
-    """Delete this user's scratch folders whose process has died. They may hold gigabytes of checkpoints."""
-    for lock in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix('*')}*/{LOCK}"):
-        with suppress(OSError), lock.open("rb") as file:
-            if _RUN in lock.parent.name and time.time() - lock.parent.stat().st_mtime < _KEPT_S:
-                continue
-            about = os.fstat(file.fileno())
-            if about.st_uid == os.getuid() and (about.st_size or time.time() - about.st_mtime > _OPENING_S):
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                shutil.rmtree(lock.parent)
+def _is_abandoned(folder: Path) -> bool:
+    age_s = time.time() - folder.stat().st_mtime
+    if _RUN in folder.name and age_s < _KEPT_S:
+        return False
+    lock = folder / LOCK
+    if not (lock.exists() and lock.stat().st_size):  # it is being made or deleted, or was when its process died
+        return age_s > _OPENING_S or not any(folder.name.startswith(paths.scratch_prefix(pid)) for pid in psutil.pids())
+    with lock.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True

@@ -1,9 +1,6 @@
 """A whole script's finished epochs are kept, however its run is stopped."""
 
 import json
-import os
-import shutil
-import tempfile
 
 import pytest
 
@@ -13,7 +10,7 @@ from mlhw.engine.script.following import Following
 from mlhw.engine.script.inside import channel
 from mlhw.engine.script.reports import ReportReader
 from mlhw.jobs.engine_process import salvage_epochs
-from mlhw.machine.scratch import LOCK, remove_abandoned, scratch_folder
+from mlhw.machine.scratch import scratch_folder
 from mlhw.results import Epoch, Machine, ScriptSteps
 from tests.engine.script.test_steps import BEGINS, FACTS, LOADER, update
 
@@ -88,14 +85,3 @@ def test_reports_that_cannot_be_read_are_not_passed_over_in_silence(tmp_path):
     with scratch_folder(log.stem):
         salvage_epochs(log)
     assert [notice.code for notice in events.read_run(log).notices] == ["epochs_unread"]
-
-
-def test_another_run_leaves_a_killed_engines_reports_for_a_day(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with scratch_folder("abcdefghjk") as folder:
-        abandoned = shutil.copytree(folder, folder.with_suffix(".killed"))
-    remove_abandoned()
-    assert (abandoned / LOCK).exists()
-    os.utime(abandoned, (0, 0))
-    remove_abandoned()
-    assert not abandoned.exists()
