@@ -129,7 +129,7 @@ def convolution(dims: Sequence[int], layout: str, vector_floats: int) -> Load:
             # Past 3×3, or on a smaller map, oneDNN has no kernel for the weights' gradient, and takes each plane apart.
             load = Load("depthwise_wide", moved, flops, weight_bytes * batch if gradients else 0, batch * outputs)
     elif groups > 1:
-        half = vector_floats // 2
+        half = max(1, vector_floats // 2)
         load = Load(
             "grouped", moved, taps * groups * round_up(width_in, half) * round_up(width_out, half), weight_bytes
         )

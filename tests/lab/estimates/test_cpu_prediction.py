@@ -74,6 +74,18 @@ def test_an_operator_of_any_shape_has_a_price(name, dims):
         assert all(load.kind in RATES.costs_s for load, _ in loads.loads_of(op, 2, 16, channels_last=True))
 
 
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+@pytest.mark.parametrize(
+    ("inputs", "groups", "size"), [(3, 1, 3), (24, 1, 1), (24, 1, 3), (24, 4, 3), (24, 24, 3), (24, 24, 7)]
+)
+def test_a_step_is_predicted_for_every_kind_of_convolution_under_both_presets(kind, inputs, groups, size):
+    def network():
+        return nn.Sequential(kind(inputs, 24, size, groups=groups), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+    profile, job = traced(network, inputs, 8, 8), Job(model="test")
+    assert 0 < step_s(profile, job.but(**TUNED)) <= step_s(profile, job)
+
+
 @pytest.mark.parametrize("kind", [nn.GRU, nn.RNN])
 @pytest.mark.parametrize("options", [{}, {"num_layers": 2}, {"num_layers": 2, "bidirectional": True}])
 def test_an_unfused_recurrent_layer_has_the_arithmetic_that_torch_counts(kind, options):
