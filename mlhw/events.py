@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -177,6 +177,13 @@ def append(path: Path, *events: Record) -> None:
         writer.write(*events)
 
 
+def whole_lines(file: BinaryIO) -> list[bytes]:
+    """The lines from where a growing file stands. It is left before a line that has yet to be finished."""
+    *lines, unfinished = file.read().split(b"\n")
+    file.seek(-len(unfinished), os.SEEK_CUR)
+    return lines
+
+
 class EventReader:
     """Reads what is new in a growing log. It skips a line that a crash cut short, and keeps those around it."""
 
@@ -187,8 +194,8 @@ class EventReader:
     def read_new(self) -> list[Record]:
         with self.path.open("rb") as file:
             file.seek(self._offset)
-            *lines, unfinished = file.read().split(b"\n")
-            self._offset = file.tell() - len(unfinished)
+            lines = whole_lines(file)
+            self._offset = file.tell()
         events = []
         for line in lines:
             try:

@@ -60,11 +60,6 @@ def environment_path(run_id: str) -> Path:
     return home() / "environments" / f"{run_id}.json"
 
 
-def scratch_prefix(pid: int | Literal["*"]) -> str:
-    """How the names begin of the temporary folders that take the writes of this process's scripts."""
-    return f"mlhw-script-{pid}-"
-
-
 def bundled(folder: Literal["app", "data"]) -> Path:
     """A shipped folder: inside the package when installed from a wheel, beside it in a checkout."""
     package = Path(__file__).resolve().parent

@@ -45,6 +45,11 @@ def shortened(text: str, most: int) -> str:
     return line if len(line) <= most else f"{line[:half]}…{line[-half:]}"
 
 
+def last_line(output: str) -> str:
+    """The last line that a program printed, which usually names its error."""
+    return output.strip().rpartition("\n")[2]
+
+
 def for_terminal(text: str) -> str:
     """Text without control characters, which could move the cursor or retitle the window."""
     return _CONTROL.sub("\ufffd", text)

@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
-from mlhw import events, paths
+from mlhw import events
+from mlhw.machine import nvidia, scratch
 from mlhw.machine.allotment import allowed_cpus
 from mlhw.machine.processes import tail
-from mlhw.machine.scratch import folders_of
 from mlhw.machine.snapshot import machine_name
 from mlhw.results import Notice
 
@@ -47,7 +47,7 @@ def own_context(*, with_folder: bool = False) -> dict[str, Any]:
 
 def salvage_epochs(log: Path) -> None:
     """If a whole script's engine was killed, have the epochs logged that it left in the script's reports."""
-    for folder in folders_of(log.stem):
+    for folder in scratch.folders_of(log.stem):
         try:
             subprocess.run([*_SALVAGE, log, folder], capture_output=True, timeout=_SALVAGE_S, check=True)
         except (OSError, subprocess.SubprocessError):  # the run must get its ending in any case
@@ -63,7 +63,7 @@ class EngineProcess:
         self.context = context or own_context()
         environment = {name: value for name, value in os.environ.items() if not name.startswith((*_CARRIED, *SECRETS))}
         environment |= {name: value for name, value in self.context["settings"].items() if name.startswith(_CARRIED)}
-        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the cards as NVML and nvidia-smi do
+        environment |= nvidia.NUMBERING
         folder = self.context.get("folder")
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `end`
         self._process = subprocess.Popen(
@@ -112,8 +112,7 @@ class EngineProcess:
         status = self._process.wait()
         if self._log:
             salvage_epochs(self._log)
-        for scratch in Path(tempfile.gettempdir()).glob(f"{paths.scratch_prefix(self.pid)}*"):
-            shutil.rmtree(scratch, ignore_errors=True)
+        scratch.remove_those_of(self.pid)
         assert self._process.stdin
         self._process.stdin.close()
         with self._output as output:

@@ -17,6 +17,7 @@ from mlhw.machine.devices import usable_devices
 from mlhw.machine.locks import home_lock, try_lock
 from mlhw.machine.processes import tail
 from mlhw.machine.snapshot import machine_name, snapshot
+from mlhw.safe_text import last_line
 from mlhw.store import database, location, queue, workers
 from mlhw.store.workers import Offer
 
@@ -110,8 +111,8 @@ def standby_wanted() -> bool:
 def _give_up(run_id: str) -> None:
     """Fail a run whose worker cannot start. It would otherwise wait for ever, with no word of why."""
     with _worker_log().open("a+b") as output:
-        last_line = tail(output, 500).rpartition("\n")[2]
-    error = f"Its worker could not start. The last line of {_worker_log()} is: {last_line}"
+        said = last_line(tail(output, 500))
+    error = f"Its worker could not start. The last line of {_worker_log()} is: {said}"
     if queue.fail_unclaimed(run_id, error):
         trouble.report(trouble.Trouble(error=error))
         logs.append(run_id, Ended(status="failed", error=error))

@@ -22,6 +22,7 @@ from mlhw.jobs.slurm.records import Job
 from mlhw.jobs.supervisor import CANCELLED
 from mlhw.machine.filesystems import on_network
 from mlhw.results import Run
+from mlhw.safe_text import last_line
 from mlhw.store import database, queue, runs
 
 LOGS_EVERY_S = 0.3
@@ -237,8 +238,8 @@ def _died(run: Run, job: Job, output: str) -> Ended:
     if run.started_at or run.notices:
         return Ended(status="interrupted", error=f"Slurm job {job.id} was killed, or its node went down.")
     if output:
-        last_line = output.rpartition("\n")[2]
-        return Ended(status="failed", error=f"Slurm job {job.id} could not start the run. It last said: {last_line}")
+        said = last_line(output)
+        return Ended(status="failed", error=f"Slurm job {job.id} could not start the run. It last said: {said}")
     return Ended(
         status="interrupted",
         error=f"Slurm job {job.id} ended before the run began, and wrote nothing. If nobody cancelled it, check that "

@@ -11,9 +11,10 @@ from mlhw.events import Ended, EventReader, EventWriter, advance, run_from
 from mlhw.jobs.engine_process import EngineProcess
 from mlhw.jobs.liveness import Silence, overtime
 from mlhw.machine.disturbance import judge
-from mlhw.machine.exit_status import was_killed
+from mlhw.machine.exit_status import SIGKILL_HINT, was_killed
 from mlhw.machine.telemetry import Sampler
 from mlhw.results import Run
+from mlhw.safe_text import last_line
 from mlhw.spec import Record
 
 CANCELLED = Ended(status="cancelled")
@@ -93,12 +94,11 @@ def _sample(run: Run, sampler: Sampler, writer: EventWriter) -> None:
 def _crash(status: int, output: str) -> Ended:
     """The ending of an engine that died without writing one."""
     if was_killed(status):
-        hint = " If nobody did that, the machine probably ran out of RAM." if -status == signal.SIGKILL else ""
+        hint = f" {SIGKILL_HINT}" if -status == signal.SIGKILL else ""
         error = f"The training process was ended by {signal.Signals(-status).name}.{hint}"
         return Ended(status="interrupted", error=error)
     if any(f"[Errno {number}]" in output for number in (errno.ENOSPC, errno.EDQUOT)):
         return Ended(status="failed", error="The disk is full, so the run could not write its log. Free some space.")
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    last_line = output.rpartition("\n")[2]
-    said = f" It last said: {last_line}" if last_line else ""
+    said = f" It last said: {last_line(output)}" if output else ""
     return Ended(status="failed", error=f"The training process {how}.{said}")

@@ -7,17 +7,19 @@ import tempfile
 import threading
 import time
 from base64 import b64decode
-from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import IO, Any
 
 from mlhw.errors import InputError
+from mlhw.machine.processes import tail
 from mlhw.predictor.job import Variant
 from mlhw.predictor.profiles import CpuRates, Subject
+from mlhw.safe_text import last_line
 from mlhw.spec import Script
 
 TIME_LIMIT_S = 300.0
+_MESSAGE_BYTES = 2**20  # an error that lists a model's weights is one long line
 _CLEAN_UP_S = 10.0
 
 
@@ -90,6 +92,4 @@ class Tracer(AbstractContextManager["Tracer"]):
             child.kill()
         child.wait()
         with self._messages:
-            self._messages.seek(0)
-            last = deque(filter(bytes.strip, self._messages), maxlen=1)
-        return b"".join(last).decode(errors="replace").strip()[:300]
+            return last_line(tail(self._messages, _MESSAGE_BYTES))[:300]

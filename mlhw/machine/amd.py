@@ -15,6 +15,7 @@ import psutil
 from mlhw import paths
 from mlhw.machine import torch_build
 from mlhw.results import Gpu
+from mlhw.safe_text import last_line
 
 UNVERIFIED = (
     "mlhw is unverified on AMD GPUs, and reads no telemetry from them. "
@@ -54,8 +55,8 @@ def _answer_for(key: str) -> Answer:
     except (OSError, subprocess.TimeoutExpired):
         return Answer(failure="it did not answer")
     if done.returncode:
-        return Answer(failure=_last_line(done.stderr)[:200] or f"exit status {done.returncode}")
-    cards = _last_line(done.stdout)
+        return Answer(failure=last_line(done.stderr)[:200] or f"exit status {done.returncode}")
+    cards = last_line(done.stdout)
     with suppress(OSError):  # a read-only home costs only the time to ask again
         paths.write_atomically(path, cards)
     return _parsed(cards)
@@ -67,7 +68,3 @@ def _parsed(cards: str) -> Answer:
         for index, (name, n_bytes) in enumerate(json.loads(cards))
     ]
     return Answer(tuple(gpus))
-
-
-def _last_line(output: str) -> str:
-    return output.strip().rpartition("\n")[2]

@@ -2,6 +2,7 @@
 
 import signal
 
+SIGKILL_HINT = "If nobody did that, the machine probably ran out of RAM."
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 

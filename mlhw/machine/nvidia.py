@@ -9,6 +9,7 @@ import pynvml
 from mlhw.results import Gpu
 
 T = TypeVar("T")
+NUMBERING = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # has a process number the cards as NVML and nvidia-smi do
 
 
 class Driver(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from mlhw.errors import InputError, unknown
 from mlhw.paths import bundled, cache_dir, write_atomically
+from mlhw.safe_text import last_line
 from mlhw.workloads import hub
 from mlhw.workloads.config_files import read_config
 
@@ -54,7 +55,7 @@ def timm_names() -> list[str]:
         return file.read_text(encoding="utf-8").split()
     child = subprocess.run([sys.executable, "-P", "-c", _PRINT_TIMM_NAMES], capture_output=True, text=True)
     if child.returncode != 0:
-        reason = child.stderr.strip().rpartition("\n")[2]
+        reason = last_line(child.stderr)
         raise InputError(f"timm is installed, but cannot list its models. Reinstall it. {reason}")
     names = sorted({name.partition(".")[0] for name in child.stdout.split()})  # a dot starts the tag of some weights
     with suppress(OSError):  # a home that cannot be written costs only the next process a few seconds

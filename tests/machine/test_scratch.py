@@ -5,8 +5,7 @@ import tempfile
 
 import pytest
 
-from mlhw import paths
-from mlhw.machine.scratch import folders_of, remove_abandoned, scratch_folder
+from mlhw.machine.scratch import folders_of, prefix_of, remove_abandoned, scratch_folder
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +38,7 @@ def test_a_killed_engines_reports_are_left_for_a_day():
 def test_a_folder_without_its_lock_is_removed_once_its_process_has_died(tmp_path):
     """The kill came as it was being made, or deleted."""
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as engine:
-        folder = tmp_path / f"{paths.scratch_prefix(engine.pid)}x"
+        folder = tmp_path / f"{prefix_of(engine.pid)}x"
         (folder / "checkpoints").mkdir(parents=True)
         remove_abandoned()
         assert folder.exists()

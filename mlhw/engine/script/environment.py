@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 
 from mlhw import paths
+from mlhw.machine import nvidia
 from mlhw.machine.snapshot import snapshot
 from mlhw.spec import RunSpec
 
@@ -18,7 +19,7 @@ def environment_for(spec: RunSpec, run_id: str) -> dict[str, str]:
         file = paths.environment_path(run_id)
         variables = json.loads(file.read_bytes())
         file.unlink()
-    variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as in the engine, so that cuda:1 is the same card in both
+    variables |= nvidia.NUMBERING
     if spec.threads:
         variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(spec.threads))
     if spec.device == "cpu":

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlhw.engine.script.inside.boot import OLDEST_TORCH
 from mlhw.engine.script.process import ScriptProcess
+from mlhw.machine.exit_status import SIGKILL_HINT
 
 # What a script's last lines may show, and the way out. They come from another program, so only their words tell.
 _HINTS = (
@@ -47,7 +48,7 @@ def crash(process: ScriptProcess) -> str:
     how = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else f"failed with status {status}"
     sentences = [f"{Path(process.script.name).name} {how}."]
     if status == -signal.SIGKILL:
-        sentences.append("If nobody did that, the machine probably ran out of RAM.")
+        sentences.append(SIGKILL_HINT)
     sentences += [hint for words, hint in _HINTS if re.search(words, lines)]
     if process.enforced and _REFUSED in process.last_lines(_LINES_SEARCHED):
         sentences.append("mlhw refuses a write that it cannot send to its scratch folder; `measure --whole` allows it.")

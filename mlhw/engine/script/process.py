@@ -18,6 +18,7 @@ from mlhw.engine.script.reports import ReportReader
 from mlhw.errors import InputError
 from mlhw.machine.processes import LAST_LINES, kill_tree, last_lines
 from mlhw.machine.scratch import scratch_folder
+from mlhw.safe_text import last_line
 from mlhw.spec import Script
 
 _STARTUP = Path(channel.__file__).with_name("startup")
@@ -121,7 +122,7 @@ class ScriptProcess(AbstractContextManager["ScriptProcess"]):
         except (OSError, subprocess.TimeoutExpired) as error:
             raise InputError(f"The interpreter {self._python} cannot be started: {error}. Check --python.") from None
         if b"ready" not in asked.stdout.split():
-            said = (asked.stdout + asked.stderr).decode(errors="replace").strip().rpartition("\n")[2][:200]
+            said = last_line((asked.stdout + asked.stderr).decode(errors="replace"))[:200]
             raise InputError(
                 f"mlhw cannot get into {self._python}, which answered {said!r}. "
                 "--python needs Python 3.9 or later, which reads PYTHONPATH."
